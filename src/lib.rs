@@ -1,0 +1,17 @@
+//! An event-driven autoscaling daemon.
+//!
+//! The commands, the policy file and the HTTP API are the product. This library exists for the
+//! binary, its tests and its benchmarks, and is not a stable interface.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[doc(hidden)]
+pub mod model;
+#[doc(hidden)]
+pub mod planner;
+#[doc(hidden)]
+pub mod platform;
+#[doc(hidden)]
+pub mod policy;
+#[doc(hidden)]
+pub mod source;

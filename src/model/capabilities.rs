@@ -1,0 +1,29 @@
+//! What a platform can do, as data, so that the planner never needs its name.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::Display,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Set node counts.
+    #[display("drive")]
+    Drive,
+    /// Tune the native autoscaler.
+    #[display("steer")]
+    Steer,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    /// Whether the scheduler honours taints.
+    pub taints: bool,
+    /// The label that names a node's zone, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_label: Option<Name>,
+}

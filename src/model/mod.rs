@@ -1,0 +1,44 @@
+//! The vocabulary that every other module shares: what a cluster is, and what a plan says.
+
+mod capabilities;
+mod clock;
+mod notice;
+mod plan;
+mod reason;
+mod resources;
+mod shape;
+mod snapshot;
+mod time;
+pub mod wire;
+
+pub use capabilities::{Capabilities, Mode};
+pub use clock::Clock;
+pub use notice::Notice;
+pub use plan::{
+    Action, Ask, Knob, KnobValue, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport,
+    RollState, Rule, TaskReport,
+};
+pub use reason::{Cause, Limit, Reason};
+pub use resources::{Quantities, Resources};
+pub use shape::{Comparison, LabelExpr, Labels, Pattern, Shape, Shapes, Taint};
+pub use snapshot::{
+    LaunchError, Lifecycle, Node, NodeState, PoolState, Sample, Series, Snapshot, Task, TaskChange,
+    TaskEvent, TaskKind,
+};
+pub use time::{Span, Time};
+
+/// The name of a cluster, pool, node, task or group. Cloning one never allocates.
+pub type Name = smol_str::SmolStr;
+
+/// `3 nodes`, `1 node`.
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// A length as a count of nodes or tasks.
+pub fn count_of(length: usize) -> u32 {
+    u32::try_from(length).unwrap_or(u32::MAX)
+}

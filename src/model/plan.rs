@@ -1,0 +1,276 @@
+//! What the planner decided, and the draft behind it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, NodeState, Reason, Resources, Span, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub time: Time,
+    /// To be applied in order.
+    pub actions: Vec<Action>,
+    /// The latest time at which to plan again if nothing changes.
+    pub wake: Time,
+    pub pools: Vec<PoolReport>,
+    pub nodes: Vec<NodeReport>,
+    /// Every pending task.
+    pub tasks: Vec<TaskReport>,
+    /// The overrides in force, weakest first.
+    pub overrides: Vec<Name>,
+    /// The roll in progress, or else the last one.
+    pub roll: Option<RollReport>,
+    pub objectives: Vec<ObjectiveReport>,
+    /// What concerns the whole cluster, such as headroom that a limit blocks.
+    pub notes: Vec<Reason>,
+}
+
+impl Plan {
+    /// The pending tasks that no present or planned node will take.
+    pub fn unplaced(&self) -> impl Iterator<Item = &TaskReport> {
+        self.tasks.iter().filter(|task| !task.placed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Action {
+    #[serde(flatten)]
+    pub op: Op,
+    pub reason: Reason,
+}
+
+/// One write. Each is absolute, so repeating it does no harm.
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(tag = "action", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    /// Never below the nodes that exist: a node leaves by name.
+    #[display("resize {pool} to {to}")]
+    Resize {
+        #[schemars(with = "String")]
+        pool: Name,
+        to: u32,
+    },
+    #[display("drain {node}")]
+    Drain {
+        #[schemars(with = "String")]
+        node: Name,
+    },
+    #[display("undrain {node}")]
+    Undrain {
+        #[schemars(with = "String")]
+        node: Name,
+    },
+    /// Also lowers the pool's target by one.
+    #[display("terminate {node}")]
+    Terminate {
+        #[schemars(with = "String")]
+        node: Name,
+    },
+    #[display("set {knob} of {pool} to {value}")]
+    Set {
+        #[schemars(with = "String")]
+        pool: Name,
+        knob: Knob,
+        value: KnobValue,
+    },
+}
+
+impl Op {
+    pub fn node(&self) -> Option<&Name> {
+        match self {
+            Op::Drain { node } | Op::Undrain { node } | Op::Terminate { node } => Some(node),
+            Op::Resize { .. } | Op::Set { .. } => None,
+        }
+    }
+}
+
+/// A setting of a pool or of its native autoscaler.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Knob {
+    MinSize,
+    MaxSize,
+    OnDemandBase,
+    /// Of the nodes above the base.
+    OnDemandPercentage,
+    TargetCapacity,
+    MinScalingStep,
+    MaxScalingStep,
+    /// Seconds.
+    WarmupPeriod,
+    /// Whether the platform replaces nodes to even out zones.
+    ZoneRebalance,
+    /// Whether the platform's own scheduled actions run.
+    ScheduledActions,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Display,
+)]
+#[serde(untagged)]
+pub enum KnobValue {
+    Switch(bool),
+    Number(u32),
+}
+
+impl KnobValue {
+    pub fn number(self) -> Option<u32> {
+        match self {
+            KnobValue::Number(number) => Some(number),
+            KnobValue::Switch(_) => None,
+        }
+    }
+}
+
+/// Who asks a pool for nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Rule {
+    Demand,
+    TargetCapacity,
+    MinNodes,
+    Metric,
+    Headroom,
+    Objective,
+    Limits,
+    Shutdown,
+    Replacement,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub rule: Rule,
+    pub nodes: u32,
+    pub reason: Reason,
+}
+
+/// One pool's part of the draft. It ends in asks that name no platform, which steering turns into knobs.
+#[derive(Clone, Debug, Default)]
+pub struct PoolReport {
+    pub name: Name,
+    /// Its target, or its nodes if they are more.
+    pub size: u32,
+    /// The size that it is heading for once limits are applied and waiting periods are over.
+    pub wanted: u32,
+    /// The winner first.
+    pub asks: Vec<Ask>,
+    /// What keeps it from growing or shrinking.
+    pub holds: Vec<Reason>,
+    /// The least size for a native autoscaler to keep, worked out from demand.
+    pub min: u32,
+    /// The most that `max_nodes`, the limits and shutdown hours allow.
+    pub max: u32,
+    /// The pool takes no write from us.
+    pub hands_off: bool,
+    pub shut_down: bool,
+    /// For a mixed pool: on-demand nodes as a base, and as a percentage of the rest.
+    pub on_demand: Option<(u32, u32)>,
+    pub spot_nodes: u32,
+    pub target_capacity: u32,
+    pub min_scaling_step: u32,
+    pub max_scaling_step: u32,
+    pub warmup_period: Span,
+    /// Of one node.
+    pub hourly_price: f64,
+    pub price_is_estimate: bool,
+    /// Of its ready nodes.
+    pub allocatable: Resources,
+    pub requested: Resources,
+    /// Headroom that has a place on its nodes, ready or not.
+    pub headroom: Resources,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeReport {
+    pub node: Name,
+    pub pool: Name,
+    pub state: NodeState,
+    /// Why it stays or goes.
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskReport {
+    pub task: Name,
+    pub placed: bool,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum RollState {
+    Running,
+    Finished,
+    /// By an operator.
+    Stopped,
+    /// Too few replacements became healthy.
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RollReport {
+    pub name: String,
+    pub comment: Option<String>,
+    pub state: RollState,
+    pub started: Time,
+    pub total: u32,
+    pub replaced: u32,
+    /// Nodes put back in service because a budget blocked their drain.
+    pub skipped: Vec<String>,
+    /// What it waits for, or why it ended.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectiveReport {
+    /// Unset for the objective of the whole cluster.
+    pub pool: Option<String>,
+    /// The share of tasks that should start on time.
+    pub goal: f64,
+    /// The share of recent tasks that did, once there are any.
+    pub attainment: Option<f64>,
+    /// What the spare capacity held for it costs.
+    pub hourly_cost: f64,
+    /// Limits keep it from holding what it needs.
+    pub unreachable: bool,
+    /// How much is held, and why.
+    pub detail: String,
+}

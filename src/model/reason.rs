@@ -1,0 +1,235 @@
+//! Why the planner acted or held back. Reasons are data, and are worded only when shown.
+
+use std::sync::Arc;
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{LaunchError, Lifecycle, Name, Resources, Span, Time, counted};
+
+/// Why a node is on its way out.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    #[display("it is not needed")]
+    Unneeded,
+    #[display("a cheaper node holds its tasks")]
+    TooDear,
+    #[display("the spot mix is off")]
+    SpotMix,
+    #[display("the cloud expects to reclaim it")]
+    AtRisk,
+    #[display("it is being rolled")]
+    Roll,
+    #[display("it is unhealthy")]
+    Unhealthy,
+    #[display("shutdown hours have begun")]
+    Shutdown,
+    #[display("the cloud is reclaiming it")]
+    Reclaim,
+    #[display("it never joined the cluster")]
+    NeverJoined,
+}
+
+/// A key of `[limits]`.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+pub enum Limit {
+    #[display("vcpu")]
+    Vcpu,
+    #[display("memory_gib")]
+    Memory,
+    #[display("gpu")]
+    Gpu,
+    #[display("nodes")]
+    Nodes,
+    #[display("hourly_cost")]
+    HourlyCost,
+    #[display("{_0} GPUs")]
+    GpuModel(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    // What the rules ask of a pool.
+    #[display("{} of {group} {} {}", counted(*tasks, "pending task"), if *tasks == 1 { "needs" } else { "need" }, counted(*nodes, "more node"))]
+    PendingTasks { tasks: u32, group: Name, nodes: u32 },
+    #[display("tasks occupy {}", counted(*nodes, "node"))]
+    Occupied { nodes: u32 },
+    #[display("tasks need {}, and target_capacity is {percent}%", counted(*needed, "node"))]
+    TargetCapacity { needed: u32, percent: u32 },
+    #[display("min_nodes is {_0}")]
+    MinNodes(u32),
+    #[display("metric {name} is {value:.1} over {}, against a target of {target}", counted(*covered, "node"))]
+    MetricTarget { name: Name, value: f64, covered: u32, target: f64 },
+    #[display("metric {name} is {value:.1}, at {per_node} for each node")]
+    MetricPerNode { name: Name, value: f64, per_node: f64 },
+    #[display("headroom of {_0} needs room beside the tasks")]
+    Headroom(Resources),
+    #[display("the start-time objective needs {_0} spare")]
+    Objective(Resources),
+    #[display("the cluster is held at its minimum of {_0}")]
+    BelowMinimum(Limit),
+    #[display("shutdown hours end at {ends}, and the pool had {} before", counted(*nodes, "node"))]
+    Waking { nodes: u32, ends: Time },
+    #[display("{node} needs a replacement: {cause}")]
+    Replacement { node: Name, cause: Cause },
+    #[display("{asked}; min_scaling_step makes it {step}")]
+    MinStep { asked: Arc<Reason>, step: u32 },
+
+    // What keeps a pool from growing, or a task from a node.
+    #[display("needs {needs}; the largest pool offers {offers}")]
+    TooLarge { needs: Resources, offers: Resources },
+    #[display("no pool has the labels that it needs, or taints that it tolerates")]
+    NoPoolAdmits,
+    #[display("pool {pool} is at its max_nodes of {max}")]
+    AtMaxNodes { pool: Name, max: u32 },
+    #[display("another node would pass the limit on {_0}")]
+    AtLimit(Limit),
+    #[display("max_scaling_step allows {} starting at once", counted(*_0, "node"))]
+    MaxStep(u32),
+    #[display("pool {pool} backs off until {until} after failed launches")]
+    BackingOff { pool: Name, until: Time },
+    #[display("pool {pool} cannot launch: {error}")]
+    LaunchRefused { pool: Name, error: LaunchError },
+    #[display("pool {pool} has not delivered the nodes asked for at {since}")]
+    LaunchOverdue { pool: Name, since: Time },
+    #[display("the spot settings allow no {_0} node for it")]
+    WrongLifecycle(Lifecycle),
+    #[display("pool {pool} is shut down until {until}")]
+    ShutDown { pool: Name, until: Time },
+    #[display("pool {_0} is busy with another operation")]
+    Busy(Name),
+    #[display("pool {pool} cannot be scaled: {problem}")]
+    PoolProblem { pool: Name, problem: Name },
+    #[display("the native autoscaler of pool {pool} is on; {remedy}")]
+    NativeAutoscaler { pool: Name, remedy: Name },
+    #[display("the size of pool {_0}'s nodes is unknown; set its `allocatable`")]
+    SizeUnknown(Name),
+    #[display("it has a constraint that cannot be modelled ({_0}), and gets one trial launch")]
+    Unmodelled(Name),
+    #[display("{} of headroom {} no place: {why}", counted(*units, "unit"), if *units == 1 { "has" } else { "have" })]
+    HeadroomShort { units: u32, why: Arc<Reason> },
+
+    // Where a pending task will go.
+    #[display("it fits on {_0}, and waits for the scheduler")]
+    FitsOn(Name),
+    #[display("it waits for a node of pool {_0} to start")]
+    AwaitsNode(Name),
+
+    // What keeps a pool from shrinking, or a node from leaving.
+    #[display("the cluster could not be read in full")]
+    PartialRead,
+    #[display("metric {_0} is missing or stale")]
+    MetricStale(Name),
+    #[display("metric {_0} does not yet cover the nodes that are warming up")]
+    MetricWarming(Name),
+    #[display("scale-down is switched off")]
+    ScaleDownOff,
+    #[display("the native autoscaler removes empty nodes")]
+    LeftToNative,
+    #[display("{unhealthy} of {nodes} nodes are unhealthy, so none is terminated")]
+    ManyUnhealthy { unhealthy: u32, nodes: u32 },
+    #[display("it is starting")]
+    Starting,
+    #[display("it has been unhealthy since {_0}")]
+    UnhealthySince(Time),
+    #[display("someone else cordoned it")]
+    Cordoned,
+    #[display("the policy does not list its pool")]
+    Unmanaged,
+    #[display("it is protected")]
+    ProtectedNode,
+    #[display("headroomd runs on it")]
+    HostsDaemon,
+    #[display("it holds {}", counted(*_0, "job"))]
+    HoldsJobs(u32),
+    #[display("it holds {}", counted(*_0, "protected task"))]
+    HoldsProtected(u32),
+    #[display("it holds a task whose constraints cannot be modelled")]
+    HoldsUnmodelled,
+    #[display("it holds tasks, and consolidation is switched off")]
+    ConsolidationOff,
+    #[display("maintenance exclusion {_0} is in force")]
+    Excluded(Name),
+    #[display("its tasks fit on no other node")]
+    TasksFitNowhere,
+    #[display("it holds headroom that fits on no other node")]
+    HoldsHeadroom,
+    #[display("the budget of {_0} allows no more disruptions")]
+    Budget(Name),
+    #[display("the pool needs it: {_0}")]
+    Needed(Arc<Reason>),
+    #[display("the spot settings need it as an on-demand node")]
+    NeededOnDemand,
+    #[display("its last removal was undone, so it is left alone until {_0}")]
+    Resting(Time),
+    #[display("it has not been looked at in this plan, to keep planning quick")]
+    NotExamined,
+    #[display("it has been unneeded since {since}, and may go at {due}")]
+    UnneededSince { since: Time, due: Time },
+    #[display("it is unneeded, but max_scale_down_percentage allows no more removals this minute")]
+    Paced,
+
+    // The steps of a removal.
+    #[display("it has been unneeded for {_0}")]
+    UnneededFor(Span),
+    #[display("{_0}")]
+    Leaving(Cause),
+    #[display("{_0}; it waits for its replacement")]
+    AwaitsReplacement(Cause),
+    #[display("{cause}, but {why}")]
+    RemovalHeld { cause: Cause, why: Arc<Reason> },
+    #[display("{cause}; it is draining, with {} left", counted(*tasks, "task"))]
+    Draining { cause: Cause, tasks: u32 },
+    #[display("{_0}, and it is empty")]
+    Drained(Cause),
+    #[display("{cause}, and its tasks have had the draining_timeout of {timeout}")]
+    DrainTimedOut { cause: Cause, timeout: Span },
+    #[display("its drain is still stuck after {_0}")]
+    DrainStuck(Span),
+    #[display("it is needed again")]
+    NeededAgain,
+    #[display("its removal no longer applies")]
+    RemovalCancelled,
+    #[display("the request is withdrawn: {_0}")]
+    Withdrawn(Arc<Reason>),
+
+    // Settings.
+    #[display("the policy in force asks for it")]
+    PolicyAsks,
+    #[display("the bound follows the pool's size, as nodes leave by name")]
+    BoundFollowsSize,
+    #[display("headroomd chooses which nodes come and go")]
+    OneWriter,
+    #[display("headroomd is paused")]
+    Paused,
+    #[display("it had this value before headroomd's first write")]
+    Released,
+}
+
+impl Reason {
+    /// A short, bounded name for the kind of reason, fit for a metric's label.
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,239 @@
+//! What a task needs of a node, free of any platform's terms.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Resources};
+
+pub type Labels = BTreeMap<Name, Name>;
+
+/// Tasks of one shape are interchangeable to the packer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub requests: Resources,
+    /// All of these must hold of the node's labels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub selector: Vec<LabelExpr>,
+    /// Each is a taint's key, a whole taint, or `*` for every taint.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Name>,
+    /// No two tasks on a node share one of these, such as `tcp/80` for a host port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclusive: Vec<Name>,
+    /// A constraint that cannot be put in the terms above.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmodelled: Option<Name>,
+}
+
+impl Shape {
+    pub fn requesting(requests: Resources) -> Shape {
+        Shape { requests, ..Shape::default() }
+    }
+
+    /// Whether a node with these labels and taints may take the task, room aside.
+    #[inline]
+    pub fn admitted_by(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        self.selector.iter().all(|expr| expr.holds(labels))
+            && taints.iter().all(|taint| !taint.repels(&self.tolerations))
+    }
+
+    /// How many copies fit in `free` beside tasks that hold the `taken` exclusive keys.
+    #[inline]
+    pub fn copies_in(&self, free: &Resources, taken: &[Name]) -> u32 {
+        if !free.holds(&self.requests) {
+            0
+        } else if self.exclusive.is_empty() {
+            free.copies_of(&self.requests)
+        } else {
+            u32::from(!self.exclusive.iter().any(|key| taken.contains(key)))
+        }
+    }
+}
+
+/// Hands out one allocation for each distinct shape, so that tasks can be grouped by address.
+#[derive(Clone, Debug, Default)]
+pub struct Shapes(FxHashSet<Arc<Shape>>);
+
+impl Shapes {
+    pub fn intern(&mut self, shape: Shape) -> Arc<Shape> {
+        if let Some(known) = self.0.get(&shape) {
+            return known.clone();
+        }
+        let shape = Arc::new(shape);
+        self.0.insert(shape.clone());
+        shape
+    }
+}
+
+/// A condition on a node's labels.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LabelExpr {
+    All(Vec<LabelExpr>),
+    Any(Vec<LabelExpr>),
+    Not(Box<LabelExpr>),
+    Exists { key: Name },
+    In { key: Name, values: Vec<Name> },
+    Matches { key: Name, pattern: Pattern },
+    Compare { key: Name, is: Comparison, value: Name },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Comparison {
+    Less,
+    AtMost,
+    AtLeast,
+    Greater,
+}
+
+impl LabelExpr {
+    pub fn equals(key: impl Into<Name>, value: impl Into<Name>) -> LabelExpr {
+        LabelExpr::In { key: key.into(), values: vec![value.into()] }
+    }
+
+    pub fn holds(&self, labels: &Labels) -> bool {
+        match self {
+            LabelExpr::All(parts) => parts.iter().all(|part| part.holds(labels)),
+            LabelExpr::Any(parts) => parts.iter().any(|part| part.holds(labels)),
+            LabelExpr::Not(part) => !part.holds(labels),
+            LabelExpr::Exists { key } => labels.contains_key(key),
+            LabelExpr::In { key, values } => {
+                labels.get(key).is_some_and(|label| values.contains(label))
+            }
+            LabelExpr::Matches { key, pattern } => {
+                labels.get(key).is_some_and(|label| pattern.whole.is_match(label))
+            }
+            LabelExpr::Compare { key, is, value } => labels.get(key).is_some_and(|label| {
+                let order = compare_dotted(label, value);
+                match is {
+                    Comparison::Less => order.is_lt(),
+                    Comparison::AtMost => order.is_le(),
+                    Comparison::AtLeast => order.is_ge(),
+                    Comparison::Greater => order.is_gt(),
+                }
+            }),
+        }
+    }
+}
+
+/// Numbers and versions such as `1.10.2` compare part by part, and anything else as text.
+fn compare_dotted(left: &str, right: &str) -> Ordering {
+    let parts = |text: &str| text.split('.').map(str::parse).collect::<Result<Vec<i64>, _>>();
+    match (parts(left), parts(right)) {
+        (Ok(left), Ok(right)) => left.cmp(&right),
+        _ => left.cmp(right),
+    }
+}
+
+/// A regular expression that must match a whole label value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    source: String,
+    whole: regex_lite::Regex,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = regex_lite::Error;
+    fn try_from(source: String) -> Result<Pattern, regex_lite::Error> {
+        Ok(Pattern { whole: regex_lite::Regex::new(&format!("^(?:{source})$"))?, source })
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> String {
+        pattern.source
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.source == other.source
+    }
+}
+
+impl Eq for Pattern {}
+
+impl PartialOrd for Pattern {
+    fn partial_cmp(&self, other: &Pattern) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Pattern {
+    fn cmp(&self, other: &Pattern) -> Ordering {
+        self.source.cmp(&other.source)
+    }
+}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.source.hash(state);
+    }
+}
+
+/// `key=value:Effect`, where the value and the effect are optional.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Taint {
+    whole: Name,
+    key: Name,
+    only_a_preference: bool,
+}
+
+impl Taint {
+    fn repels(&self, tolerations: &[Name]) -> bool {
+        !self.only_a_preference
+            && !tolerations.iter().any(|one| *one == self.key || *one == self.whole || one == "*")
+    }
+}
+
+impl FromStr for Taint {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Taint, String> {
+        let text = text.trim();
+        let (pair, effect) = text.rsplit_once(':').unwrap_or((text, "NoSchedule"));
+        let key = pair.split_once('=').map_or(pair, |(key, _)| key);
+        let effect = effect.replace('_', "").to_lowercase();
+        if key.is_empty()
+            || !["noschedule", "noexecute", "prefernoschedule"].contains(&effect.as_str())
+        {
+            return Err(format!(
+                "`{text}` is not a taint; write key=value:NoSchedule, :NoExecute or :PreferNoSchedule"
+            ));
+        }
+        Ok(Taint {
+            whole: text.into(),
+            key: key.into(),
+            only_a_preference: effect == "prefernoschedule",
+        })
+    }
+}
+
+impl TryFrom<String> for Taint {
+    type Error = String;
+    fn try_from(text: String) -> Result<Taint, String> {
+        text.parse()
+    }
+}
+
+impl From<Taint> for String {
+    fn from(taint: Taint) -> String {
+        taint.whole.into()
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.whole)
+    }
+}

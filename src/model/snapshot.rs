@@ -1,0 +1,427 @@
+//! The cluster at one instant, indexed for planning and cheap to update in place.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::wire::is_default;
+use super::{
+    Capabilities, Knob, KnobValue, Labels, Name, Op, Quantities, Resources, Shape, Taint, Time,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub time: Time,
+    pub capabilities: Capabilities,
+    /// Part of the read failed or is out of date, so nothing may shrink on its word.
+    pub partial: bool,
+    pub pools: BTreeMap<Name, PoolState>,
+    pub nodes: BTreeMap<Name, Node>,
+    /// Tasks that have no node.
+    pub pending: Vec<Task>,
+    /// How many more tasks of each group may be disrupted. A group not listed has no limit.
+    pub budgets: BTreeMap<Name, u32>,
+    pub metrics: BTreeMap<Name, Series>,
+    /// What tasks did since the last plan, oldest first. Whoever calls the planner clears it.
+    pub events: Vec<TaskEvent>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Display,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lifecycle {
+    #[default]
+    #[display("on-demand")]
+    #[serde(alias = "on_demand")]
+    OnDemand,
+    #[display("spot")]
+    Spot,
+    /// A pool that launches both. A node is never mixed.
+    #[display("mixed")]
+    Mixed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchError {
+    #[display("the cloud has no capacity")]
+    NoCapacity,
+    #[display("a quota is spent")]
+    Quota,
+    /// Any other failure, such as a broken launch template.
+    #[display("the cloud refuses its launches")]
+    #[serde(other)]
+    Other,
+}
+
+/// What the platform says of a pool. It has the same form in a snapshot file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolState {
+    pub name: Name,
+    /// The size that the cloud was asked for. Its nodes may not be listed yet.
+    pub target: u32,
+    /// What a node launched now would run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<Name>,
+    /// Set while launches fail.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<LaunchError>,
+    /// The pool takes no write for now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub busy: bool,
+    /// Why the pool cannot be scaled at all, such as a group that does not exist.
+    #[serde(skip_serializing_if = "is_default")]
+    pub problem: Option<Name>,
+    /// Set while the native autoscaler acts on the pool: how to turn it off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub native_autoscaler: Option<Name>,
+    /// When someone last raised the target directly, as opposed to an autoscaler. It may be us.
+    #[serde(skip_serializing_if = "is_default")]
+    pub raised_at: Option<Time>,
+    /// The settings that the pool has, with their present values.
+    #[serde(skip_serializing_if = "is_default")]
+    pub knobs: BTreeMap<Knob, KnobValue>,
+    /// The nominal size of a new node, for a pool that the policy cannot size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub size: Option<Quantities>,
+    /// Network interfaces that a new node offers to tasks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub enis: Option<u32>,
+    /// What daemon tasks would take of a new node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub daemons: Option<Quantities>,
+    /// Labels that every new node gets from the platform.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zones: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hourly_price: Option<f64>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum NodeState {
+    Starting,
+    #[default]
+    Ready,
+    /// By us.
+    Draining,
+    /// By someone else.
+    Cordoned,
+    Unhealthy,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    /// Names one incarnation of a machine.
+    pub id: Name,
+    pub pool: Name,
+    pub state: NodeState,
+    pub launched: Option<Time>,
+    /// Unknown while the node starts.
+    pub allocatable: Option<Resources>,
+    pub zone: Option<Name>,
+    pub version: Option<Name>,
+    /// Unknown means the pool's.
+    pub lifecycle: Option<Lifecycle>,
+    /// Unknown means the pool's.
+    pub labels: Option<Arc<Labels>>,
+    /// Unknown means the pool's.
+    pub taints: Option<Arc<[Taint]>>,
+    pub protected: bool,
+    /// This process runs on it.
+    pub hosts_daemon: bool,
+    pub reclaim_at: Option<Time>,
+    /// The cloud recommends replacing this spot node before it is reclaimed.
+    pub at_risk: bool,
+    /// Its tasks were listed before our drain took hold, so the list may be short.
+    pub unconfirmed: bool,
+    tasks: Vec<Task>,
+    load: Load,
+}
+
+/// Totals over a node's tasks, kept so that a plan need not visit each one.
+#[derive(Clone, Debug, Default)]
+struct Load {
+    used: Resources,
+    by_daemons: Resources,
+    exclusive: Vec<Name>,
+    workloads: u32,
+    jobs: u32,
+    protected: u32,
+    unmodelled: u32,
+}
+
+impl Load {
+    fn add(&mut self, task: &Task) {
+        self.used += task.shape.requests;
+        self.exclusive.extend(task.shape.exclusive.iter().cloned());
+        if task.kind == TaskKind::Daemon {
+            self.by_daemons += task.shape.requests;
+            return;
+        }
+        self.workloads += 1;
+        self.jobs += u32::from(task.kind == TaskKind::Job);
+        self.protected += u32::from(task.protected);
+        self.unmodelled += u32::from(task.shape.unmodelled.is_some());
+    }
+}
+
+impl Node {
+    pub fn new(id: impl Into<Name>, pool: impl Into<Name>, state: NodeState) -> Node {
+        Node { id: id.into(), pool: pool.into(), state, ..Node::default() }
+    }
+
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    /// Its tasks other than daemons.
+    pub fn workloads(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(|task| task.kind != TaskKind::Daemon)
+    }
+
+    pub fn add_task(&mut self, task: Task) {
+        self.load.add(&task);
+        self.tasks.push(task);
+    }
+
+    pub fn remove_task(&mut self, id: &str) -> Option<Task> {
+        let index = self.tasks.iter().position(|task| task.id == id)?;
+        let task = self.tasks.remove(index);
+        self.load = Load::default();
+        self.tasks.iter().for_each(|task| self.load.add(task));
+        Some(task)
+    }
+
+    pub fn used(&self) -> Resources {
+        self.load.used
+    }
+
+    pub fn used_by_daemons(&self) -> Resources {
+        self.load.by_daemons
+    }
+
+    pub fn exclusive_keys(&self) -> &[Name] {
+        &self.load.exclusive
+    }
+
+    pub fn workload_count(&self) -> u32 {
+        self.load.workloads
+    }
+
+    pub fn job_count(&self) -> u32 {
+        self.load.jobs
+    }
+
+    pub fn protected_count(&self) -> u32 {
+        self.load.protected
+    }
+
+    pub fn unmodelled_count(&self) -> u32 {
+        self.load.unmodelled
+    }
+
+    /// Daemons alone do not keep a node.
+    pub fn is_empty(&self) -> bool {
+        self.load.workloads == 0
+    }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum TaskKind {
+    /// Can be moved.
+    Service,
+    /// Runs to its end. The safe guess for a task of unknown kind.
+    #[default]
+    Job,
+    /// Runs on every node.
+    Daemon,
+}
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub id: Name,
+    pub group: Name,
+    pub kind: TaskKind,
+    pub shape: Arc<Shape>,
+    pub created: Option<Time>,
+    pub protected: bool,
+}
+
+impl Task {
+    pub fn is_movable(&self) -> bool {
+        self.kind == TaskKind::Service && !self.protected && self.shape.unmodelled.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskEvent {
+    pub at: Time,
+    pub change: TaskChange,
+    pub task: Task,
+}
+
+/// A task arrives once and ends once, and starts each time it gets a node. Daemons are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskChange {
+    Arrived,
+    Started,
+    /// It lost its node and waits for another.
+    Evicted,
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub value: f64,
+    pub time: Time,
+}
+
+/// The latest samples of one metric.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    /// For the pool as a whole.
+    pub whole: Option<Sample>,
+    pub by_node: BTreeMap<Name, Sample>,
+}
+
+impl Series {
+    /// Keeps the sample unless a later one is already there.
+    pub fn record(&mut self, node: Option<&Name>, sample: Sample) {
+        let latest = match node {
+            Some(node) => self.by_node.entry(node.clone()).or_insert(sample),
+            None => self.whole.get_or_insert(sample),
+        };
+        if latest.time <= sample.time {
+            *latest = sample;
+        }
+    }
+}
+
+impl Snapshot {
+    /// Every task, with its node if it has one.
+    pub fn tasks(&self) -> impl Iterator<Item = (&Task, Option<&Node>)> {
+        let placed = self
+            .nodes
+            .values()
+            .flat_map(|node| node.tasks.iter().map(move |task| (task, Some(node))));
+        placed.chain(self.pending.iter().map(|task| (task, None)))
+    }
+
+    pub fn nodes_of<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Node> {
+        self.nodes.values().filter(move |node| node.pool == pool)
+    }
+
+    /// Takes over the events of the view that this one replaces, and adds what differs between them.
+    pub fn succeed(&mut self, mut earlier: Snapshot) {
+        let mut events = std::mem::take(&mut earlier.events);
+        let is_workload = |(task, _): &(&Task, Option<&Node>)| task.kind != TaskKind::Daemon;
+        let mut before: FxHashMap<&Name, (&Task, bool)> = earlier
+            .tasks()
+            .filter(is_workload)
+            .map(|(task, node)| (&task.id, (task, node.is_some())))
+            .collect();
+        let mut news = Vec::new();
+        let mut note = |at: Time, change: TaskChange, task: &Task| {
+            news.push(TaskEvent { at, change, task: task.clone() });
+        };
+        for (task, node) in self.tasks().filter(is_workload) {
+            match (before.remove(&task.id).map(|(_, placed)| placed), node.is_some()) {
+                (None, placed) => {
+                    let arrived =
+                        task.created.unwrap_or(self.time).max(earlier.time).min(self.time);
+                    note(arrived, TaskChange::Arrived, task);
+                    if placed {
+                        // It was never seen waiting, so the time between two reads is no wait.
+                        note(arrived, TaskChange::Started, task);
+                    }
+                }
+                (Some(false), true) => note(self.time, TaskChange::Started, task),
+                (Some(true), false) => note(self.time, TaskChange::Evicted, task),
+                _ => {}
+            }
+        }
+        before.values().for_each(|(task, _)| note(self.time, TaskChange::Ended, task));
+        news.sort_by(|a, b| (a.at, &a.task.id).cmp(&(b.at, &b.task.id)));
+        events.append(&mut news);
+        self.events = events;
+    }
+
+    /// Shows the cluster as it will be once the platform has accepted `op`.
+    pub fn assume(&mut self, op: &Op) {
+        match op {
+            Op::Resize { pool, to } => {
+                let state = self.pools.entry(pool.clone()).or_default();
+                (state.name, state.target) = (pool.clone(), *to);
+            }
+            Op::Drain { node } | Op::Undrain { node } => {
+                if let Some(node) = self.nodes.get_mut(node) {
+                    node.unconfirmed = matches!(op, Op::Drain { .. });
+                    node.state =
+                        if node.unconfirmed { NodeState::Draining } else { NodeState::Ready };
+                }
+            }
+            Op::Terminate { node } => {
+                if let Some(pool) =
+                    self.nodes.remove(node).and_then(|node| self.pools.get_mut(&node.pool))
+                {
+                    pool.target = pool.target.saturating_sub(1);
+                }
+            }
+            Op::Set { pool, knob, value } => {
+                if let Some(pool) = self.pools.get_mut(pool) {
+                    pool.knobs.insert(*knob, *value);
+                }
+            }
+        }
+    }
+}

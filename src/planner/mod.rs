@@ -1,0 +1,1 @@
+//! Decides what to do. It has no clock, no I/O and no platform names.

@@ -1,0 +1,86 @@
+//! The seam between the daemon and a cloud.
+
+use serde::Serialize;
+
+use crate::model::{Capabilities, Notice, Op, Snapshot};
+
+#[async_trait::async_trait]
+pub trait Platform: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Reads the whole cluster. Every drained node is reported as cordoned: only the journal knows
+    /// which drains are ours.
+    async fn observe(&self) -> Result<Snapshot, PlatformError>;
+
+    /// Makes one write. It may run while a read is under way, but never beside another write.
+    async fn apply(&self, op: &Op) -> Outcome;
+
+    /// Folds an event into the view that the last read left, with no API call.
+    fn absorb(&self, _notice: &Notice) -> Absorbed {
+        Absorbed::Ignored
+    }
+
+    /// The last read with the events since, with no API call.
+    fn cached(&self) -> Option<Snapshot> {
+        None
+    }
+
+    /// Names every other actor on the pools. Read-only.
+    async fn other_actors(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// Tries the credentials and each permission. Read-only.
+    async fn check_access(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// For a pool that `release` leaves with no autoscaler, how to turn the native one on.
+    fn how_to_enable_native(&self, _pool: &str) -> Option<String> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct PlatformError(pub String);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Accepted,
+    /// The write certainly changed nothing.
+    Refused(String),
+    /// It may or may not have happened, so read before trying again.
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absorbed {
+    /// It is about something else, or is out of date.
+    Ignored,
+    Updated,
+    /// Something changed, but the event does not say enough.
+    ReadNeeded,
+}
+
+/// One line of `check --connect`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Severity {
+    Ok,
+    Warning,
+    Error,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, message: impl Into<String>) -> Finding {
+        Finding { severity, message: message.into() }
+    }
+}

@@ -1,0 +1,214 @@
+//! Time zones, weekly windows and cron lines.
+
+use std::fmt;
+
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::ToSpan;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::error::did_you_mean;
+use crate::model::{Span, Time};
+
+const DAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const DAY_MINUTES: i64 = 24 * 60;
+const WEEK_MINUTES: i64 = 7 * DAY_MINUTES;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Zone(TimeZone);
+
+impl Zone {
+    pub fn local(&self, time: Time) -> jiff::ZonedDateTime {
+        jiff::ZonedDateTime::new(time.timestamp(), self.0.clone())
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.iana_name().unwrap_or("UTC")
+    }
+}
+
+impl Default for Zone {
+    fn default() -> Zone {
+        Zone(TimeZone::UTC)
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = String;
+    fn try_from(name: String) -> Result<Zone, String> {
+        let known = TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown());
+        known.map(Zone).ok_or_else(|| {
+            let names: Vec<String> =
+                jiff::tz::db().available().map(|zone| zone.to_string()).collect();
+            let hint = did_you_mean(&name, &names.iter().map(String::as_str).collect::<Vec<_>>());
+            let hint =
+                if hint.ends_with('?') { &hint } else { "; use an IANA name like Europe/Berlin" };
+            format!("`{name}` is not a time zone{hint}")
+        })
+    }
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> String {
+        zone.name().to_owned()
+    }
+}
+
+/// Includes its start and not its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Interval {
+    pub start: Time,
+    pub end: Time,
+}
+
+impl Interval {
+    pub fn contains(&self, time: Time) -> bool {
+        (self.start..self.end).contains(&time)
+    }
+}
+
+/// A stretch of each week by the local clock, in minutes from Monday 00:00. It may wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Window {
+    start: i64,
+    length: i64,
+}
+
+impl Window {
+    /// The occurrences of `windows` that overlap `range`, in order, with those that touch joined.
+    pub fn occurrences(windows: &[Window], zone: &Zone, range: Interval) -> Vec<Interval> {
+        let today = zone.local(range.start).date();
+        let monday = today
+            .saturating_sub(i64::from(today.weekday().to_monday_zero_offset()).days())
+            .at(0, 0, 0, 0);
+        let instant = |minutes: i64| {
+            let clock = monday.checked_add(jiff::SignedDuration::from_mins(minutes)).ok()?;
+            zone.0.to_timestamp(clock).ok().map(Time::from)
+        };
+        // A week more on each side, for windows that wrap or join across the edges of the range.
+        let weeks = (range.end - range.start).millis() / Span::minutes(WEEK_MINUTES).millis() + 2;
+        let mut all: Vec<Interval> = (-1..=weeks)
+            .flat_map(|week| {
+                windows
+                    .iter()
+                    .map(move |window| (week * WEEK_MINUTES + window.start, window.length))
+            })
+            .filter_map(|(start, length)| {
+                Some(Interval { start: instant(start)?, end: instant(start + length)? })
+            })
+            .filter(|interval| interval.start < interval.end)
+            .collect();
+        all.sort();
+        all.dedup_by(|later, earlier| {
+            let touches = later.start <= earlier.end;
+            if touches {
+                earlier.end = earlier.end.max(later.end);
+            }
+            touches
+        });
+        all.retain(|interval| interval.end > range.start && interval.start < range.end);
+        all
+    }
+}
+
+/// `Fri:20:00`, `friday 20:00` or `FRI:8:00:00`, as minutes from Monday 00:00.
+fn minute_of_week(text: &str) -> Option<i64> {
+    let text = text.trim().to_lowercase();
+    let mut parts = text.split([':', ' ']).filter(|part| !part.is_empty());
+    let typed_day = parts.next().filter(|day| day.len() >= 2)?;
+    let (day, _) = (0..).zip(DAYS).find(|(_, name)| name.starts_with(typed_day))?;
+    let clock: Vec<i64> =
+        parts.map(|part| part.parse::<u8>().ok().map(i64::from)).collect::<Option<_>>()?;
+    match clock[..] {
+        [hour, minute] | [hour, minute, 0] if minute < 60 && hour * 60 + minute <= DAY_MINUTES => {
+            Some((day * DAY_MINUTES + hour * 60 + minute) % WEEK_MINUTES)
+        }
+        _ => None,
+    }
+}
+
+impl TryFrom<String> for Window {
+    type Error = String;
+    fn try_from(text: String) -> Result<Window, String> {
+        let ends = text
+            .split_once(['-', '–', '—'])
+            .and_then(|(start, end)| Some((minute_of_week(start)?, minute_of_week(end)?)));
+        match ends {
+            Some((start, end)) if start != end => {
+                Ok(Window { start, length: (end - start).rem_euclid(WEEK_MINUTES) })
+            }
+            Some(_) => Err(format!("`{text}` ends when it starts; give it a different end")),
+            None => Err(format!(
+                "`{text}` is not a window; write it like Fri:20:00-Mon:06:00, with a 24-hour clock"
+            )),
+        }
+    }
+}
+
+impl From<Window> for String {
+    fn from(window: Window) -> String {
+        let point = |minutes: i64| {
+            let day = (0..).zip(DAYS).find(|&(day, _)| day == minutes % WEEK_MINUTES / DAY_MINUTES);
+            format!(
+                "{:.3}:{:02}:{:02}",
+                day.map_or("", |(_, name)| name),
+                minutes % DAY_MINUTES / 60,
+                minutes % 60
+            )
+        };
+        format!("{}-{}", point(window.start), point(window.start + window.length))
+    }
+}
+
+/// Five fields. A time that the clocks skip fires just after, and one that they repeat fires once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CronLine {
+    text: String,
+    cron: Box<croner::Cron>,
+}
+
+impl CronLine {
+    /// The first firing later than `time`.
+    pub fn next_after(&self, time: Time, zone: &Zone) -> Option<Time> {
+        let whole_second =
+            Time::from_millis(time.millis().saturating_sub(time.millis().rem_euclid(1000)));
+        let next = self.cron.find_next_occurrence(&zone.local(whole_second), false).ok()?;
+        Some(next.timestamp().into())
+    }
+
+    pub(super) fn ever_fires(&self, zone: &Zone) -> bool {
+        self.next_after(Time::default(), zone).is_some()
+    }
+}
+
+impl TryFrom<String> for CronLine {
+    type Error = String;
+    fn try_from(text: String) -> Result<CronLine, String> {
+        let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
+            .year(Year::Disallowed)
+            .sloppy_ranges(true);
+        match parser.fixed_time_rule(FixedTimeRule::All).build().parse(text.trim()) {
+            Ok(cron) => Ok(CronLine { text, cron: Box::new(cron) }),
+            Err(error) => Err(format!(
+                "`{text}` is not a cron line ({error}); write minute, hour, day, month and weekday, like \"0 8 * * 1-5\""
+            )),
+        }
+    }
+}
+
+impl From<CronLine> for String {
+    fn from(line: CronLine) -> String {
+        line.text
+    }
+}
+
+impl fmt::Display for CronLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

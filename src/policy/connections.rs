@@ -1,0 +1,152 @@
+//! The keys that say where a cluster, its events and its metrics are.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Capabilities, Span};
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PlatformKind {
+    Ecs,
+    #[default]
+    Simulated,
+}
+
+impl PlatformKind {
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            PlatformKind::Ecs => {
+                Capabilities { taints: false, zone_label: Some("ecs.availability-zone".into()) }
+            }
+            PlatformKind::Simulated => Capabilities { taints: true, zone_label: None },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlatformSettings {
+    pub kind: PlatformKind,
+    /// The cluster's name on the platform. Default: the policy's name.
+    pub cluster: Option<String>,
+    pub region: Option<String>,
+    /// A profile of the AWS configuration files.
+    pub profile: Option<String>,
+    /// A role to assume for this cluster.
+    pub role_arn: Option<String>,
+    pub external_id: Option<String>,
+    /// Replaces the platform's usual API address.
+    pub endpoint: Option<String>,
+    /// How often the whole cluster is read. Default 15s.
+    pub poll_interval: Option<Span>,
+}
+
+impl PlatformSettings {
+    pub fn poll_interval(&self) -> Span {
+        self.poll_interval.unwrap_or(Span::seconds(15))
+    }
+}
+
+/// Text that may hold a credential, and so never shows in `Debug` output.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kafka {
+    /// `host:port`, separated by commas.
+    pub brokers: String,
+    /// Topics to read samples and events from.
+    #[serde(default)]
+    pub topics: Vec<String>,
+    /// The consumer group. Default: `headroomd-` and the policy's name.
+    pub group: Option<String>,
+    /// Take commands, such as overrides and rolls, from the topics.
+    #[serde(default)]
+    pub commands: bool,
+    /// Where decisions go, as CloudEvents.
+    pub decisions_topic: Option<String>,
+    /// Passed to librdkafka, such as `"security.protocol" = "SASL_SSL"`.
+    #[serde(default)]
+    pub settings: BTreeMap<String, Secret>,
+    /// More settings, each read from a file, such as `"sasl.password"`.
+    #[serde(default)]
+    pub setting_files: BTreeMap<String, PathBuf>,
+}
+
+/// A queue that EventBridge rules feed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sqs {
+    pub queue_url: String,
+}
+
+/// Where decisions are posted, as CloudEvents.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    pub url: Secret,
+    /// A file that holds a bearer token.
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PrometheusQuery {
+    /// The server's base address.
+    pub url: Secret,
+    /// PromQL that gives one number.
+    pub query: String,
+    /// A file that holds a bearer token.
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CloudWatchQuery {
+    pub namespace: String,
+    pub name: String,
+    #[serde(default)]
+    pub dimensions: BTreeMap<String, String>,
+    /// Default `Average`.
+    pub statistic: Option<String>,
+    /// Default 60s.
+    pub period: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqsDepth {
+    pub queue_url: String,
+    /// Also count messages that a consumer holds. Default true.
+    pub in_flight: Option<bool>,
+}
+
+/// Read from the brokers of `[kafka]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaLag {
+    pub group: String,
+    pub topics: Vec<String>,
+}

@@ -1,0 +1,195 @@
+//! Which settings hold at a given time, and what is coming. Both follow from the clock alone.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::calendar::{Interval, Window};
+use super::resolve::resolve;
+use super::{Layer, Override, Policy, ScheduledTask, Settings};
+use crate::model::{Name, Span, Time};
+
+/// How far ahead to look for the next change.
+const HORIZON: Span = Span::hours(24);
+/// Keeps a cron line that fires every minute from flooding the calendar.
+const MAX_FIRINGS_LISTED: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct InForce {
+    pub settings: Arc<Settings>,
+    /// Weakest first.
+    pub overrides: Vec<Name>,
+    /// The shutdown window that is open.
+    pub shutdown: Option<Interval>,
+    /// Whether a roll's batch may start, exclusions aside.
+    pub in_maintenance: bool,
+    pub exclusion: Option<Name>,
+    /// None of this changes, and no scheduled roll falls due, inside this interval.
+    pub valid: Interval,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CalendarEntry {
+    pub kind: CalendarKind,
+    pub name: Option<Name>,
+    pub start: Time,
+    pub end: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum CalendarKind {
+    Shutdown,
+    Override,
+    Roll,
+    Maintenance,
+    Exclusion,
+}
+
+impl Policy {
+    pub fn in_force(&self, now: Time, live: &[Override]) -> InForce {
+        let mut until = now + HORIZON;
+        let mut layers: Vec<(Name, Layer)> = Vec::new();
+        for schedule in &self.base.schedules {
+            let lasts = if let ScheduledTask::Override { duration, .. } = schedule.task {
+                duration
+            } else {
+                Span::ZERO
+            };
+            let Some(firing) = schedule.cron.next_after(now - lasts, &self.base.timezone) else {
+                continue;
+            };
+            match &schedule.task {
+                ScheduledTask::Override { set, .. } if firing <= now => {
+                    layers.push((schedule.name.clone(), (**set).clone()));
+                    until = until.min(firing + lasts);
+                }
+                _ => until = until.min(firing),
+            }
+        }
+        for one in live.iter().filter(|one| one.expires > now) {
+            until = until.min(one.expires);
+            // A reload may have removed what it names.
+            layers.extend(
+                self.check_override(&one.set).ok().map(|layer| (one.name.as_str().into(), layer)),
+            );
+        }
+        let settings = if layers.is_empty() {
+            self.base.clone()
+        } else {
+            Arc::new(
+                resolve(
+                    &layers
+                        .iter()
+                        .fold((*self.file).clone(), |below, (_, layer)| below.under(layer)),
+                )
+                .0,
+            )
+        };
+
+        let range = Interval { start: now, end: now + HORIZON };
+        let mut open_now = |interval: &Interval| {
+            let next_edge = [interval.start, interval.end].into_iter().find(|&edge| edge > now);
+            until = until.min(next_edge.unwrap_or(until));
+            interval.contains(now)
+        };
+        let next_of = |windows: &[Window]| {
+            Window::occurrences(windows, &settings.timezone, range).first().copied()
+        };
+        let shutdown = next_of(&settings.shutdown_hours.windows).filter(&mut open_now);
+        let maintenance = next_of(&settings.maintenance.windows).filter(&mut open_now);
+        let exclusions = settings.maintenance.exclusions.iter();
+        let open: Vec<_> = exclusions
+            .filter(|one| open_now(&Interval { start: one.start_time, end: one.end_time }))
+            .collect();
+        InForce {
+            overrides: layers.into_iter().map(|(name, _)| name).collect(),
+            shutdown,
+            in_maintenance: maintenance.is_some() || settings.maintenance.windows.is_empty(),
+            exclusion: open.first().map(|one| one.name.as_str().into()),
+            valid: Interval { start: now, end: until },
+            settings,
+        }
+    }
+
+    /// What the file has planned for `range`, in order of start.
+    pub fn calendar(&self, range: Interval) -> Vec<CalendarEntry> {
+        let settings = &self.base;
+        let mut entries = Vec::new();
+        for schedule in &settings.schedules {
+            let (kind, lasts) = match schedule.task {
+                ScheduledTask::Override { duration, .. } => {
+                    (CalendarKind::Override, Some(duration))
+                }
+                ScheduledTask::Roll(_) => (CalendarKind::Roll, None),
+            };
+            let after = |time: Time| schedule.cron.next_after(time, &settings.timezone);
+            let firings =
+                std::iter::successors(after(range.start - lasts.unwrap_or_default()), |&firing| {
+                    after(firing)
+                });
+            entries.extend(
+                firings.take_while(|&firing| firing < range.end).take(MAX_FIRINGS_LISTED).map(
+                    |start| CalendarEntry {
+                        kind,
+                        name: Some(schedule.name.clone()),
+                        start,
+                        end: lasts.map(|lasts| start + lasts),
+                    },
+                ),
+            );
+        }
+        let entry = |kind: CalendarKind, name: Option<Name>, during: Interval| CalendarEntry {
+            kind,
+            name,
+            start: during.start,
+            end: Some(during.end),
+        };
+        let maintenance =
+            Window::occurrences(&settings.maintenance.windows, &settings.timezone, range);
+        entries.extend(
+            maintenance.into_iter().map(|during| entry(CalendarKind::Maintenance, None, during)),
+        );
+        entries.extend(
+            self.shutdowns(range)
+                .into_iter()
+                .map(|during| entry(CalendarKind::Shutdown, None, during)),
+        );
+        for one in settings
+            .maintenance
+            .exclusions
+            .iter()
+            .filter(|one| one.end_time > range.start && one.start_time < range.end)
+        {
+            let during = Interval { start: one.start_time, end: one.end_time };
+            entries.push(entry(CalendarKind::Exclusion, Some(one.name.as_str().into()), during));
+        }
+        entries.sort_by_key(|entry| entry.start);
+        entries
+    }
+
+    /// Walks from change to change, since a scheduled override can move or lift shutdown hours.
+    fn shutdowns(&self, range: Interval) -> Vec<Interval> {
+        let mut shutdowns: Vec<Interval> = Vec::new();
+        let mut now = range.start;
+        while now < range.end
+            || shutdowns
+                .last()
+                .is_some_and(|last| last.end == now && now < range.end + HORIZON.times(7))
+        {
+            let in_force = self.in_force(now, &[]);
+            let Interval { start, end } = in_force.valid;
+            match (in_force.shutdown, shutdowns.last_mut()) {
+                (Some(_), Some(last)) if last.end == start => last.end = end,
+                (Some(open), _) => shutdowns.push(Interval {
+                    start: if start == range.start { open.start } else { start },
+                    end,
+                }),
+                (None, _) => {}
+            }
+            now = end.max(now + Span::seconds(1));
+        }
+        shutdowns
+    }
+}

@@ -1,0 +1,104 @@
+//! Partial policies that are laid over the file for a while.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::error::{Problem, did_you_mean, from_json};
+use super::layer::{Layer, RollRequest};
+use super::resolve::{check_roll, resolve};
+use super::{Policy, Settings};
+use crate::model::{Span, Time};
+
+/// The longest that a live override may last. What should stay belongs in the file.
+pub const MAX_OVERRIDE: Span = Span::hours(31 * 24);
+
+const TABLES: &[&str] = &[
+    "scaling",
+    "scale_down",
+    "headroom",
+    "objective",
+    "spot",
+    "limits",
+    "shutdown_hours",
+    "maintenance",
+    "roll",
+    "pools",
+    "metrics",
+];
+const POOL_KEYS: &[&str] =
+    &["min_nodes", "max_nodes", "keep_on", "scaling", "scale_down", "headroom", "objective"];
+const METRIC_KEYS: &[&str] = &["target", "per_node", "max_age"];
+
+/// An override from a command, as opposed to a schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Override {
+    /// A later override of the same name replaces this one.
+    pub name: String,
+    /// A partial policy.
+    pub set: Value,
+    pub expires: Time,
+}
+
+impl Policy {
+    /// Validates `set` as the file is validated.
+    pub fn check_override(&self, set: &Value) -> Result<Layer, Vec<Problem>> {
+        let layer: Layer = from_json(set).map_err(|problem| vec![problem])?;
+        let problems = check(&self.file, &self.base, &layer);
+        if problems.is_empty() { Ok(layer) } else { Err(problems) }
+    }
+
+    pub fn check_roll(&self, roll: &RollRequest) -> Result<(), Vec<Problem>> {
+        let problems = check_roll(roll, &self.base);
+        if problems.is_empty() { Ok(()) } else { Err(problems) }
+    }
+}
+
+pub(super) fn check_schedules(file: &Layer, base: &Settings) -> Vec<Problem> {
+    let bare = Layer { schedule: None, ..file.clone() };
+    let mut all = Vec::new();
+    for (index, schedule) in file.schedule.iter().flatten().enumerate() {
+        for mut problem in schedule.set.iter().flat_map(|set| check(&bare, base, set)) {
+            problem.key.splice(0..0, ["schedule".to_owned(), index.to_string(), "set".to_owned()]);
+            all.push(problem);
+        }
+    }
+    all
+}
+
+fn check(file: &Layer, base: &Settings, set: &Layer) -> Vec<Problem> {
+    let written = json!(set);
+    let mut problems = forbidden(&written, &[], TABLES);
+    let pools: Vec<&str> = base.pools.iter().map(|pool| pool.name.as_str()).collect();
+    let metrics: Vec<&str> = base.metrics.iter().map(|metric| metric.name.as_str()).collect();
+    for (table, names, keys) in [("pools", pools, POOL_KEYS), ("metrics", metrics, METRIC_KEYS)] {
+        for (name, entry) in written_keys(written.get(table).unwrap_or(&Value::Null)) {
+            if names.contains(&name) {
+                problems.extend(forbidden(entry, &[table, name], keys));
+            } else {
+                let message = format!("the policy has no such entry{}", did_you_mean(name, &names));
+                problems.push(Problem { key: vec![table.to_owned(), name.to_owned()], message });
+            }
+        }
+    }
+    if written_keys(&written).next().is_none() {
+        problems.push(Problem { key: Vec::new(), message: "the override sets nothing".to_owned() });
+    }
+    if problems.is_empty() { resolve(&file.under(set)).1 } else { problems }
+}
+
+fn written_keys(table: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = table.as_object().into_iter().flatten();
+    entries.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.as_str(), value))
+}
+
+fn forbidden(table: &Value, at: &[&str], allowed: &[&str]) -> Vec<Problem> {
+    let problem = |(key, _): (&str, &Value)| Problem {
+        key: at.iter().chain([&key]).map(|&part| part.to_owned()).collect(),
+        message: format!(
+            "an override touches capacity settings only; here it may set {}",
+            allowed.join(", ")
+        ),
+    };
+    written_keys(table).filter(|(key, _)| !allowed.contains(key)).map(problem).collect()
+}

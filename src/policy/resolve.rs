@@ -1,0 +1,428 @@
+//! Turns a merged layer into settings, and finds what is wrong with it.
+//!
+//! Settings always come out usable, with bad values clamped. Two overrides that are each valid can
+//! contradict one another, and the planner must still run.
+
+mod pool;
+mod schedule;
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use super::error::{Problem, did_you_mean};
+use super::layer::{HeadroomUnit, Layer, LimitsLayer, MetricLayer, ObjectiveSwitch};
+use super::settings::{
+    Headroom, Limits, Maintenance, Metric, MetricGoal, MetricQuery, Objective, Pool, Roll,
+    Settings, ShutdownHours, Spot,
+};
+use super::{PlatformKind, PlatformSettings};
+use crate::model::{Lifecycle, Mode, Name, Quantities, Span};
+
+pub(super) use schedule::check_roll;
+
+/// Collects problems under the key that is being read.
+#[derive(Default)]
+struct Checker {
+    at: Vec<String>,
+    problems: Vec<Problem>,
+}
+
+impl Checker {
+    fn within<T>(&mut self, key: impl Display, read: impl FnOnce(&mut Checker) -> T) -> T {
+        self.at.push(key.to_string());
+        let value = read(self);
+        self.at.pop();
+        value
+    }
+
+    fn fail(&mut self, key: &str, message: impl Into<String>) {
+        let key =
+            self.at.iter().cloned().chain((!key.is_empty()).then(|| key.to_owned())).collect();
+        self.problems.push(Problem { key, message: message.into() });
+    }
+
+    fn ranged<T: PartialOrd + Copy + Display>(
+        &mut self,
+        key: &str,
+        value: Option<T>,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
+        let value = value?;
+        if range.contains(&value) {
+            return Some(value);
+        }
+        self.fail(
+            key,
+            format!("{value} is out of range; use {} to {}", range.start(), range.end()),
+        );
+        Some(if value > *range.end() { *range.end() } else { *range.start() })
+    }
+
+    fn span(&mut self, key: &str, value: Option<Span>, least: Span) -> Option<Span> {
+        self.ranged(key, value, least..=Span::hours(366 * 24))
+    }
+
+    fn amount(&mut self, key: &str, value: Option<f64>) -> Option<f64> {
+        self.ranged(key, value, 0.0..=1e12)
+    }
+
+    fn ordered<T: PartialOrd + Display>(
+        &mut self,
+        (low_key, low): (&str, Option<T>),
+        (high_key, high): (&str, Option<T>),
+    ) {
+        if let (Some(low), Some(high)) = (low, high)
+            && low > high
+        {
+            self.fail(
+                low_key,
+                format!("{low} is above {high_key}, which is {high}; lower one or raise the other"),
+            );
+        }
+    }
+
+    fn required<T>(&mut self, key: &str, value: Option<T>, example: &str) -> Option<T> {
+        if value.is_none() {
+            self.fail(key, format!("it is required; add {example}"));
+        }
+        value
+    }
+
+    /// Names reach URLs, metric labels and stored state.
+    fn plain_name(&mut self, key: &str, name: &str) {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
+        if name.len() > 128
+            || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.chars().all(plain)
+        {
+            self.fail(key, "use up to 128 letters, digits, `-`, `_`, `.` and `:`, starting with a letter or digit");
+        }
+    }
+
+    fn known_pool(&mut self, key: &str, name: &str, pools: &[&str]) {
+        if !pools.contains(&name) {
+            self.fail(key, format!("there is no pool `{name}`{}", did_you_mean(name, pools)));
+        }
+    }
+
+    fn url(&mut self, key: &str, url: &str) {
+        if !reqwest::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
+            self.fail(key, "it is not a URL; start it with http:// or https://");
+        }
+    }
+}
+
+pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
+    let mut checker = Checker::default();
+    let check = &mut checker;
+    let name =
+        check.required("name", layer.name.as_deref(), "name = \"shop\"").unwrap_or("unnamed");
+    check.plain_name("name", name);
+    let mode = check
+        .required("mode", layer.mode, "mode = \"drive\" or mode = \"steer\"")
+        .unwrap_or(Mode::Drive);
+    let platform = check
+        .required("platform", layer.platform.clone(), "a [platform] table with kind = \"ecs\"")
+        .unwrap_or_default();
+    check.within("platform", |check| check_platform(check, &platform));
+
+    let pool_names: Vec<&str> =
+        layer.pools.iter().flatten().map(|(name, _)| name.as_str()).collect();
+    let objective =
+        check.within("objective", |check| objective(check, layer.objective.as_ref(), None));
+    let pools = pool::resolve_all(check, layer, platform.kind, objective);
+    let timezone = layer.timezone.clone().unwrap_or_default();
+    let settings = Settings {
+        name: name.into(),
+        mode,
+        dry_run: layer.dry_run.unwrap_or(false),
+        headroom: check.within("headroom", |check| {
+            let headroom = layer.headroom.clone().unwrap_or_default();
+            Headroom {
+                auto_percentage: check
+                    .ranged("auto_headroom_percentage", headroom.auto_headroom_percentage, 0..=200)
+                    .unwrap_or(0),
+                units: units(check, headroom.units, &pool_names).unwrap_or_default(),
+            }
+        }),
+        objective,
+        spot: check.within("spot", |check| spot(check, layer, mode, &pools)),
+        limits: check.within("limits", |check| {
+            limits(check, layer.limits.clone().unwrap_or_default(), &pools)
+        }),
+        metrics: check.within("metrics", |check| {
+            let metrics = layer.metrics.iter().flatten();
+            metrics
+                .map(|(name, table)| {
+                    check.within(name, |check| metric(check, name, table, layer, &pool_names))
+                })
+                .collect()
+        }),
+        shutdown_hours: check.within("shutdown_hours", |check| shutdown_hours(check, layer)),
+        maintenance: check.within("maintenance", |check| maintenance(check, layer)),
+        roll: check.within("roll", |check| roll(check, layer)),
+        schedules: schedule::resolve_all(check, layer, &timezone, &pool_names),
+        kafka: layer.kafka.clone(),
+        sqs: layer.sqs.clone(),
+        webhook: layer.webhook.clone(),
+        timezone,
+        platform,
+        pools,
+    };
+    check_connections(check, layer);
+    (settings, checker.problems)
+}
+
+fn check_platform(check: &mut Checker, platform: &PlatformSettings) {
+    check.ranged("poll_interval", platform.poll_interval, Span::seconds(1)..=Span::minutes(10));
+    if let Some(endpoint) = &platform.endpoint {
+        check.url("endpoint", endpoint);
+    }
+    if platform.external_id.is_some() && platform.role_arn.is_none() {
+        check.fail("external_id", "it has no use without role_arn; add that or remove this");
+    }
+}
+
+fn check_connections(check: &mut Checker, layer: &Layer) {
+    if let Some(kafka) = &layer.kafka {
+        check.within("kafka", |check| {
+            if kafka.brokers.trim().is_empty() {
+                check.fail(
+                    "brokers",
+                    "it is empty; write \"host:9092\", with commas between brokers",
+                );
+            }
+            if kafka.decisions_topic.as_ref().is_some_and(|topic| kafka.topics.contains(topic)) {
+                check.fail(
+                    "decisions_topic",
+                    "it is also in `topics`, so decisions would be read back; use another topic",
+                );
+            }
+        });
+    }
+    if let Some(sqs) = &layer.sqs {
+        check.within("sqs", |check| check.url("queue_url", &sqs.queue_url));
+    }
+    if let Some(webhook) = &layer.webhook {
+        check.within("webhook", |check| check.url("url", webhook.url.expose()));
+    }
+}
+
+fn objective(
+    check: &mut Checker,
+    own: Option<&ObjectiveSwitch>,
+    inherited: Option<Objective>,
+) -> Option<Objective> {
+    let table = match own {
+        None => return inherited,
+        Some(ObjectiveSwitch::Switch(_)) => return None,
+        Some(ObjectiveSwitch::On(table)) => table,
+    };
+    let start_within = check
+        .span("start_within", table.start_within, Span::ZERO)
+        .or(inherited.map(|o| o.start_within));
+    let percent =
+        check.ranged("percent", table.percent, 1.0..=99.999).or(inherited.map(|o| o.percent));
+    let start_within = check.required("start_within", start_within, "start_within = \"30s\"");
+    let percent = check.required("percent", percent, "percent = 99");
+    Some(Objective { start_within: start_within?, percent: percent? })
+}
+
+fn units(
+    check: &mut Checker,
+    units: Option<Vec<HeadroomUnit>>,
+    pools: &[&str],
+) -> Option<Vec<HeadroomUnit>> {
+    check.within("units", |check| {
+        for (index, unit) in units.iter().flatten().enumerate() {
+            check.within(index, |check| {
+                let size = Quantities {
+                    cpu: unit.cpu,
+                    memory_mib: unit.memory_mib,
+                    gpu: unit.gpu,
+                    ..Quantities::default()
+                };
+                if let Err(cause) = size.check() {
+                    check.fail("", cause);
+                } else if size == Quantities::default() {
+                    check.fail("", "the unit has no size; give it cpu, memory_mib or gpu");
+                }
+                check.ranged("count", Some(unit.count), 0..=100_000);
+                if let Some(pool) = &unit.pool {
+                    check.known_pool("pool", pool, pools);
+                }
+            });
+        }
+    });
+    units
+}
+
+fn spot(check: &mut Checker, layer: &Layer, mode: Mode, pools: &[Pool]) -> Spot {
+    let spot = layer.spot.clone().unwrap_or_default();
+    let has = |lifecycle: Lifecycle| pools.iter().any(|pool| pool.lifecycle == lifecycle);
+    let on_ecs = layer.platform.as_ref().is_some_and(|platform| platform.kind == PlatformKind::Ecs);
+    if on_ecs
+        && mode == Mode::Steer
+        && spot.percentage.is_some()
+        && has(Lifecycle::Spot)
+        && !has(Lifecycle::Mixed)
+    {
+        check.fail(
+            "percentage",
+            "in steer mode ECS splits tasks between groups by their capacity provider strategy; \
+             use one pool with lifecycle = \"mixed\", or mode = \"drive\"",
+        );
+    }
+    Spot {
+        percentage: check.ranged("percentage", spot.percentage, 0..=100),
+        on_demand_base: spot.on_demand_base.unwrap_or(0),
+        fallback: spot.fallback.unwrap_or(true),
+        fallback_after: check
+            .span("fallback_after", spot.fallback_after, Span::seconds(1))
+            .unwrap_or(Span::minutes(3)),
+    }
+}
+
+fn limits(check: &mut Checker, limits: LimitsLayer, pools: &[Pool]) -> Limits {
+    check.ordered(("min_vcpu", limits.min_vcpu), ("max_vcpu", limits.max_vcpu));
+    check.ordered(
+        ("min_memory_gib", limits.min_memory_gib),
+        ("max_memory_gib", limits.max_memory_gib),
+    );
+    check.ordered(("min_nodes", limits.min_nodes), ("max_nodes", limits.max_nodes));
+    let models: Vec<&str> = pools.iter().filter_map(|pool| pool.gpu_model.as_deref()).collect();
+    check.within("gpus", |check| {
+        for (model, bounds) in limits.gpus.iter().flatten() {
+            check.within(model, |check| check.ordered(("min", bounds.min), ("max", bounds.max)));
+            if !models.contains(&model.as_str()) {
+                check.fail(
+                    model,
+                    format!(
+                        "no pool has this GPU; set a pool's gpu_model{}",
+                        did_you_mean(model, &models)
+                    ),
+                );
+            }
+        }
+    });
+    Limits {
+        min_vcpu: check.amount("min_vcpu", limits.min_vcpu),
+        max_vcpu: check.amount("max_vcpu", limits.max_vcpu),
+        min_memory_gib: check.amount("min_memory_gib", limits.min_memory_gib),
+        max_memory_gib: check.amount("max_memory_gib", limits.max_memory_gib),
+        max_gpu: check.amount("max_gpu", limits.max_gpu),
+        min_nodes: limits.min_nodes,
+        max_nodes: limits.max_nodes,
+        max_hourly_cost: check.amount("max_hourly_cost", limits.max_hourly_cost),
+        gpus: limits
+            .gpus
+            .into_iter()
+            .flatten()
+            .map(|(model, bounds)| (model.into(), bounds))
+            .collect(),
+    }
+}
+
+fn metric(
+    check: &mut Checker,
+    name: &str,
+    metric: &MetricLayer,
+    layer: &Layer,
+    pools: &[&str],
+) -> Metric {
+    check.plain_name("", name);
+    let only_pool = if let [only] = pools { Some(*only) } else { None };
+    let pool = check.required(
+        "pool",
+        metric.pool.as_deref().or(only_pool),
+        "the name of the pool that it scales",
+    );
+    if let Some(pool) = pool {
+        check.known_pool("pool", pool, pools);
+    }
+    let target = check.ranged("target", metric.target, 1e-9..=1e15);
+    let goal = match (target, check.ranged("per_node", metric.per_node, 1e-9..=1e15)) {
+        (Some(target), None) => MetricGoal::Target(target),
+        (None, Some(per_node)) => MetricGoal::PerNode(per_node),
+        _ => {
+            check.fail(
+                "",
+                "give either `target`, for a utilization, or `per_node`, for a queue or a rate",
+            );
+            MetricGoal::PerNode(f64::MAX)
+        }
+    };
+    if let Some(query) = &metric.prometheus {
+        check.within("prometheus", |check| check.url("url", query.url.expose()));
+    }
+    if let Some(depth) = &metric.sqs {
+        check.within("sqs", |check| check.url("queue_url", &depth.queue_url));
+    }
+    if metric.kafka_lag.is_some() && layer.kafka.is_none() {
+        check.fail("kafka_lag", "it needs a [kafka] table with `brokers`");
+    }
+    let mut queries = [
+        metric.prometheus.clone().map(MetricQuery::Prometheus),
+        metric.cloudwatch.clone().map(MetricQuery::CloudWatch),
+        metric.sqs.clone().map(MetricQuery::SqsDepth),
+        metric.kafka_lag.clone().map(MetricQuery::KafkaLag),
+    ]
+    .into_iter()
+    .flatten();
+    let query = queries.next();
+    if queries.next().is_some() {
+        check.fail(
+            "",
+            "it names several queries; keep one of prometheus, cloudwatch, sqs and kafka_lag",
+        );
+    }
+    let max_age =
+        check.span("max_age", metric.max_age, Span::seconds(1)).unwrap_or(Span::minutes(3));
+    let interval = check.span("interval", metric.interval, Span::seconds(1));
+    check.ordered(("interval", interval), ("max_age", Some(max_age)));
+    Metric {
+        name: name.into(),
+        pool: Name::from(pool.unwrap_or_default()),
+        goal,
+        max_age,
+        sample_name: metric.sample_name.clone().unwrap_or_else(|| name.to_owned()),
+        sample_labels: metric.sample_labels.clone().unwrap_or_default(),
+        query,
+        interval: interval.unwrap_or(Span::seconds(30).min(max_age)),
+    }
+}
+
+fn shutdown_hours(check: &mut Checker, layer: &Layer) -> ShutdownHours {
+    let hours = layer.shutdown_hours.clone().unwrap_or_default();
+    ShutdownHours {
+        windows: hours.time_windows.filter(|_| hours.is_enabled != Some(false)).unwrap_or_default(),
+        wake_early: check.span("wake_early", hours.wake_early, Span::ZERO),
+        stop_jobs: hours.stop_jobs.unwrap_or(false),
+    }
+}
+
+fn maintenance(check: &mut Checker, layer: &Layer) -> Maintenance {
+    let maintenance = layer.maintenance.clone().unwrap_or_default();
+    let exclusions = maintenance.exclusions.unwrap_or_default();
+    check.within("exclusions", |check| {
+        for (index, exclusion) in exclusions.iter().enumerate() {
+            let (start, end) = (Some(exclusion.start_time), Some(exclusion.end_time));
+            check.within(index, |check| check.ordered(("start_time", start), ("end_time", end)));
+        }
+    });
+    Maintenance { windows: maintenance.time_windows.unwrap_or_default(), exclusions }
+}
+
+fn roll(check: &mut Checker, layer: &Layer) -> Roll {
+    let roll = layer.roll.clone().unwrap_or_default();
+    Roll {
+        should_roll: roll.should_roll.unwrap_or(false),
+        batch_size_percentage: check
+            .ranged("batch_size_percentage", roll.batch_size_percentage, 1..=100)
+            .unwrap_or(20),
+        batch_min_healthy_percentage: check
+            .ranged("batch_min_healthy_percentage", roll.batch_min_healthy_percentage, 1..=100)
+            .unwrap_or(50),
+        respect_pdb: roll.respect_pdb.unwrap_or(true),
+    }
+}

@@ -1,0 +1,73 @@
+//! What the daemon can be told, whichever way and in whichever format it arrives.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Name, Notice, Resources, Sample, Span};
+use crate::policy::RollRequest;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// `metric` is the name of a `[metrics.*]` table.
+    Sample {
+        metric: Name,
+        node: Option<Name>,
+        sample: Sample,
+    },
+    Demand(Demand),
+    Notice(Arc<Notice>),
+    Command(Command),
+}
+
+/// Jobs that a caller could not start, and that the platform therefore does not show.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Demand {
+    /// A later demand with the same id replaces this one.
+    pub id: Name,
+    /// Of each job.
+    pub requests: Resources,
+    /// Zero withdraws the demand.
+    pub count: u32,
+    /// The group that the jobs will have once they start.
+    pub group: Option<Name>,
+    /// The only pool that can run them.
+    pub pool: Option<Name>,
+    pub expires_in: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Command {
+    /// A command whose id has been seen is not carried out again.
+    pub id: Option<String>,
+    #[serde(flatten)]
+    pub order: Order,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Order {
+    /// Lays a partial policy over the file until it expires.
+    Set {
+        /// Default: the keys that it sets.
+        name: Option<String>,
+        set: serde_json::Value,
+        #[serde(rename = "for")]
+        lasts: Span,
+    },
+    /// Ends an override early.
+    Unset {
+        name: String,
+    },
+    Roll {
+        #[serde(default)]
+        roll: RollRequest,
+    },
+    StopRoll {},
+    Pause {
+        #[serde(rename = "for")]
+        lasts: Option<Span>,
+    },
+    Resume {},
+}

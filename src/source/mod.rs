@@ -1,0 +1,73 @@
+//! Where events and metrics come from, and where decisions go.
+
+mod event;
+
+use std::sync::Arc;
+
+pub use event::{Command, Demand, Event, Order};
+
+use crate::model::Name;
+use crate::policy::Settings;
+
+/// The way by which a message arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Origin {
+    Http,
+    Kafka,
+    Sqs,
+    /// A `[metrics.*]` table's query.
+    Query,
+}
+
+/// A message that changes nothing, and why.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Rejection {
+    pub fault: Fault,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Fault {
+    Malformed,
+    /// Well formed, with a value that cannot be right.
+    Invalid,
+    TooLarge,
+    UnknownCluster,
+    UnknownMetric,
+    /// The policy does not allow it by this way.
+    Forbidden,
+    /// It clashes with what is under way, as a second roll does.
+    Conflict,
+    /// The daemon could not take it just now. A queue should offer it again.
+    Unavailable,
+}
+
+impl Rejection {
+    pub fn new(fault: Fault, message: impl Into<String>) -> Rejection {
+        Rejection { fault, message: message.into() }
+    }
+}
+
+/// The daemon, as a source sees it.
+#[async_trait::async_trait]
+pub trait Intake: Send + Sync {
+    /// Every cluster's settings as of the last reload.
+    fn clusters(&self) -> Arc<[Arc<Settings>]>;
+
+    /// Returns once the events are handled: a command stored, and anything else in the loop's view.
+    /// Stops at the first that is refused. Counts those it takes; the caller reports a refusal.
+    async fn deliver(&self, origin: Origin, events: Vec<(Name, Event)>) -> Result<(), Rejection>;
+
+    /// Counts a message that was skipped, and logs it at a bounded rate.
+    fn rejected(&self, origin: Origin, rejection: &Rejection);
+
+    /// Reports whether a link works. `link` is `kafka`, `sqs`, `webhook`, `decisions_topic` or
+    /// `metrics.NAME`. Only a change is logged.
+    fn link_state(&self, cluster: &Name, link: &str, state: Result<(), String>);
+
+    /// Counts a decision that a receiver never got.
+    fn decision_dropped(&self, cluster: &Name, link: &str);
+}
