@@ -5,6 +5,9 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[cfg(feature = "aws")]
+#[doc(hidden)]
+pub mod aws;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]

@@ -1,0 +1,99 @@
+//! AWS credentials and endpoints, and signed calls to the services that have no SDK here.
+
+mod query;
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+
+pub use query::{QueryClient, Service};
+
+use crate::policy::PlatformSettings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Above the 20 seconds that a long poll of SQS takes.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct AwsError {
+    /// AWS's name for the error, if AWS answered with one.
+    pub code: Option<String>,
+    pub message: String,
+}
+
+impl AwsError {
+    pub fn new(message: impl Into<String>) -> AwsError {
+        AwsError { code: None, message: message.into() }
+    }
+
+    /// The credentials are good, and lack a permission.
+    pub fn is_denied(&self) -> bool {
+        self.has_code(&["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"])
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.has_code(&["Throttling", "ThrottlingException", "RequestLimitExceeded"])
+    }
+
+    pub fn has_code(&self, codes: &[&str]) -> bool {
+        self.code.as_deref().is_some_and(|code| codes.contains(&code))
+    }
+}
+
+/// One cluster's region, endpoint and credentials. Credentials are fetched on first use.
+pub async fn load_config(settings: &PlatformSettings) -> Result<SdkConfig, AwsError> {
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .operation_attempt_timeout(ATTEMPT_TIMEOUT);
+    let mut loader =
+        aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
+    if let Some(region) = &settings.region {
+        loader = loader.region(Region::new(region.trim().to_owned()));
+    }
+    if let Some(profile) = &settings.profile {
+        loader = loader.profile_name(profile);
+    }
+    if let Some(endpoint) = &settings.endpoint {
+        loader = loader.endpoint_url(endpoint.trim());
+    }
+    let mut config = loader.load().await;
+    let Some(region) = config.region().cloned() else {
+        return Err(AwsError::new("no AWS region; set `region` under [platform], or AWS_REGION"));
+    };
+    if let Some(profile) = &settings.profile {
+        // The default chain prefers keys in the environment, which every cluster would share.
+        let provider = ProfileFileCredentialsProvider::builder()
+            .configure(&ProviderConfig::without_region().with_region(Some(region)))
+            .profile_name(profile);
+        config = with_credentials(config, SharedCredentialsProvider::new(provider.build()));
+    }
+    if let Some(role) = &settings.role_arn {
+        let mut provider =
+            AssumeRoleProvider::builder(role.trim()).session_name("headroomd").configure(&config);
+        if let Some(id) = &settings.external_id {
+            provider = provider.external_id(id);
+        }
+        config = with_credentials(config, SharedCredentialsProvider::new(provider.build().await));
+    }
+    Ok(config)
+}
+
+fn with_credentials(config: SdkConfig, provider: SharedCredentialsProvider) -> SdkConfig {
+    config.into_builder().credentials_provider(provider).build()
+}
+
+/// An error and its causes on one line. The SDK's own text stops at "dispatch failure".
+pub fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut parts: Vec<String> = std::iter::successors(Some(error), |&error| error.source())
+        .map(ToString::to_string)
+        .collect();
+    parts.dedup();
+    parts.join(": ")
+}

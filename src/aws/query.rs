@@ -1,0 +1,220 @@
+//! The Query protocol: a signed form goes in, and XML comes back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4;
+use aws_types::service_config::ServiceConfigKey;
+use backon::{ExponentialBuilder, Retryable};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+
+use super::{ATTEMPT_TIMEOUT, AwsError, CONNECT_TIMEOUT, with_causes};
+
+/// Credentials are replaced this long before they expire, and at this age if they never do.
+const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Service {
+    /// As in `AWS_ENDPOINT_URL_EC2`.
+    id: &'static str,
+    /// Its name in addresses and signatures.
+    host: &'static str,
+    /// Its name in IAM policies.
+    permission: &'static str,
+    version: &'static str,
+}
+
+impl Service {
+    pub const EC2: Service =
+        Service { id: "EC2", host: "ec2", permission: "ec2", version: "2016-11-15" };
+    pub const CLOUDWATCH: Service = Service {
+        id: "CloudWatch",
+        host: "monitoring",
+        permission: "cloudwatch",
+        version: "2010-08-01",
+    };
+    pub const IAM: Service =
+        Service { id: "IAM", host: "iam", permission: "iam", version: "2010-05-08" };
+    pub const STS: Service =
+        Service { id: "STS", host: "sts", permission: "sts", version: "2011-06-15" };
+}
+
+/// For reads only, since it repeats a call that was throttled. Clones share their credentials.
+#[derive(Clone)]
+pub struct QueryClient {
+    config: Arc<SdkConfig>,
+    http: reqwest::Client,
+    credentials: Arc<Mutex<Option<(Credentials, Instant)>>>,
+}
+
+impl QueryClient {
+    pub fn new(config: &SdkConfig) -> Result<QueryClient, AwsError> {
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(ATTEMPT_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| AwsError::new(with_causes(&error)))?;
+        Ok(QueryClient { config: Arc::new(config.clone()), http, credentials: Arc::default() })
+    }
+
+    /// `Reply` stands for the root element of the answer.
+    pub async fn call<Reply: DeserializeOwned>(
+        &self,
+        service: Service,
+        action: &str,
+        parameters: &[(String, String)],
+    ) -> Result<Reply, AwsError> {
+        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200));
+        let reply = (|| self.send(service, action, parameters))
+            .retry(backoff.with_jitter())
+            .when(AwsError::is_throttled)
+            .await
+            .and_then(|xml| {
+                quick_xml::de::from_str(&xml)
+                    .map_err(|error| AwsError::new(format!("cannot read the answer: {error}")))
+            });
+        reply.map_err(|error| AwsError {
+            message: format!("{}:{action}: {error}", service.permission),
+            ..error
+        })
+    }
+
+    async fn send(
+        &self,
+        service: Service,
+        action: &str,
+        parameters: &[(String, String)],
+    ) -> Result<String, AwsError> {
+        let failed = |error: reqwest::Error| AwsError::new(with_causes(&error.without_url()));
+        let (url, region) = self.address(service);
+        let mut form = vec![("Action", action), ("Version", service.version)];
+        form.extend(parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let mut request = self.http.post(url).form(&form).build().map_err(failed)?;
+        add_signature(&mut request, self.credentials().await?, service, &region)
+            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
+        let response = self.http.execute(request).await.map_err(failed)?;
+        let status = response.status();
+        let xml = response.text().await.map_err(failed)?;
+        if status.is_success() {
+            return Ok(xml);
+        }
+        Err(match quick_xml::de::from_str::<Failure>(&xml).ok().and_then(Failure::into_fault) {
+            Some(Fault { code, message }) => {
+                AwsError { message: format!("{code}: {message}"), code: Some(code) }
+            }
+            None => AwsError::new(format!("HTTP {status}")),
+        })
+    }
+
+    /// The service's address, and the region to sign for.
+    fn address(&self, service: Service) -> (String, String) {
+        let region = self.config.region().map_or("", |region| region.as_ref());
+        let china = region.starts_with("cn-");
+        // IAM has one address for each partition.
+        let (host, region) = match service.host {
+            "iam" if china => ("iam.cn-north-1".to_owned(), "cn-north-1"),
+            "iam" if region.starts_with("us-gov-") => ("iam.us-gov".to_owned(), "us-gov-west-1"),
+            "iam" => ("iam".to_owned(), "us-east-1"),
+            host => (format!("{host}.{region}"), region),
+        };
+        let usual = format!("https://{host}.amazonaws.com{}", if china { ".cn" } else { "" });
+        (self.configured_endpoint(service).unwrap_or(usual), region.to_owned())
+    }
+
+    /// In the SDK's order: the policy's, the service's own variable, then the common one.
+    fn configured_endpoint(&self, service: Service) -> Option<String> {
+        let common = self.config.endpoint_url().map(str::to_owned);
+        if self.config.get_origin("endpoint_url").is_client_config() {
+            return common;
+        }
+        let key = ServiceConfigKey::builder()
+            .service_id(service.id)
+            .env("AWS_ENDPOINT_URL")
+            .profile("endpoint_url");
+        let own = self.config.service_config().zip(key.build().ok());
+        own.and_then(|(config, key)| config.load_config(key)).or(common)
+    }
+
+    async fn credentials(&self) -> Result<Credentials, AwsError> {
+        let mut cache = self.credentials.lock().await;
+        let fresh = cache.as_ref().filter(|(credentials, fetched)| match credentials.expiry() {
+            Some(expiry) => SystemTime::now() + CREDENTIALS_MARGIN < expiry,
+            None => fetched.elapsed() < CREDENTIALS_MARGIN,
+        });
+        if let Some((credentials, _)) = fresh {
+            return Ok(credentials.clone());
+        }
+        let provider = self.config.credentials_provider();
+        let provider = provider.ok_or_else(|| AwsError::new("no AWS credentials"))?;
+        let credentials = provider.provide_credentials().await.map_err(|error| {
+            AwsError::new(format!("no AWS credentials: {}", with_causes(&error)))
+        })?;
+        *cache = Some((credentials.clone(), Instant::now()));
+        Ok(credentials)
+    }
+}
+
+fn add_signature(
+    request: &mut reqwest::Request,
+    credentials: Credentials,
+    service: Service,
+    region: &str,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let identity = credentials.into();
+    let parameters = v4::SigningParams::builder()
+        .identity(&identity)
+        .region(region)
+        .name(service.host)
+        .time(SystemTime::now())
+        .settings(SigningSettings::default())
+        .build()?;
+    let headers = request.headers().iter();
+    let signable = SignableRequest::new(
+        "POST",
+        request.url().as_str(),
+        headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))),
+        SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()),
+    )?;
+    let (instructions, _) = sign(signable, &parameters.into())?.into_parts();
+    for header in instructions.into_parts().0 {
+        let mut value = reqwest::header::HeaderValue::from_str(header.value())?;
+        value.set_sensitive(true);
+        request.headers_mut().insert(header.name(), value);
+    }
+    Ok(())
+}
+
+/// EC2 wraps its error in `Errors`, and the other services do not.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Failure {
+    error: Option<Fault>,
+    errors: Option<Faults>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Faults {
+    error: Vec<Fault>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Fault {
+    code: String,
+    #[serde(default)]
+    message: String,
+}
+
+impl Failure {
+    fn into_fault(self) -> Option<Fault> {
+        self.error.or_else(|| self.errors?.error.into_iter().next())
+    }
+}
