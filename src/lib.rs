@@ -17,4 +17,6 @@ pub mod platform;
 #[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
+pub mod simulator;
+#[doc(hidden)]
 pub mod source;

@@ -1,0 +1,195 @@
+//! A model of ECS managed scaling for one Auto Scaling group, written from AWS's documentation.
+//! Counts go in once a minute, and the group's desired size comes out.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Knob, KnobValue, Span};
+
+const LOW_READINGS_TO_SCALE_IN: u32 = 15;
+
+/// The capacity provider's settings and the group's bounds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tuning {
+    pub target_capacity: u32,
+    pub min_step: u32,
+    pub max_step: u32,
+    pub warmup: Span,
+    pub min_size: u32,
+    pub max_size: u32,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning {
+            target_capacity: 100,
+            min_step: 1,
+            max_step: 10_000,
+            warmup: Span::minutes(5),
+            min_size: 0,
+            max_size: u32::MAX,
+        }
+    }
+}
+
+impl Tuning {
+    /// A knob that is missing has ECS's default.
+    pub fn of(knobs: &BTreeMap<Knob, KnobValue>) -> Tuning {
+        let number = |knob: Knob| knobs.get(&knob).and_then(|value| value.number());
+        let default = Tuning::default();
+        Tuning {
+            target_capacity: number(Knob::TargetCapacity).unwrap_or(default.target_capacity),
+            min_step: number(Knob::MinScalingStep).unwrap_or(default.min_step),
+            max_step: number(Knob::MaxScalingStep).unwrap_or(default.max_step),
+            warmup: number(Knob::WarmupPeriod).map_or(default.warmup, |s| Span::seconds(s.into())),
+            min_size: number(Knob::MinSize).unwrap_or(default.min_size),
+            max_size: number(Knob::MaxSize).unwrap_or(default.max_size),
+        }
+    }
+
+    fn bounded(&self, size: u32) -> u32 {
+        size.min(self.max_size).max(self.min_size)
+    }
+}
+
+/// The group, as ECS sees it at one reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub desired: u32,
+    /// Instances that have joined the cluster.
+    pub running: u32,
+    /// Those of them that hold a task other than a daemon.
+    pub busy: u32,
+    /// New instances that the waiting tasks need.
+    pub needed_by_waiting: u32,
+    /// Unset if the group has no instance.
+    pub since_last_launch: Option<Span>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ManagedScaling {
+    low_readings: u32,
+}
+
+impl ManagedScaling {
+    /// How often `desired_size` is to be called.
+    pub const PERIOD: Span = Span::minutes(1);
+
+    /// The caller removes only empty instances to reach a lower size.
+    pub fn desired_size(&mut self, tuning: &Tuning, reading: &Reading) -> u32 {
+        let desired = tuning.bounded(reading.desired);
+        let wanted = tuning.bounded(wanted(tuning, reading));
+        if wanted >= desired {
+            self.low_readings = 0;
+            let warming = reading.since_last_launch.is_some_and(|age| age < tuning.warmup);
+            return if warming { desired } else { wanted };
+        }
+        self.low_readings = self.low_readings.saturating_add(1);
+        if self.low_readings < LOW_READINGS_TO_SCALE_IN {
+            return desired;
+        }
+        let under_half = ((desired - 1) / 2).max(1);
+        wanted.max(desired - under_half)
+    }
+}
+
+fn wanted(tuning: &Tuning, reading: &Reading) -> u32 {
+    let needed = match reading.needed_by_waiting {
+        0 => reading.busy,
+        more => reading.running.saturating_add(more.min(tuning.max_step).max(tuning.min_step)),
+    };
+    let target = tuning.target_capacity.clamp(1, 100);
+    let least = match (reading.desired, needed) {
+        (_, 0) => u32::from(target < 100),
+        // The metric of an empty group with waiting tasks is 200, which launches two.
+        (0, _) => 2,
+        _ => 0,
+    };
+    needed.saturating_mul(100).div_ceil(target).max(least)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn group(running: u32, busy: u32, needed_by_waiting: u32) -> Reading {
+        Reading { desired: running, running, busy, needed_by_waiting, since_last_launch: None }
+    }
+
+    fn at(target_capacity: u32) -> Tuning {
+        Tuning { target_capacity, ..Tuning::default() }
+    }
+
+    fn once(tuning: Tuning, reading: Reading) -> u32 {
+        ManagedScaling::default().desired_size(&tuning, &reading)
+    }
+
+    /// The size after each minute, in a group whose empty instances go at once.
+    fn minutes(count: usize, tuning: Tuning, mut size: u32, busy: u32) -> Vec<u32> {
+        let mut model = ManagedScaling::default();
+        let mut next = || {
+            size = model.desired_size(&tuning, &group(size, busy, 0));
+            size
+        };
+        (0..count).map(|_| next()).collect()
+    }
+
+    #[test]
+    fn an_empty_group_launches_two_for_one_task() {
+        assert_eq!(once(at(100), group(0, 0, 1)), 2);
+    }
+
+    #[test]
+    fn a_group_of_busy_instances_rests() {
+        assert_eq!(minutes(30, at(100), 7, 7), [7; 30]);
+    }
+
+    #[test]
+    fn waiting_tasks_add_to_the_running_instances() {
+        assert_eq!(once(at(100), group(3, 3, 1)), 4);
+    }
+
+    #[test]
+    fn a_target_below_100_buys_whole_instances() {
+        assert_eq!(once(at(90), group(9, 9, 0)), 10);
+        assert_eq!(once(at(80), group(4, 4, 0)), 5);
+        assert_eq!(once(at(80), group(1, 1, 0)), 2);
+        assert_eq!(once(at(80), group(0, 0, 0)), 1);
+    }
+
+    #[test]
+    fn rounding_is_toward_more_capacity_both_ways() {
+        // 6 busy at 80% is 7.5.
+        assert_eq!(once(at(80), group(6, 6, 0)), 8);
+        assert_eq!(minutes(20, at(80), 9, 6).last(), Some(&8));
+    }
+
+    #[test]
+    fn steps_and_bounds_clamp_a_scale_out() {
+        assert_eq!(once(Tuning { max_step: 5, ..at(100) }, group(10, 10, 12)), 15);
+        assert_eq!(once(Tuning { min_step: 4, ..at(100) }, group(10, 10, 1)), 14);
+        assert_eq!(once(Tuning { max_size: 12, ..at(100) }, group(10, 10, 12)), 12);
+        assert_eq!(once(Tuning { min_size: 3, ..at(100) }, group(0, 0, 0)), 3);
+    }
+
+    #[test]
+    fn warm_up_blocks_a_scale_out() {
+        let aged = |s| Reading { since_last_launch: Some(Span::seconds(s)), ..group(3, 3, 1) };
+        assert_eq!(once(at(100), aged(299)), 3);
+        assert_eq!(once(at(100), aged(300)), 4);
+    }
+
+    #[test]
+    fn scale_in_waits_15_readings_then_takes_under_half_each_minute() {
+        assert_eq!(minutes(20, at(100), 10, 0)[13..], [10, 6, 4, 3, 2, 1, 0]);
+    }
+
+    #[test]
+    fn a_scale_out_restarts_the_wait() {
+        let mut model = ManagedScaling::default();
+        for _ in 0..14 {
+            model.desired_size(&at(100), &group(4, 2, 0));
+        }
+        assert_eq!(model.desired_size(&at(100), &group(4, 4, 1)), 5);
+        assert_eq!(model.desired_size(&at(100), &group(5, 2, 0)), 5);
+    }
+}
