@@ -80,7 +80,7 @@ pub(super) fn from_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result
         .map_err(|error| failed(key_of(error.path()), error.inner()))
 }
 
-pub(super) fn from_json<T: DeserializeOwned>(value: &serde_json::Value) -> Result<T, Problem> {
+pub fn from_json<T: DeserializeOwned>(value: &serde_json::Value) -> Result<T, Problem> {
     serde_path_to_error::deserialize(value).map_err(|error| Problem {
         key: key_of(error.path()),
         message: reworded(&error.inner().to_string()),

@@ -20,7 +20,7 @@ pub use connections::{
     CloudWatchQuery, Kafka, KafkaLag, PlatformKind, PlatformSettings, PrometheusQuery, Secret, Sqs,
     SqsDepth, Webhook,
 };
-pub use error::{PolicyError, Problem, did_you_mean};
+pub use error::{PolicyError, Problem, did_you_mean, from_json};
 pub use in_force::{CalendarEntry, CalendarKind, InForce};
 pub use instance::{InstanceSize, instance_size, usable_part};
 pub use layer::{Exclusion, GpuBounds, HeadroomUnit, Layer, RollRequest};

@@ -71,3 +71,20 @@ pub enum Order {
     },
     Resume {},
 }
+
+/// Gives each command that has no id its carrier's, so that it acts once if that arrives twice.
+pub(super) fn name_commands<'a>(
+    events: impl Iterator<Item = &'a mut (Name, Event)>,
+    carrier: impl Fn() -> String,
+) {
+    let commands = events.filter_map(|(_, event)| match event {
+        Event::Command(command) => Some(command),
+        _ => None,
+    });
+    for (index, command) in commands.enumerate() {
+        command.id.get_or_insert_with(|| match index {
+            0 => carrier(),
+            _ => format!("{} {index}", carrier()),
+        });
+    }
+}

@@ -1,10 +1,29 @@
 //! Where events and metrics come from, and where decisions go.
 
+#[cfg(feature = "aws")]
+mod cloudwatch;
+mod decode;
 mod event;
+mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod links;
+mod poll;
+mod prometheus;
+mod publish;
+#[cfg(any(feature = "aws", feature = "kafka"))]
+mod queue;
+mod secret;
+#[cfg(feature = "aws")]
+mod sqs;
+mod webhook;
 
 use std::sync::Arc;
 
+pub use decode::{CloudEventHeaders, Context, MAX_BATCH, MAX_BODY_BYTES, decode};
 pub use event::{Command, Demand, Event, Order};
+pub use links::{check, spawn, unsupported};
+pub use publish::Publisher;
 
 use crate::model::Name;
 use crate::policy::Settings;

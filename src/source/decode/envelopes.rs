@@ -1,0 +1,156 @@
+//! What other messages travel in: CloudEvents, SNS, EventBridge's custom events, Telegraf's batches.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::value::RawValue;
+
+use super::json::{self, Object};
+use super::{Decoder, Envelope, invalid, malformed};
+use crate::source::Rejection;
+use crate::source::event::name_commands;
+use crate::source::publish::SOURCE_PREFIX;
+
+/// A CloudEvent's attributes. In binary mode they are headers, and the body is the data.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CloudEventHeaders {
+    specversion: Option<String>,
+    id: Option<String>,
+    source: Option<String>,
+    kind: Option<String>,
+    time: Option<String>,
+}
+
+impl CloudEventHeaders {
+    /// `header` is asked for HTTP's names, such as `ce-id`.
+    pub fn from_lookup(mut header: impl FnMut(&str) -> Option<String>) -> CloudEventHeaders {
+        let mut header = |name| header(name).filter(|value| !value.is_empty());
+        CloudEventHeaders {
+            specversion: header("ce-specversion"),
+            id: header("ce-id"),
+            source: header("ce-source"),
+            kind: header("ce-type"),
+            time: header("ce-time"),
+        }
+    }
+
+    fn of_structured(event: &Object<'_>) -> Result<CloudEventHeaders, Rejection> {
+        let attribute = |key| Ok::<_, Rejection>(event.name(key)?.map(String::from));
+        Ok(CloudEventHeaders {
+            specversion: attribute("specversion")?,
+            id: attribute("id")?,
+            source: attribute("source")?,
+            kind: attribute("type")?,
+            time: attribute("time")?,
+        })
+    }
+
+    /// The source and the id, which together name an event. A source, being a URI, has no space.
+    fn identity(&self) -> Result<String, Rejection> {
+        let (Some(version), Some(id), Some(source), Some(_)) =
+            (&self.specversion, &self.id, &self.source, &self.kind)
+        else {
+            return Err(malformed("a CloudEvent needs `specversion`, `id`, `source` and `type`"));
+        };
+        if version != "1.0" {
+            return Err(malformed(format!("`specversion` is {version}; send CloudEvents 1.0")));
+        }
+        if source.starts_with(SOURCE_PREFIX) {
+            return Err(invalid(format!(
+                "a `source` under {SOURCE_PREFIX} marks headroomd's own decisions, which are not \
+                 read back; use another source or topic"
+            )));
+        }
+        Ok(format!("{source} {id}"))
+    }
+}
+
+impl Decoder<'_> {
+    /// Reads what is inside, if the object is an envelope.
+    pub(super) fn open(
+        &mut self,
+        object: &Object<'_>,
+        envelope: Envelope,
+    ) -> Option<Result<(), Rejection>> {
+        if object.has("specversion") {
+            return Some(self.structured_cloud_event(object, envelope));
+        }
+        if let Some(metrics) = object.get("metrics").filter(|raw| raw.get().starts_with('[')) {
+            return Some(self.entry(metrics, envelope));
+        }
+        if object.has("TopicArn") {
+            return Some(self.sns(object, envelope));
+        }
+        let detail = object.get("detail").filter(|_| object.has("detail-type"))?;
+        // EventBridge keeps sources that start with `aws.` for AWS itself.
+        let is_custom = !object.text("source")?.starts_with("aws.");
+        is_custom.then(|| {
+            let sent = self.dated(object.time("time")?, envelope)?;
+            self.data(detail, Envelope { sent, ..envelope })
+        })
+    }
+
+    /// Reads a whole body, which is a CloudEvent's data if the headers say so.
+    pub(super) fn binary_cloud_event(
+        &mut self,
+        body: &[u8],
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        let headers = self.context.headers;
+        if *headers == CloudEventHeaders::default() {
+            return self.documents(body, envelope);
+        }
+        self.within(headers, envelope, |decoder, envelope| decoder.documents(body, envelope))
+    }
+
+    fn structured_cloud_event(
+        &mut self,
+        event: &Object<'_>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        self.within(&CloudEventHeaders::of_structured(event)?, envelope, |decoder, envelope| {
+            if let Some(data) = event.get("data") {
+                return decoder.data(data, envelope);
+            }
+            let encoded = event
+                .text("data_base64")
+                .ok_or_else(|| malformed("the CloudEvent has no `data`; put the message there"))?;
+            let data = BASE64_STANDARD
+                .decode(encoded.as_bytes())
+                .map_err(|error| malformed(format!("`data_base64` is not Base64: {error}")))?;
+            decoder.documents(&data, envelope)
+        })
+    }
+
+    fn within(
+        &mut self,
+        event: &CloudEventHeaders,
+        envelope: Envelope,
+        read: impl FnOnce(&mut Self, Envelope) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let id = event.identity()?;
+        let time = event.time.as_deref().map(|time| json::time("time", time)).transpose()?;
+        let sent = self.dated(time, envelope)?;
+        let first = self.events.len();
+        read(self, Envelope { sent, ..envelope })?;
+        name_commands(self.events.iter_mut().skip(first), || id.clone());
+        Ok(())
+    }
+
+    fn sns(&mut self, object: &Object<'_>, envelope: Envelope) -> Result<(), Rejection> {
+        match (object.text("Type").as_deref(), object.get("Message")) {
+            (Some("Notification"), Some(message)) => self.data(message, envelope),
+            _ => Err(invalid(
+                "only SNS notifications are read; subscribe an SQS queue to the topic and confirm \
+                 the subscription in SNS",
+            )),
+        }
+    }
+
+    /// An envelope's content: JSON, or a string that holds JSON.
+    fn data(&mut self, data: &RawValue, envelope: Envelope) -> Result<(), Rejection> {
+        match json::scalar(data) {
+            Some(text) => self.documents(text.as_bytes(), envelope),
+            None => self.entry(data, envelope),
+        }
+    }
+}

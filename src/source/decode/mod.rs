@@ -1,0 +1,255 @@
+//! Turns a message into events, whichever format it is in. A format is known by its keys.
+
+mod envelopes;
+mod json;
+mod notices;
+mod requests;
+mod samples;
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+pub use envelopes::CloudEventHeaders;
+use json::Object;
+
+use super::{Event, Fault, Origin, Rejection};
+use crate::model::{Name, Span, Time};
+use crate::policy::{Settings, did_you_mean};
+
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// Entries in one message. Telegraf sends 1,000 unless told otherwise.
+pub const MAX_BATCH: usize = 20_000;
+/// How far a sender's clock may run ahead of ours.
+const MAX_SKEW: Span = Span::minutes(1);
+/// Arrays and envelopes around an entry.
+const MAX_DEPTH: u8 = 8;
+/// Each line that is not JSON may cost a pass over the rest of the message.
+const MAX_BROKEN_LINES: usize = 16;
+/// A rejection quotes the sender, and goes to the log.
+const MAX_REJECTION_CHARS: usize = 400;
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub clusters: &'a [Arc<Settings>],
+    /// For entries that name no cluster.
+    pub default_cluster: Option<&'a Name>,
+    pub now: Time,
+    pub origin: Origin,
+    pub headers: &'a CloudEventHeaders,
+}
+
+/// All of a request's events or, if any entry is bad, none.
+pub fn decode(body: &[u8], context: &Context<'_>) -> Result<Vec<(Name, Event)>, Rejection> {
+    let Decoded { events, rejections } = decode_each(body, context, Span::ZERO);
+    if let Some(rejection) = rejections.into_iter().next() {
+        return Err(rejection);
+    }
+    // The daemon may yet refuse a command, after the entries before it had been applied.
+    if events.len() > 1 && events.iter().any(|(_, event)| matches!(event, Event::Command(_))) {
+        return Err(invalid(
+            "a command cannot be part of a batch; send it in a request of its own",
+        ));
+    }
+    Ok(events)
+}
+
+#[derive(Default)]
+pub(super) struct Decoded {
+    pub events: Vec<(Name, Event)>,
+    pub rejections: Vec<Rejection>,
+}
+
+/// The good entries and the bad ones of a message that has waited in a queue for `age`.
+pub(super) fn decode_each(body: &[u8], context: &Context<'_>, age: Span) -> Decoded {
+    let mut decoder = Decoder { context, events: Vec::new(), faults: Vec::new(), entries: 0 };
+    let outermost = Envelope { sent: context.now - age.max(Span::ZERO), depth: 0 };
+    if let Err(rejection) = decoder.message(body, outermost) {
+        return Decoded { events: Vec::new(), rejections: vec![placed(rejection, None)] };
+    }
+    let is_batch = decoder.entries > 1;
+    let rejections = decoder.faults.into_iter();
+    Decoded {
+        events: decoder.events,
+        rejections: rejections.map(|(at, fault)| placed(fault, is_batch.then_some(at))).collect(),
+    }
+}
+
+/// What an entry inherits from whatever is around it.
+#[derive(Clone, Copy)]
+struct Envelope {
+    sent: Time,
+    depth: u8,
+}
+
+struct Decoder<'a> {
+    context: &'a Context<'a>,
+    events: Vec<(Name, Event)>,
+    /// Each with the number of its entry.
+    faults: Vec<(usize, Rejection)>,
+    entries: usize,
+}
+
+impl<'a> Decoder<'a> {
+    fn message(&mut self, body: &[u8], envelope: Envelope) -> Result<(), Rejection> {
+        if body.len() > MAX_BODY_BYTES {
+            let limit = MAX_BODY_BYTES >> 20;
+            return Err(too_large(format!("a message may be {limit} MiB at most; split it")));
+        }
+        self.binary_cloud_event(body, envelope)
+    }
+
+    /// One JSON document, or several, as in JSON lines.
+    fn documents(&mut self, body: &[u8], envelope: Envelope) -> Result<(), Rejection> {
+        let text =
+            str::from_utf8(body).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+                malformed("the message is not UTF-8 text; send JSON in UTF-8, uncompressed")
+            })?;
+        let text = text.trim_start_matches('\u{feff}');
+        let mut rest = text.trim_start();
+        if rest.is_empty() {
+            return Err(malformed("the message is empty; send a JSON object"));
+        }
+        let mut broken_lines = 0;
+        while !rest.is_empty() && broken_lines < MAX_BROKEN_LINES {
+            let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
+            let next = match stream.next() {
+                Some(Ok(document)) => {
+                    self.entry(document, envelope)?;
+                    Some(stream.byte_offset())
+                }
+                Some(Err(error)) => {
+                    self.count(Err(not_json(text, rest, &error)))?;
+                    broken_lines += 1;
+                    // What follows a broken array is part of it, not a message of its own.
+                    rest.find("\n{").filter(|_| !rest.starts_with('['))
+                }
+                None => None,
+            };
+            rest = next.and_then(|next| rest.get(next..)).unwrap_or_default().trim_start();
+        }
+        Ok(())
+    }
+
+    /// Notes a bad entry and goes on. Fails only if the whole message is past a limit.
+    fn entry(&mut self, raw: &RawValue, envelope: Envelope) -> Result<(), Rejection> {
+        if envelope.depth > MAX_DEPTH {
+            return Err(too_large(format!(
+                "arrays and envelopes may be nested {MAX_DEPTH} deep at most; flatten the message"
+            )));
+        }
+        let envelope = Envelope { depth: envelope.depth + 1, ..envelope };
+        if raw.get().starts_with('[') {
+            return self.array(raw, envelope);
+        }
+        let Some(object) = Object::parse(raw) else {
+            return self.count(Err(malformed(format!("expected a JSON object, not {raw}"))));
+        };
+        if let Some(opened) = self.open(&object, envelope) {
+            return opened.or_else(|rejection| match rejection.fault {
+                Fault::TooLarge => Err(rejection),
+                _ => self.count(Err(rejection)),
+            });
+        }
+        let before = self.events.len();
+        let outcome = self.leaf(&object, envelope);
+        if outcome.is_err() {
+            self.events.truncate(before);
+        }
+        self.count(outcome)
+    }
+
+    fn array(&mut self, raw: &RawValue, envelope: Envelope) -> Result<(), Rejection> {
+        let items = json::items(raw, MAX_BATCH).ok_or_else(too_many_entries)?;
+        items.into_iter().try_for_each(|item| self.entry(item, envelope))
+    }
+
+    fn leaf(&mut self, object: &Object<'_>, envelope: Envelope) -> Result<(), Rejection> {
+        if object.has("command") {
+            self.command(object, envelope)
+        } else if object.has("demand") {
+            self.demand(object, envelope)
+        } else if object.has("detail-type") {
+            self.notice(object)
+        } else if object.has("fields") {
+            self.telegraf(object, envelope)
+        } else if object.has("name") || object.has("value") {
+            self.sample(object, envelope)
+        } else {
+            Err(malformed(
+                "the format is not known; a sample has `name` and `value`, a demand has `demand` \
+                 and a command has `command`",
+            ))
+        }
+    }
+
+    fn count(&mut self, outcome: Result<(), Rejection>) -> Result<(), Rejection> {
+        self.entries += 1;
+        self.faults.extend(outcome.err().map(|rejection| (self.entries, rejection)));
+        if self.entries > MAX_BATCH { Err(too_many_entries()) } else { Ok(()) }
+    }
+
+    /// The cluster that an entry names, else the default one, else the only one.
+    fn cluster(&self, named: Option<&str>) -> Result<&'a Settings, Rejection> {
+        let clusters = self.context.clusters;
+        let found = match (named.or(self.context.default_cluster.map(Name::as_str)), clusters) {
+            (Some(name), _) => clusters.iter().find(|cluster| cluster.name == name),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        };
+        found.map(Arc::as_ref).ok_or_else(|| {
+            let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
+            let message = match named {
+                Some(name) => format!("there is no cluster `{name}`{}", did_you_mean(name, &names)),
+                None => format!("add `cluster`, with one of {}", names.join(", ")),
+            };
+            Rejection::new(Fault::UnknownCluster, message)
+        })
+    }
+
+    /// A time within the skew becomes the present, so that it cannot hide the samples after it.
+    fn dated(&self, stated: Option<Time>, envelope: Envelope) -> Result<Time, Rejection> {
+        stated.map_or(Ok(envelope.sent), |time| not_after(time, self.context.now))
+    }
+}
+
+fn not_after(time: Time, now: Time) -> Result<Time, Rejection> {
+    if time > now + MAX_SKEW {
+        return Err(invalid(format!(
+            "it is dated {time}, in the future: the time here is {now}; check the sender's clock \
+             and time zone"
+        )));
+    }
+    Ok(time.min(now))
+}
+
+/// `rest` is the end of `text`, where the parser started.
+fn not_json(text: &str, rest: &str, error: &serde_json::Error) -> Rejection {
+    let before = text.bytes().take(text.len() - rest.len());
+    let line = before.filter(|&byte| byte == b'\n').count() + error.line();
+    let (column, cause) = (error.column(), json::cause(error));
+    malformed(format!("line {line}, column {column} is not valid JSON: {cause}"))
+}
+
+fn placed(rejection: Rejection, entry: Option<usize>) -> Rejection {
+    let mut message = entry.map(|entry| format!("entry {entry}: ")).unwrap_or_default();
+    let shown = rejection.message.chars().take(MAX_REJECTION_CHARS);
+    message.extend(shown.map(|letter| if letter.is_control() { ' ' } else { letter }));
+    Rejection { message, ..rejection }
+}
+
+fn malformed(message: impl Into<String>) -> Rejection {
+    Rejection::new(Fault::Malformed, message)
+}
+
+fn invalid(message: impl Into<String>) -> Rejection {
+    Rejection::new(Fault::Invalid, message)
+}
+
+fn too_large(message: String) -> Rejection {
+    Rejection::new(Fault::TooLarge, message)
+}
+
+fn too_many_entries() -> Rejection {
+    too_large(format!("a message may hold {MAX_BATCH} entries at most; split it"))
+}

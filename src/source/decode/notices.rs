@@ -1,0 +1,70 @@
+//! The events that AWS itself sends through EventBridge.
+
+use std::sync::Arc;
+
+use super::json::{self, Object};
+use super::{Decoder, invalid, malformed, not_after};
+use crate::model::{Clock, Notice};
+use crate::policy::{PlatformKind, Settings};
+use crate::source::{Event, Fault, Rejection};
+
+const SOURCES: [&str; 3] = ["aws.ecs", "aws.ec2", "aws.autoscaling"];
+/// EventBridge's own limit on an event. Parsed JSON takes many times the room of its text.
+const MAX_DETAIL_BYTES: usize = 1 << 20;
+
+impl Decoder<'_> {
+    pub(super) fn notice(&mut self, object: &Object<'_>) -> Result<(), Rejection> {
+        let notice = Arc::new(self.read_notice(object)?);
+        let arn = notice.detail.get("clusterArn").and_then(|arn| arn.as_str());
+        let before = self.events.len();
+        for cluster in self.context.clusters {
+            if arn.map_or(cluster.platform.kind == PlatformKind::Ecs, |arn| has_arn(cluster, arn)) {
+                self.events.push((cluster.name.clone(), Event::Notice(notice.clone())));
+            }
+        }
+        match arn {
+            Some(arn) if self.events.len() == before => Err(Rejection::new(
+                Fault::UnknownCluster,
+                format!("no policy is for {arn}; narrow the EventBridge rule by `clusterArn`"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_notice(&self, object: &Object<'_>) -> Result<Notice, Rejection> {
+        let source = object.required_name("source")?.into_owned();
+        let detail = object
+            .get("detail")
+            .filter(|detail| {
+                detail.get().starts_with('{') && detail.get().len() <= MAX_DETAIL_BYTES
+            })
+            .ok_or_else(|| malformed("`detail` must be an object of 1 MiB at most"))?;
+        if !SOURCES.contains(&source.as_str()) {
+            return Err(invalid(format!(
+                "events of {source} are not used; narrow the EventBridge rule to {}",
+                SOURCES.join(", ")
+            )));
+        }
+        let time = object.time("time")?;
+        if let Some(time) = time {
+            // AWS dates its events by the wall clock, whatever ours shows.
+            not_after(time, self.context.now.max(Clock::WALL.now()))?;
+        }
+        let resources = object.get("resources").map(|raw| json::value("resources", raw));
+        Ok(Notice {
+            source,
+            detail_type: object.required_name("detail-type")?.into_owned(),
+            time,
+            resources: resources.transpose()?.unwrap_or_default(),
+            detail: json::value("detail", detail)?,
+        })
+    }
+}
+
+/// An ARN is `arn:aws:ecs:REGION:ACCOUNT:cluster/NAME`. A policy may give it whole, or the name.
+fn has_arn(cluster: &Settings, arn: &str) -> bool {
+    let regions = cluster.platform.region.as_deref().zip(arn.split(':').nth(3));
+    cluster.cluster() == arn
+        || (arn.rsplit('/').next() == Some(cluster.cluster())
+            && regions.is_none_or(|(ours, theirs)| ours == theirs))
+}

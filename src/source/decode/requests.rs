@@ -1,0 +1,105 @@
+//! Commands and demands. Both last for a time, which counts from when they were sent.
+
+use serde::Deserialize;
+
+use super::json::Object;
+use super::{Decoder, Envelope, invalid};
+use crate::model::{Name, Quantities, Span};
+use crate::policy::did_you_mean;
+use crate::source::{Command, Demand, Event, Fault, Order, Origin, Rejection};
+
+/// Longer than a restart takes, and short enough that the sender still expects the effect.
+const MAX_COMMAND_AGE: Span = Span::minutes(15);
+const DEFAULT_DEMAND_LIFE: Span = Span::minutes(10);
+const MAX_DEMAND_LIFE: Span = Span::hours(24);
+const MAX_DEMAND_COUNT: u32 = 10_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Jobs {
+    #[serde(default)]
+    requests: Quantities,
+    count: Option<u32>,
+    #[serde(rename = "for")]
+    lasts: Option<Span>,
+}
+
+impl Decoder<'_> {
+    pub(super) fn command(
+        &mut self,
+        object: &Object<'_>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        if self.context.origin == Origin::Sqs {
+            return Err(Rejection::new(
+                Fault::Forbidden,
+                "commands are not taken from SQS; send them over HTTP or Kafka",
+            ));
+        }
+        let cluster = self.cluster(object.name("cluster")?.as_deref())?;
+        let id = object.name("id")?.map(String::from);
+        let mut order: Order = object.typed(&["cluster", "id", "time"])?;
+        let age = self.age(object, envelope)?;
+        if age > MAX_COMMAND_AGE {
+            return Err(invalid(format!(
+                "the command was sent {age} ago, and one older than {MAX_COMMAND_AGE} is not \
+                 carried out; send it again if it is still wanted"
+            )));
+        }
+        if let Order::Set { lasts, .. } | Order::Pause { lasts: Some(lasts) } = &mut order {
+            if age > Span::ZERO && age >= *lasts {
+                return Err(invalid(format!(
+                    "the command was sent {age} ago for {lasts}, so it has expired"
+                )));
+            }
+            *lasts = *lasts - age;
+        }
+        self.events.push((cluster.name.clone(), Event::Command(Command { id, order })));
+        Ok(())
+    }
+
+    pub(super) fn demand(
+        &mut self,
+        object: &Object<'_>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        let cluster = self.cluster(object.name("cluster")?.as_deref())?;
+        let jobs: Jobs = object.typed(&["cluster", "demand", "group", "pool", "time"])?;
+        let (count, lasts) = (jobs.count.unwrap_or(1), jobs.lasts.unwrap_or(DEFAULT_DEMAND_LIFE));
+        jobs.requests.check().map_err(|problem| invalid(format!("requests: {problem}")))?;
+        let requests = jobs.requests.as_request();
+        if count > 0 && [requests.cpu, requests.memory, requests.gpu] == [0; 3] {
+            return Err(invalid("`requests` asks for nothing; give `cpu`, `memory_mib` or `gpu`"));
+        }
+        if count > MAX_DEMAND_COUNT {
+            return Err(invalid(format!("`count` is {count}; use {MAX_DEMAND_COUNT} at most")));
+        }
+        if lasts == Span::ZERO || lasts > MAX_DEMAND_LIFE {
+            return Err(invalid(format!("`for` is {lasts}; use from 1s to {MAX_DEMAND_LIFE}")));
+        }
+        let pool = object.name("pool")?.map(Name::from);
+        if let Some(pool) = pool.as_ref().filter(|pool| cluster.pool(pool).is_none()) {
+            let pools: Vec<&str> = cluster.pools.iter().map(|pool| pool.name.as_str()).collect();
+            return Err(invalid(format!(
+                "there is no pool `{pool}`{}",
+                did_you_mean(pool, &pools)
+            )));
+        }
+        let expires_in = (lasts - self.age(object, envelope)?).max(Span::ZERO);
+        let demand = Demand {
+            id: object.required_name("demand")?.into(),
+            requests,
+            // One that expired on its way still replaces the one before it.
+            count: if expires_in == Span::ZERO { 0 } else { count },
+            group: object.name("group")?.map(Name::from),
+            pool,
+            expires_in,
+        };
+        self.events.push((cluster.name.clone(), Event::Demand(demand)));
+        Ok(())
+    }
+
+    fn age(&self, object: &Object<'_>, envelope: Envelope) -> Result<Span, Rejection> {
+        Ok(self.context.now - self.dated(object.time("time")?, envelope)?.min(envelope.sent))
+    }
+}

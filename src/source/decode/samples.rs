@@ -1,0 +1,170 @@
+//! Samples: our own plain form, and what Telegraf and prometheus-kafka-adapter send.
+
+use serde_json::value::RawValue;
+
+use super::json::{self, Object};
+use super::{Decoder, Envelope, invalid, malformed};
+use crate::model::{Name, Sample};
+use crate::policy::{Metric, Settings, did_you_mean};
+use crate::source::{Event, Fault, Rejection};
+
+const PLAIN_KEYS: [&str; 7] = ["cluster", "name", "value", "node", "time", "timestamp", "labels"];
+/// Telegraf's names for the only field of a measurement.
+const SOLE_FIELDS: [&str; 3] = ["value", "gauge", "counter"];
+
+impl Decoder<'_> {
+    pub(super) fn sample(
+        &mut self,
+        object: &Object<'_>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        let labels = object.object("labels")?;
+        if labels.has("__name__") {
+            let name = object.required_name("name")?;
+            let value_of = |wanted: &str| object.get("value").filter(|_| wanted == name);
+            return self.collected(object, &labels, "instance", value_of, envelope);
+        }
+        refuse_misspelt_keys(object)?;
+        let name = object.required_name("name")?;
+        let cluster = self.cluster(object.name("cluster")?.as_deref())?;
+        let value = object.get("value").ok_or_else(|| malformed("`value` must be a number"))?;
+        let time = object.time(if object.has("time") { "time" } else { "timestamp" })?;
+        let sample = Sample { value: amount(&name, value)?, time: self.dated(time, envelope)? };
+        let node = object.name("node")?.map(Name::from);
+
+        let before = self.events.len();
+        for metric in pushed(cluster) {
+            if (metric.sample_name == name && has_labels(metric, &labels))
+                || (metric.name == *name && labels.is_empty())
+            {
+                self.push(cluster, metric, node.clone(), sample);
+            }
+        }
+        if self.events.len() == before { Err(unknown_metric(cluster, &name)) } else { Ok(()) }
+    }
+
+    pub(super) fn telegraf(
+        &mut self,
+        object: &Object<'_>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        let measurement = object.required_name("name")?;
+        let (fields, tags) = (object.object("fields")?, object.object("tags")?);
+        let value_of = |wanted: &str| match wanted.strip_prefix(measurement.as_ref())? {
+            "" => SOLE_FIELDS.iter().find_map(|field| fields.get(field)),
+            rest => fields.get(rest.strip_prefix('_')?),
+        };
+        self.collected(object, &tags, "host", value_of, envelope)
+    }
+
+    /// A collector sends all that it has, so what no table asks for is passed over unchecked.
+    fn collected<'v>(
+        &mut self,
+        object: &Object<'_>,
+        labels: &Object<'_>,
+        host_label: &str,
+        value_of: impl Fn(&str) -> Option<&'v RawValue>,
+        envelope: Envelope,
+    ) -> Result<(), Rejection> {
+        let (before, mut unrouted) = (self.events.len(), None);
+        for cluster in self.context.clusters {
+            for metric in pushed(cluster) {
+                let Some(value) = value_of(&metric.sample_name) else { continue };
+                if !has_labels(metric, labels) {
+                    continue;
+                }
+                match self.is_meant_for(cluster, metric, labels) {
+                    Ok(true) => {
+                        let value = amount(&metric.sample_name, value)?;
+                        let time = self.dated(object.time("timestamp")?, envelope)?;
+                        let node =
+                            labels.name(if labels.has("node") { "node" } else { host_label })?;
+                        self.push(cluster, metric, node.map(Name::from), Sample { value, time });
+                    }
+                    Ok(false) => {}
+                    Err(rejection) => unrouted = Some(rejection),
+                }
+            }
+        }
+        unrouted.filter(|_| self.events.len() == before).map_or(Ok(()), Err)
+    }
+
+    /// For a collector's sample that has the table's name and labels.
+    fn is_meant_for(
+        &self,
+        cluster: &Settings,
+        metric: &Metric,
+        labels: &Object<'_>,
+    ) -> Result<bool, Rejection> {
+        let named = labels.name("cluster")?;
+        let is_picked_by_labels = match named {
+            Some(_) => metric.sample_labels.contains_key("cluster"),
+            None => self.context.default_cluster.is_none() && !metric.sample_labels.is_empty(),
+        };
+        Ok(is_picked_by_labels || self.cluster(named.as_deref())?.name == cluster.name)
+    }
+
+    fn push(&mut self, cluster: &Settings, metric: &Metric, node: Option<Name>, sample: Sample) {
+        let event = Event::Sample { metric: metric.name.clone(), node, sample };
+        self.events.push((cluster.name.clone(), event));
+    }
+}
+
+/// The tables whose samples arrive as events.
+fn pushed(cluster: &Settings) -> impl Iterator<Item = &Metric> {
+    cluster.metrics.iter().filter(|metric| metric.query.is_none())
+}
+
+fn has_labels(metric: &Metric, labels: &Object<'_>) -> bool {
+    metric
+        .sample_labels
+        .iter()
+        .all(|(key, wanted)| labels.text(key).is_some_and(|is| is == *wanted))
+}
+
+/// Takes a number in quotes too, which is how Prometheus writes them.
+fn amount(name: &str, raw: &RawValue) -> Result<f64, Rejection> {
+    match json::scalar(raw).and_then(|text| text.trim().parse::<f64>().ok()) {
+        Some(value) if value.is_finite() && value >= 0.0 => Ok(value.abs()),
+        Some(_) => Err(invalid(format!("`{name}` is {raw}; send a finite number, 0 or more"))),
+        None => Err(malformed(format!("`{name}` is {raw}; send a number such as 93.5"))),
+    }
+}
+
+/// A sender's own keys are ignored, but a slip in one of ours would change what the sample means.
+fn refuse_misspelt_keys(object: &Object<'_>) -> Result<(), Rejection> {
+    for key in object.keys().filter(|key| key.len() < 12 && !PLAIN_KEYS.contains(key)) {
+        let typed = key.to_lowercase();
+        let is_meant = |ours: &&str| !object.has(ours) && strsim::osa_distance(&typed, ours) <= 1;
+        if let Some(meant) = PLAIN_KEYS.into_iter().find(is_meant) {
+            return Err(malformed(format!("unknown key `{key}`; did you mean `{meant}`?")));
+        }
+    }
+    Ok(())
+}
+
+fn unknown_metric(cluster: &Settings, name: &str) -> Rejection {
+    let namesake =
+        cluster.metrics.iter().find(|metric| metric.name == name || metric.sample_name == name);
+    let names: Vec<&str> = pushed(cluster).map(|metric| metric.name.as_str()).collect();
+    let message = match namesake {
+        Some(metric) if metric.query.is_some() => {
+            format!("[metrics.{}] polls a query, so it takes no samples", metric.name)
+        }
+        Some(Metric { name, sample_name, sample_labels, .. }) => format!(
+            "[metrics.{name}] takes samples named `{sample_name}` with the labels {sample_labels:?}"
+        ),
+        None if names.is_empty() => {
+            format!(
+                "cluster `{}` has no metric `{name}`; add a [metrics] table for it",
+                cluster.name
+            )
+        }
+        None => format!(
+            "cluster `{}` has no metric `{name}`{}",
+            cluster.name,
+            did_you_mean(name, &names)
+        ),
+    };
+    Rejection::new(Fault::UnknownMetric, message)
+}

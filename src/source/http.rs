@@ -1,0 +1,47 @@
+//! Requests to an address that the policy gives. No error names it, since it may hold a secret.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use reqwest::{Client, Method, RequestBuilder, Url, redirect};
+
+use super::secret::read_secret;
+use crate::policy::Secret;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Endpoint {
+    client: Client,
+    pub url: Url,
+    token_file: Option<PathBuf>,
+}
+
+impl Endpoint {
+    pub fn new(url: &Secret, token_file: Option<&Path>) -> Result<Endpoint, String> {
+        let client = Client::builder()
+            .user_agent(concat!("headroomd/", env!("CARGO_PKG_VERSION")))
+            // A redirected POST becomes a GET, which would pass for a delivery.
+            .redirect(redirect::Policy::none())
+            .timeout(TIMEOUT);
+        Ok(Endpoint {
+            client: client.build().map_err(describe)?,
+            url: url.expose().parse().map_err(|error| format!("`url` is not valid: {error}"))?,
+            token_file: token_file.map(Path::to_owned),
+        })
+    }
+
+    pub fn request(&self, method: Method) -> Result<RequestBuilder, String> {
+        let request = self.client.request(method, self.url.clone());
+        Ok(match &self.token_file {
+            Some(path) => request.bearer_auth(read_secret(path)?),
+            None => request,
+        })
+    }
+}
+
+pub fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

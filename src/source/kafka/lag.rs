@@ -1,0 +1,75 @@
+//! How many messages a consumer group has yet to commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::client::{REQUEST_TIMEOUT, Reader, blocking};
+use crate::policy::{Kafka, KafkaLag};
+use crate::source::poll::{Query, Reading};
+
+/// By topic and partition. One without an offset is left out.
+type Offsets = BTreeMap<(String, i32), i64>;
+
+pub struct Lag {
+    reader: Arc<Reader>,
+    query: KafkaLag,
+}
+
+impl Lag {
+    pub fn new(kafka: &Kafka, query: &KafkaLag) -> Result<Lag, String> {
+        Ok(Lag { reader: Arc::new(Reader::onlooker(kafka, &query.group)?), query: query.clone() })
+    }
+}
+
+#[async_trait::async_trait]
+impl Query for Lag {
+    async fn read(&self) -> Result<Reading, String> {
+        let (reader, query) = (self.reader.clone(), self.query.clone());
+        blocking(move || lag(&reader, &query)).await.map(Reading::current)
+    }
+}
+
+fn lag(reader: &Reader, query: &KafkaLag) -> Result<f64, String> {
+    let partitions = reader.partitions(&query.topics)?;
+    // Kafka takes the two ends of a partition as special times, for all partitions in one request.
+    let ends = |end: Offset| {
+        reader.ask(|consumer| {
+            let mut asked = partitions.clone();
+            asked.set_all_offsets(end)?;
+            offsets(&consumer.offsets_for_times(asked, REQUEST_TIMEOUT)?)
+        })
+    };
+    let committed = reader.ask(|consumer| {
+        offsets(&consumer.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?)
+    })?;
+    let (first, last) = (ends(Offset::Beginning)?, ends(Offset::End)?);
+    if last.is_empty() || last.len() < partitions.count() {
+        return Err("the brokers did not give the end of every partition".to_owned());
+    }
+    let behind = |(partition, end): (_, &i64)| {
+        // What retention has removed is no longer work.
+        let next = committed.get(partition).max(first.get(partition)).unwrap_or(&0);
+        end.saturating_sub(*next).max(0) as f64
+    };
+    let lag: f64 = last.iter().map(behind).sum();
+    // A misspelt group would otherwise ask for nodes for the whole topic.
+    if committed.is_empty() && lag > 0.0 {
+        return Err(format!("group `{}` has committed no offset; check its name", query.group));
+    }
+    Ok(lag)
+}
+
+fn offsets(list: &TopicPartitionList) -> KafkaResult<Offsets> {
+    let mut offsets = Offsets::new();
+    for entry in list.elements() {
+        entry.error()?;
+        if let Offset::Offset(offset) = entry.offset() {
+            offsets.insert((entry.topic().to_owned(), entry.partition()), offset);
+        }
+    }
+    Ok(offsets)
+}

@@ -1,0 +1,11 @@
+//! Kafka: events in, decisions out, and a group's lag.
+
+mod client;
+mod consumer;
+mod lag;
+mod producer;
+mod readers;
+
+pub use consumer::{check, consume};
+pub use lag::Lag;
+pub use producer::DecisionsTopic;

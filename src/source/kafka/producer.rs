@@ -1,0 +1,50 @@
+//! Writes decisions to a topic.
+
+use std::time::Duration;
+
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use tokio::sync::OnceCell;
+
+use super::client::{Connection, Listener};
+use crate::model::Name;
+use crate::policy::Kafka;
+use crate::source::publish::{CONTENT_TYPE, Failure, Receiver};
+
+const DEFAULTS: &[(&str, &str)] = &[("message.timeout.ms", "10000"), ("linger.ms", "0")];
+
+pub struct DecisionsTopic {
+    kafka: Kafka,
+    topic: String,
+    /// As the key, it keeps a cluster's decisions in one partition, and so in order.
+    cluster: Name,
+    producer: OnceCell<Connection<FutureProducer<Listener>>>,
+}
+
+impl DecisionsTopic {
+    pub fn new(kafka: &Kafka, topic: &str, cluster: &Name) -> DecisionsTopic {
+        DecisionsTopic {
+            kafka: kafka.clone(),
+            topic: topic.to_owned(),
+            cluster: cluster.clone(),
+            producer: OnceCell::new(),
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Receiver for DecisionsTopic {
+    async fn send(&self, event: &str) -> Result<(), Failure> {
+        let open = || async { Connection::open(&self.kafka, DEFAULTS, &[]) };
+        let producer = self.producer.get_or_try_init(open).await?;
+        let header = Header { key: "content-type", value: Some(CONTENT_TYPE) };
+        let record = FutureRecord::to(&self.topic)
+            .key(self.cluster.as_str())
+            .headers(OwnedHeaders::new().insert(header))
+            .payload(event);
+        let sent = producer.client()?.send(record, Duration::ZERO).await;
+        sent.map_err(|(error, _)| producer.listener.explain(&error))?;
+        producer.listener.forget_errors();
+        Ok(())
+    }
+}

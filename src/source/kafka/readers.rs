@@ -1,0 +1,67 @@
+//! Which of a daemon's consumers handles a message, when several read one topic.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::model::Name;
+use crate::policy::Settings;
+
+/// A dry run has a group of its own, or it would take partitions from the live daemon beside it.
+pub fn group_of(cluster: &Settings) -> String {
+    let suffix = if cluster.dry_run { "-dry-run" } else { "" };
+    let stated = cluster.kafka.as_ref().and_then(|kafka| kafka.group.clone());
+    stated.unwrap_or_else(|| format!("headroomd-{}{suffix}", cluster.name))
+}
+
+/// The clusters whose policies name one topic, as one of their consumers sees them.
+///
+/// Each group sees every message. It keeps those for its own clusters, and the first group also
+/// keeps what is nobody's: bad messages, and those for a cluster that does not read the topic.
+pub struct Readers(Vec<TopicReader>);
+
+struct TopicReader {
+    cluster: Name,
+    is_our_group: bool,
+    takes_commands: bool,
+}
+
+impl Readers {
+    pub fn of(topic: &str, ours: &Settings, clusters: &[Arc<Settings>]) -> Readers {
+        let reader = |cluster: &Arc<Settings>| {
+            let kafka = cluster.kafka.as_ref()?;
+            let reads = kafka.topics.iter().any(|name| name == topic)
+                && !brokers(cluster).is_disjoint(&brokers(ours));
+            reads.then(|| TopicReader {
+                cluster: cluster.name.clone(),
+                is_our_group: group_of(cluster) == group_of(ours),
+                takes_commands: kafka.commands,
+            })
+        };
+        Readers(clusters.iter().filter_map(reader).collect())
+    }
+
+    pub fn default_cluster(&self) -> Option<&Name> {
+        if let [only] = self.0.as_slice() { Some(&only.cluster) } else { None }
+    }
+
+    pub fn we_handle(&self, cluster: &Name) -> bool {
+        self.find(cluster).map_or(self.we_handle_strays(), |reader| reader.is_our_group)
+    }
+
+    pub fn we_handle_strays(&self) -> bool {
+        self.0.first().is_none_or(|first| first.is_our_group)
+    }
+
+    pub fn takes_commands(&self, cluster: &Name) -> bool {
+        self.find(cluster).is_some_and(|reader| reader.takes_commands)
+    }
+
+    fn find(&self, cluster: &Name) -> Option<&TopicReader> {
+        self.0.iter().find(|reader| reader.cluster == *cluster)
+    }
+}
+
+fn brokers(cluster: &Settings) -> BTreeSet<&str> {
+    let listed = cluster.kafka.iter().flat_map(|kafka| kafka.brokers.split(','));
+    listed.map(str::trim).filter(|broker| !broker.is_empty()).collect()
+}

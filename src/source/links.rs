@@ -1,0 +1,72 @@
+//! Starts, or only tries, each link that a policy names.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use tokio::task::JoinSet;
+
+use super::Intake;
+use super::poll::Poller;
+use super::webhook::Webhook;
+use crate::model::Clock;
+use crate::policy::{MetricQuery, Settings};
+
+/// One cluster's readers and pollers. They run until the set is dropped.
+pub fn spawn(settings: Arc<Settings>, intake: Arc<dyn Intake>, clock: Clock) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    #[cfg(feature = "kafka")]
+    if let Some(kafka) = settings.kafka.clone().filter(|kafka| !kafka.topics.is_empty()) {
+        tasks.spawn(super::kafka::consume(settings.clone(), kafka, intake.clone(), clock));
+    }
+    #[cfg(feature = "aws")]
+    if let Some(sqs) = settings.sqs.clone() {
+        tasks.spawn(super::sqs::consume(settings.clone(), sqs, intake.clone(), clock));
+    }
+    for poller in Poller::all(&settings, clock) {
+        tasks.spawn(poller.run(intake.clone()));
+    }
+    tasks
+}
+
+/// Tries each link, read-only. Gives its name, and what was seen or what is wrong.
+pub async fn check(settings: Arc<Settings>, clock: Clock) -> Vec<(String, Result<String, String>)> {
+    let mut tries: Vec<(String, BoxFuture<'_, Result<String, String>>)> = Vec::new();
+    #[cfg(feature = "kafka")]
+    if let Some(kafka) = &settings.kafka {
+        let decisions = kafka.decisions_topic.iter().cloned().collect();
+        for (link, topics) in [("kafka", kafka.topics.clone()), ("decisions_topic", decisions)] {
+            if !topics.is_empty() {
+                tries
+                    .push((link.to_owned(), super::kafka::check(&settings, kafka, topics).boxed()));
+            }
+        }
+    }
+    #[cfg(feature = "aws")]
+    if let Some(sqs) = &settings.sqs {
+        tries.push(("sqs".to_owned(), super::sqs::check(&settings, sqs).boxed()));
+    }
+    if let Some(webhook) = &settings.webhook {
+        tries.push(("webhook".to_owned(), async { Webhook::new(webhook).check().await }.boxed()));
+    }
+    for mut poller in Poller::all(&settings, clock) {
+        let link = poller.link();
+        let seen = async move { Ok(format!("the query gives {}", poller.sample().await?.value)) };
+        tries.push((link, seen.boxed()));
+    }
+    join_all(tries.into_iter().map(|(link, seen)| async { (link, seen.await) })).await
+}
+
+/// Says so if the policy needs a feature that this build lacks.
+pub fn unsupported(settings: &Settings) -> Option<String> {
+    let aws_query = settings.metrics.iter().find(|metric| {
+        matches!(metric.query, Some(MetricQuery::CloudWatch(_) | MetricQuery::SqsDepth(_)))
+    });
+    let (table, feature) = match aws_query {
+        _ if settings.kafka.is_some() && !cfg!(feature = "kafka") => ("kafka".to_owned(), "kafka"),
+        _ if cfg!(feature = "aws") => return None,
+        _ if settings.sqs.is_some() => ("sqs".to_owned(), "aws"),
+        metric => (format!("metrics.{}", metric?.name), "aws"),
+    };
+    Some(format!("[{table}] needs the `{feature}` feature; build with `--features {feature}`"))
+}

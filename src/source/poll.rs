@@ -1,0 +1,112 @@
+//! Polls the query of a `[metrics.*]` table.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::prometheus::Prometheus;
+use super::{Event, Intake, Origin};
+use crate::model::{Clock, Sample, Span};
+use crate::policy::{Metric, MetricQuery, Settings};
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[async_trait::async_trait]
+pub trait Query: Send + Sync {
+    async fn read(&self) -> Result<Reading, String>;
+}
+
+pub struct Reading {
+    pub value: f64,
+    pub age: Span,
+}
+
+impl Reading {
+    pub fn current(value: f64) -> Reading {
+        Reading { value, age: Span::ZERO }
+    }
+}
+
+pub struct Poller {
+    settings: Arc<Settings>,
+    metric: Metric,
+    clock: Clock,
+    /// Made at the first reading that can, and then kept for its connections.
+    query: Option<Box<dyn Query>>,
+}
+
+impl Poller {
+    /// One for each table that has a query.
+    pub fn all(settings: &Arc<Settings>, clock: Clock) -> impl Iterator<Item = Poller> {
+        let polled = settings.metrics.iter().filter(|metric| metric.query.is_some());
+        polled.map(move |metric| Poller {
+            settings: settings.clone(),
+            metric: metric.clone(),
+            clock,
+            query: None,
+        })
+    }
+
+    pub fn link(&self) -> String {
+        format!("metrics.{}", self.metric.name)
+    }
+
+    pub async fn run(mut self, intake: Arc<dyn Intake>) {
+        let (cluster, link) = (self.settings.name.clone(), self.link());
+        let mut ticks =
+            interval(self.clock.real(self.metric.interval).max(Duration::from_millis(1)));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let state = match self.sample().await {
+                Ok(sample) => {
+                    let event =
+                        Event::Sample { metric: self.metric.name.clone(), node: None, sample };
+                    let delivery = intake.deliver(Origin::Query, vec![(cluster.clone(), event)]);
+                    delivery.await.map_err(|rejection| rejection.message)
+                }
+                Err(problem) => Err(problem),
+            };
+            intake.link_state(&cluster, &link, state);
+        }
+    }
+
+    pub async fn sample(&mut self) -> Result<Sample, String> {
+        let Reading { value, age } = timeout(QUERY_TIMEOUT, self.read())
+            .await
+            .map_err(|_| format!("no answer in {QUERY_TIMEOUT:?}"))??;
+        if !(value.is_finite() && value >= 0.0) {
+            return Err(format!("the query gives {value}; a sample is a finite number, 0 or more"));
+        }
+        Ok(Sample { value: value.abs(), time: self.clock.now() - age })
+    }
+
+    async fn read(&mut self) -> Result<Reading, String> {
+        let query = match &self.query {
+            Some(query) => query,
+            None => self.query.insert(self.connect().await?),
+        };
+        query.read().await
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Query>, String> {
+        Ok(match (&self.metric.query, &self.settings.kafka) {
+            (Some(MetricQuery::Prometheus(query)), _) => Box::new(Prometheus::new(query)?),
+            #[cfg(feature = "aws")]
+            (Some(MetricQuery::CloudWatch(query)), _) => Box::new(
+                super::cloudwatch::CloudWatch::new(&self.settings, query, self.metric.max_age)
+                    .await?,
+            ),
+            #[cfg(feature = "aws")]
+            (Some(MetricQuery::SqsDepth(query)), _) => {
+                Box::new(super::sqs::Depth::new(&self.settings, query).await?)
+            }
+            #[cfg(feature = "kafka")]
+            (Some(MetricQuery::KafkaLag(query)), Some(kafka)) => {
+                Box::new(super::kafka::Lag::new(kafka, query)?)
+            }
+            _ => return Err("this build cannot run the query".to_owned()),
+        })
+    }
+}

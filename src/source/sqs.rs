@@ -1,0 +1,171 @@
+//! SQS: a queue that EventBridge feeds, and the depth of a queue of work.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::Arc;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::types::{
+    DeleteMessageBatchRequestEntry, Message, MessageSystemAttributeName, QueueAttributeName,
+};
+
+use super::decode::decode_each;
+use super::poll::{Query, Reading};
+use super::queue::{Backoff, age, hand_over};
+use super::{CloudEventHeaders, Context, Intake, Origin, Rejection};
+use crate::aws;
+use crate::model::{Clock, counted};
+use crate::policy::{Settings, Sqs, SqsDepth};
+
+const LINK: &str = "sqs";
+/// The most that SQS allows of each.
+const LONG_POLL_SECONDS: i32 = 20;
+const MESSAGES_PER_CALL: i32 = 10;
+/// A message that a stopped reader had taken comes back well inside a spot reclaim's two minutes.
+const HIDDEN_SECONDS: i32 = 15;
+
+pub async fn consume(settings: Arc<Settings>, sqs: Sqs, intake: Arc<dyn Intake>, clock: Clock) {
+    if settings.dry_run {
+        let cluster = settings.name.as_str();
+        tracing::info!(cluster, "a dry run does not read [sqs], since that removes its messages");
+        return std::future::pending().await;
+    }
+    let reader =
+        Reader { settings: &settings, url: &sqs.queue_url, intake: intake.as_ref(), clock };
+    let mut backoff = Backoff::new();
+    loop {
+        let Err(problem) = reader.read(&mut backoff).await;
+        intake.link_state(&settings.name, LINK, Err(problem));
+        backoff.wait().await;
+    }
+}
+
+/// Receiving would hide messages from a running daemon, so this only asks how many there are.
+pub async fn check(settings: &Settings, sqs: &Sqs) -> Result<String, String> {
+    let query = SqsDepth { queue_url: sqs.queue_url.clone(), in_flight: Some(false) };
+    let waiting = Depth::new(settings, &query).await?.count().await?;
+    Ok(format!("{} waiting; receiving and deleting were not tried", counted(waiting, "message")))
+}
+
+struct Reader<'a> {
+    settings: &'a Settings,
+    url: &'a str,
+    intake: &'a dyn Intake,
+    clock: Clock,
+}
+
+impl Reader<'_> {
+    async fn read(&self, backoff: &mut Backoff) -> Result<Infallible, String> {
+        let client = client(self.settings).await?;
+        // The first call returns soon, so that the link's state is known.
+        let mut wait = 1;
+        loop {
+            let received = client
+                .receive_message()
+                .queue_url(self.url)
+                .wait_time_seconds(wait)
+                .max_number_of_messages(MESSAGES_PER_CALL)
+                .visibility_timeout(HIDDEN_SECONDS)
+                .message_system_attribute_names(MessageSystemAttributeName::SentTimestamp)
+                .send()
+                .await
+                .map_err(|error| describe("ReceiveMessage", &error))?;
+            for message in received.messages() {
+                self.handle(message).await;
+            }
+            self.delete(&client, received.messages()).await?;
+            self.intake.link_state(&self.settings.name, LINK, Ok(()));
+            (wait, *backoff) = (LONG_POLL_SECONDS, Backoff::new());
+        }
+    }
+
+    /// Only one reader gets each message, so it handles the other clusters' too.
+    async fn handle(&self, message: &Message) {
+        let clusters = self.intake.clusters();
+        let readers = clusters.iter().filter(|cluster| cluster.sqs == self.settings.sqs);
+        let context = Context {
+            clusters: &clusters,
+            default_cluster: (readers.count() == 1).then_some(&self.settings.name),
+            now: self.clock.now(),
+            origin: Origin::Sqs,
+            headers: &CloudEventHeaders::default(),
+        };
+        let sent = message
+            .attributes()
+            .and_then(|all| all.get(&MessageSystemAttributeName::SentTimestamp)?.parse().ok());
+        let decoded =
+            decode_each(message.body().unwrap_or_default().as_bytes(), &context, age(sent));
+        for Rejection { fault, message: problem } in decoded.rejections {
+            let id = message.message_id().unwrap_or_default();
+            self.intake
+                .rejected(Origin::Sqs, &Rejection::new(fault, format!("message {id}: {problem}")));
+        }
+        hand_over(self.intake, Origin::Sqs, &decoded.events).await;
+    }
+
+    async fn delete(&self, client: &Client, messages: &[Message]) -> Result<(), String> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let mut call = client.delete_message_batch().queue_url(self.url);
+        for (index, message) in messages.iter().enumerate() {
+            let entry = DeleteMessageBatchRequestEntry::builder()
+                .id(index.to_string())
+                .set_receipt_handle(message.receipt_handle.clone());
+            call = call.entries(entry.build().map_err(|error| error.to_string())?);
+        }
+        let deleted = call.send().await.map_err(|error| describe("DeleteMessage", &error))?;
+        deleted
+            .failed()
+            .first()
+            .map_or(Ok(()), |entry| Err(format!("sqs:DeleteMessage: {}", entry.code())))
+    }
+}
+
+pub struct Depth {
+    client: Client,
+    query: SqsDepth,
+}
+
+impl Depth {
+    pub async fn new(settings: &Settings, query: &SqsDepth) -> Result<Depth, String> {
+        Ok(Depth { client: client(settings).await?, query: query.clone() })
+    }
+
+    async fn count(&self) -> Result<u64, String> {
+        let mut names = vec![QueueAttributeName::ApproximateNumberOfMessages];
+        if self.query.in_flight.unwrap_or(true) {
+            names.push(QueueAttributeName::ApproximateNumberOfMessagesNotVisible);
+        }
+        let call = self.client.get_queue_attributes().queue_url(&self.query.queue_url);
+        let answer = call.set_attribute_names(Some(names.clone())).send().await;
+        let answer = answer.map_err(|error| describe("GetQueueAttributes", &error))?;
+        names.iter().try_fold(0, |total: u64, name| {
+            let count = answer.attributes().and_then(|all| all.get(name)?.parse().ok());
+            Ok(total.saturating_add(count.ok_or_else(|| format!("SQS did not give {name}"))?))
+        })
+    }
+}
+
+#[async_trait::async_trait]
+impl Query for Depth {
+    async fn read(&self) -> Result<Reading, String> {
+        Ok(Reading::current(self.count().await? as f64))
+    }
+}
+
+async fn client(settings: &Settings) -> Result<Client, String> {
+    Ok(Client::new(&aws::load_config(&settings.platform).await.map_err(|error| error.message)?))
+}
+
+/// `permission` is the call's name in an IAM policy.
+fn describe<E: Error + ProvideErrorMetadata + 'static>(
+    permission: &str,
+    error: &SdkError<E>,
+) -> String {
+    match (error.code(), error.message()) {
+        (Some(code), Some(message)) => format!("sqs:{permission}: {code}: {message}"),
+        _ => format!("sqs:{permission}: {}", aws::with_causes(error)),
+    }
+}

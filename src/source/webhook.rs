@@ -1,0 +1,48 @@
+//! Posts decisions to a webhook.
+
+use reqwest::{Method, StatusCode, header};
+use tokio::sync::OnceCell;
+
+use super::http::{Endpoint, describe};
+use super::publish::{CONTENT_TYPE, Failure, Receiver};
+use crate::policy;
+
+pub struct Webhook {
+    settings: policy::Webhook,
+    endpoint: OnceCell<Endpoint>,
+}
+
+impl Webhook {
+    pub fn new(settings: &policy::Webhook) -> Webhook {
+        Webhook { settings: settings.clone(), endpoint: OnceCell::new() }
+    }
+
+    /// Asks with OPTIONS, which delivers nothing. Few receivers know it, so most answers will do.
+    pub async fn check(&self) -> Result<String, String> {
+        let request = self.endpoint().await?.request(Method::OPTIONS)?;
+        match request.send().await.map_err(describe)?.status() {
+            StatusCode::UNAUTHORIZED => Err("it answered 401; check `token_file`".to_owned()),
+            status => Ok(format!("it answered OPTIONS with {status}; nothing was posted")),
+        }
+    }
+
+    async fn endpoint(&self) -> Result<&Endpoint, String> {
+        let policy::Webhook { url, token_file } = &self.settings;
+        self.endpoint.get_or_try_init(|| async { Endpoint::new(url, token_file.as_deref()) }).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Receiver for Webhook {
+    async fn send(&self, event: &str) -> Result<(), Failure> {
+        let request = self.endpoint().await?.request(Method::POST)?;
+        let request = request.header(header::CONTENT_TYPE, CONTENT_TYPE).body(event.to_owned());
+        let status = request.send().await.map_err(describe)?.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let may_pass = status.is_server_error()
+            || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        Err(Failure { problem: format!("it answered {status}"), may_pass })
+    }
+}
