@@ -5,6 +5,8 @@ mod json;
 mod notices;
 mod requests;
 mod samples;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
