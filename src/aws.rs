@@ -11,9 +11,12 @@ use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_ecs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ecs::primitives::DateTime;
 
 pub use query::{QueryClient, Service};
 
+use crate::model::Time;
 use crate::policy::PlatformSettings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +43,19 @@ impl AwsError {
 
     pub fn is_throttled(&self) -> bool {
         self.has_code(&["Throttling", "ThrottlingException", "RequestLimitExceeded"])
+    }
+
+    /// The same call may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.code.is_none()
+            || self.is_throttled()
+            || self.has_code(&[
+                "InternalError",
+                "InternalFailure",
+                "ServerException",
+                "ServiceUnavailable",
+                "Unavailable",
+            ])
     }
 
     pub fn has_code(&self, codes: &[&str]) -> bool {
@@ -87,6 +103,32 @@ pub async fn load_config(settings: &PlatformSettings) -> Result<SdkConfig, AwsEr
 
 fn with_credentials(config: SdkConfig, provider: SharedCredentialsProvider) -> SdkConfig {
     config.into_builder().credentials_provider(provider).build()
+}
+
+/// Words the failure of any SDK's call, which is named as IAM names it: `ecs:ListTasks`.
+pub fn failed<E>(call: &str) -> impl Fn(SdkError<E>) -> AwsError
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    move |error| {
+        let cause = match (error.code(), error.raw_response()) {
+            (Some(code), _) => format!("{code}: {}", error.message().unwrap_or_default()),
+            (None, Some(answer)) if !answer.status().is_success() => {
+                format!("HTTP {}", answer.status())
+            }
+            (None, _) => with_causes(&error),
+        };
+        AwsError { code: error.code().map(str::to_owned), message: format!("{call}: {cause}") }
+    }
+}
+
+pub fn wall_time(time: Option<&DateTime>) -> Option<Time> {
+    time?.to_millis().ok().map(Time::from_millis)
+}
+
+/// A count as the SDKs give it, which may be missing or negative.
+pub fn count(number: impl Into<Option<i32>>) -> u32 {
+    number.into().and_then(|number| u32::try_from(number).ok()).unwrap_or(0)
 }
 
 /// An error and its causes on one line. The SDK's own text stops at "dispatch failure".

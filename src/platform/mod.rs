@@ -1,5 +1,10 @@
 //! The seam between the daemon and a cloud.
 
+#[cfg(feature = "aws")]
+mod asg;
+#[cfg(feature = "aws")]
+pub mod ecs;
+
 use serde::Serialize;
 
 use crate::model::{Capabilities, Notice, Op, Snapshot};

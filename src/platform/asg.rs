@@ -1,0 +1,202 @@
+//! Auto Scaling groups as a fleet: who owns the machines, whichever scheduler runs on them.
+
+mod access;
+mod activity;
+mod ec2;
+mod group;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use aws_config::SdkConfig;
+use aws_config::retry::RetryConfig;
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup};
+use futures_util::{StreamExt, stream};
+use tokio::sync::Mutex;
+
+pub use access::{Probe, WRITES, probe};
+pub use ec2::{InstanceType, Machine};
+pub use group::{Group, Membership};
+pub use write::{signed, write};
+
+use self::activity::History;
+use self::ec2::{Ec2, Template};
+use crate::aws::{AwsError, QueryClient, failed};
+use crate::model::{Lifecycle, Name};
+use crate::policy::Pool;
+
+/// How many calls of one kind a read has in flight.
+pub const CALLS_AT_ONCE: usize = 4;
+const PRICE_LIFETIME: Duration = Duration::from_secs(3600);
+const GROUP_NAMES_PER_CALL: usize = 50;
+const RECENT_ACTIVITIES: i32 = 20;
+
+/// Reads are repeated when AWS throttles them, since the account's other tools share the quota.
+pub fn for_reads(config: &SdkConfig) -> SdkConfig {
+    config.to_builder().retry_config(RetryConfig::standard().with_max_attempts(5)).build()
+}
+
+/// A write whose answer was lost may have happened, so the SDK never repeats one.
+pub fn for_writes(config: &SdkConfig) -> SdkConfig {
+    config.to_builder().retry_config(RetryConfig::disabled()).build()
+}
+
+pub struct Fleet {
+    reader: Client,
+    writer: Client,
+    ec2: Ec2,
+    known: Mutex<Known>,
+}
+
+/// What one read leaves for the next.
+#[derive(Default)]
+struct Known {
+    machines: BTreeMap<String, Machine>,
+    types: BTreeMap<String, InstanceType>,
+    templates: BTreeMap<Name, Vec<Template>>,
+    histories: BTreeMap<Name, History>,
+    spot_prices: BTreeMap<Name, (Option<f64>, Instant)>,
+}
+
+#[derive(Default)]
+pub struct FleetView {
+    /// By pool. A group that does not exist is left out.
+    pub groups: BTreeMap<Name, Group>,
+    /// By instance id.
+    pub machines: BTreeMap<String, Machine>,
+    pub types: BTreeMap<String, InstanceType>,
+    /// The calls that failed, and whose part is missing or old.
+    pub gaps: Vec<AwsError>,
+}
+
+impl Fleet {
+    pub fn new(config: &SdkConfig, query: QueryClient) -> Fleet {
+        Fleet {
+            reader: Client::new(&for_reads(config)),
+            writer: Client::new(&for_writes(config)),
+            ec2: Ec2(query),
+            known: Mutex::default(),
+        }
+    }
+
+    /// Also looks up `other_types`, for the scheduler's nodes that are in none of the groups.
+    pub async fn read(
+        &self,
+        pools: &[Pool],
+        other_types: BTreeSet<String>,
+    ) -> Result<FleetView, AwsError> {
+        let known = &mut *self.known.lock().await;
+        // Before the groups, so that no activity is newer than the size that it is judged by.
+        let calls: Vec<_> =
+            pools.iter().map(|pool| self.activities(&pool.auto_scaling_group)).collect();
+        let activities: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+        let mut described = self.describe_pools(pools).await?;
+        let mut view = FleetView::default();
+        for (pool, activities) in pools.iter().zip(activities) {
+            let Some(described) = described.remove(&pool.auto_scaling_group) else { continue };
+            let mut group = Group::new(described);
+            let history = known.histories.entry(pool.name.clone()).or_default();
+            match activities {
+                Ok(activities) => history.update(&activities, group.is_short()),
+                Err(error) => view.gaps.push(error),
+            }
+            let templates = known.templates.entry(pool.name.clone()).or_default();
+            match self.templates(&group).await {
+                Ok(current) => *templates = current,
+                Err(error) => view.gaps.push(error),
+            }
+            (group.history, group.templates) = (history.clone(), templates.clone());
+            if pool.lifecycle == Lifecycle::Spot && pool.hourly_price.is_none() {
+                group.spot_price = self.spot_price(known, pool, &group).await;
+            }
+            view.groups.insert(pool.name.clone(), group);
+        }
+        let listed = pools.iter().filter_map(|pool| Some((pool, view.groups.get(&pool.name)?)));
+        let mut types = other_types;
+        for (pool, group) in listed {
+            types.extend(
+                group.launch_types(pool).into_iter().chain(group.member_types()).map(str::to_owned),
+            );
+        }
+        view.gaps.extend(self.learn_types(known, types).await.err());
+        view.gaps.extend(self.learn_machines(known, &view.groups).await.err());
+        (view.machines, view.types) = (known.machines.clone(), known.types.clone());
+        Ok(view)
+    }
+
+    async fn describe_pools(
+        &self,
+        pools: &[Pool],
+    ) -> Result<BTreeMap<String, AutoScalingGroup>, AwsError> {
+        let mut groups = BTreeMap::new();
+        for batch in pools.chunks(GROUP_NAMES_PER_CALL) {
+            let names = batch.iter().map(|pool| pool.auto_scaling_group.clone()).collect();
+            for group in self.describe(names).await? {
+                groups.insert(group.auto_scaling_group_name.clone().unwrap_or_default(), group);
+            }
+        }
+        Ok(groups)
+    }
+
+    async fn describe(&self, names: Vec<String>) -> Result<Vec<AutoScalingGroup>, AwsError> {
+        let call =
+            self.reader.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names));
+        let groups = call.into_paginator().items().send().try_collect().await;
+        groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))
+    }
+
+    /// Newest first.
+    async fn activities(&self, group: &str) -> Result<Vec<Activity>, AwsError> {
+        let call = self.reader.describe_scaling_activities().auto_scaling_group_name(group);
+        let reply = call.max_records(RECENT_ACTIVITIES).send().await;
+        Ok(reply
+            .map_err(failed("autoscaling:DescribeScalingActivities"))?
+            .activities
+            .unwrap_or_default())
+    }
+
+    async fn templates(&self, group: &Group) -> Result<Vec<Template>, AwsError> {
+        let mut templates = Vec::new();
+        for named in group.named_templates() {
+            templates.extend(self.ec2.template(named).await?);
+        }
+        Ok(templates)
+    }
+
+    /// Prices are optional, so a failure only leaves the pool with its estimate.
+    async fn spot_price(&self, known: &mut Known, pool: &Pool, group: &Group) -> Option<f64> {
+        let earlier = known.spot_prices.get(&pool.name).copied();
+        if let Some((price, _)) = earlier.filter(|(_, read)| read.elapsed() < PRICE_LIFETIME) {
+            return price;
+        }
+        let price = self.ec2.spot_price(&group.launch_types(pool), group.zones()).await;
+        let price = price.ok().flatten().or(earlier.and_then(|(price, _)| price));
+        known.spot_prices.insert(pool.name.clone(), (price, Instant::now()));
+        price
+    }
+
+    async fn learn_types(
+        &self,
+        known: &mut Known,
+        mut names: BTreeSet<String>,
+    ) -> Result<(), AwsError> {
+        names.retain(|name| !known.types.contains_key(name));
+        known.types.extend(self.ec2.instance_types(&Vec::from_iter(names)).await?);
+        Ok(())
+    }
+
+    /// What matters of a machine never changes, so each is looked up once.
+    async fn learn_machines(
+        &self,
+        known: &mut Known,
+        groups: &BTreeMap<Name, Group>,
+    ) -> Result<(), AwsError> {
+        let members = groups.values().flat_map(Group::members);
+        let mut ids: BTreeSet<String> = members.map(|(id, _)| id.to_owned()).collect();
+        known.machines.retain(|id, _| ids.remove(id));
+        known.machines.extend(self.ec2.machines(&Vec::from_iter(ids)).await?);
+        Ok(())
+    }
+}

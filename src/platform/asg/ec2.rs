@@ -1,0 +1,307 @@
+//! The four calls to EC2, and the parts of their answers that matter.
+
+use aws_sdk_autoscaling::types::LaunchTemplateSpecification;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::aws::{AwsError, QueryClient, Service};
+use crate::model::{Clock, Lifecycle, Resources, Time};
+
+const NAMES_PER_CALL: usize = 100;
+
+pub struct Ec2(pub QueryClient);
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// By the wall clock.
+    pub launched: Option<Time>,
+    pub lifecycle: Lifecycle,
+    pub image: Option<String>,
+    /// From the tag that EC2 puts on it.
+    pub template_version: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InstanceType {
+    pub nominal: Resources,
+    /// With the primary one.
+    pub network_interfaces: u32,
+    pub architecture: &'static str,
+}
+
+/// One version of a launch template.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub id: String,
+    pub version: String,
+    /// Set if a parameter names the image, which can then change while the version does not.
+    pub current_image: Option<String>,
+    pub instance_type: Option<String>,
+}
+
+impl Ec2 {
+    pub async fn machines(&self, ids: &[String]) -> Result<Vec<(String, Machine)>, AwsError> {
+        let mut machines = Vec::new();
+        for batch in ids.chunks(NAMES_PER_CALL) {
+            // Unlike a list of ids, a filter does not fail on one that EC2 has yet to hear of.
+            let mut query = vec![pair("Filter.1.Name", "instance-id")];
+            query.extend(numbered("Filter.1.Value", batch));
+            for reservation in self.all::<Reservation>("DescribeInstances", query).await? {
+                machines
+                    .extend(reservation.instances_set.item.into_iter().map(Instance::into_machine));
+            }
+        }
+        Ok(machines)
+    }
+
+    pub async fn instance_types(
+        &self,
+        names: &[String],
+    ) -> Result<Vec<(String, InstanceType)>, AwsError> {
+        let mut types = Vec::new();
+        for batch in names.chunks(NAMES_PER_CALL) {
+            let query = numbered("InstanceType", batch).collect();
+            let described = self.all::<TypeInfo>("DescribeInstanceTypes", query).await?;
+            types.extend(described.into_iter().map(TypeInfo::into_type));
+        }
+        Ok(types)
+    }
+
+    /// Resolves `$Latest`, `$Default` and an image that a Systems Manager parameter names.
+    pub async fn template(
+        &self,
+        named: &LaunchTemplateSpecification,
+    ) -> Result<Option<Template>, AwsError> {
+        let mut query = vec![
+            match named.launch_template_id() {
+                Some(id) => pair("LaunchTemplateId", id),
+                None => {
+                    pair("LaunchTemplateName", named.launch_template_name().unwrap_or_default())
+                }
+            },
+            pair("LaunchTemplateVersion.1", named.version().unwrap_or("$Default")),
+        ];
+        let Some(found) = self.template_version(query.clone()).await? else { return Ok(None) };
+        let mut current_image = None;
+        if found
+            .launch_template_data
+            .image_id
+            .is_some_and(|image| image.starts_with("resolve:ssm:"))
+        {
+            query.push(pair("ResolveAlias", "true"));
+            current_image = match self.template_version(query).await {
+                Ok(resolved) => {
+                    resolved.and_then(|resolved| resolved.launch_template_data.image_id)
+                }
+                // The permission to read the parameter is optional.
+                Err(error) if !error.is_transient() => None,
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(Some(Template {
+            id: found.launch_template_id,
+            version: found.version_number,
+            current_image: current_image.filter(|image| image.starts_with("ami-")),
+            instance_type: found.launch_template_data.instance_type,
+        }))
+    }
+
+    async fn template_version(&self, query: Query) -> Result<Option<TemplateVersion>, AwsError> {
+        Ok(self.all("DescribeLaunchTemplateVersions", query).await?.pop())
+    }
+
+    /// The present price for Linux, as a mean over these types and zones.
+    pub async fn spot_price(
+        &self,
+        types: &[&str],
+        zones: &[String],
+    ) -> Result<Option<f64>, AwsError> {
+        if types.is_empty() {
+            return Ok(None);
+        }
+        let now = Clock::WALL.now().to_string();
+        let mut query = vec![pair("StartTime", &now), pair("ProductDescription.1", "Linux/UNIX")];
+        query.extend(numbered("InstanceType", types));
+        let mut prices = self.all::<SpotPrice>("DescribeSpotPriceHistory", query).await?;
+        prices.retain(|price| {
+            zones.contains(&price.availability_zone) && (0.0..1e6).contains(&price.spot_price)
+        });
+        let sum: f64 = prices.iter().map(|price| price.spot_price).sum();
+        Ok((sum > 0.0).then(|| sum / prices.len() as f64))
+    }
+
+    async fn all<Item: DeserializeOwned>(
+        &self,
+        action: &str,
+        query: Query,
+    ) -> Result<Vec<Item>, AwsError> {
+        let (mut items, mut token) = (Vec::new(), None::<String>);
+        loop {
+            let mut query = query.clone();
+            query.extend(token.iter().map(|token| pair("NextToken", token)));
+            let page: Page<Item> = self.0.call(Service::EC2, action, &query).await?;
+            items.extend(page.items.item);
+            token = page.next_token.filter(|next| !next.is_empty() && Some(next) != token.as_ref());
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}
+
+type Query = Vec<(String, String)>;
+
+fn pair(key: &str, value: &str) -> (String, String) {
+    (key.to_owned(), value.to_owned())
+}
+
+fn numbered(key: &str, values: &[impl AsRef<str>]) -> impl Iterator<Item = (String, String)> {
+    (1..).zip(values).map(move |(n, value)| pair(&format!("{key}.{n}"), value.as_ref()))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<Item> {
+    #[serde(
+        rename = "reservationSet",
+        alias = "instanceTypeSet",
+        alias = "launchTemplateVersionSet",
+        alias = "spotPriceHistorySet"
+    )]
+    items: List<Item>,
+    next_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct List<Item> {
+    #[serde(default = "Vec::new")]
+    item: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reservation {
+    instances_set: List<Instance>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Instance {
+    instance_id: String,
+    launch_time: Option<String>,
+    instance_lifecycle: Option<String>,
+    image_id: Option<String>,
+    tag_set: Option<List<Tag>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+impl Instance {
+    fn into_machine(self) -> (String, Machine) {
+        let mut tags = self.tag_set.into_iter().flat_map(|tags| tags.item);
+        let is_spot = self.instance_lifecycle.as_deref() == Some("spot");
+        let machine = Machine {
+            launched: self.launch_time.and_then(|time| time.parse().ok()),
+            lifecycle: if is_spot { Lifecycle::Spot } else { Lifecycle::OnDemand },
+            image: self.image_id,
+            template_version: tags
+                .find(|tag| tag.key == "aws:ec2launchtemplate:version")
+                .map(|tag| tag.value),
+        };
+        (self.instance_id, machine)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TypeInfo {
+    instance_type: String,
+    v_cpu_info: CpuInfo,
+    memory_info: MemoryInfo,
+    network_info: NetworkInfo,
+    processor_info: ProcessorInfo,
+    gpu_info: Option<GpuInfo>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CpuInfo {
+    default_v_cpus: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MemoryInfo {
+    size_in_mi_b: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NetworkInfo {
+    maximum_network_interfaces: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProcessorInfo {
+    supported_architectures: List<String>,
+}
+
+#[derive(Deserialize)]
+struct GpuInfo {
+    gpus: List<Gpu>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gpu {
+    count: u32,
+}
+
+impl TypeInfo {
+    fn into_type(self) -> (String, InstanceType) {
+        let gpus = self.gpu_info.iter().flat_map(|info| &info.gpus.item);
+        let architectures = self.processor_info.supported_architectures.item;
+        let described = InstanceType {
+            nominal: Resources::offer(
+                self.v_cpu_info.default_v_cpus.into(),
+                self.memory_info.size_in_mi_b.into(),
+                gpus.map(|gpu| f64::from(gpu.count)).sum(),
+            ),
+            network_interfaces: self.network_info.maximum_network_interfaces,
+            architecture: if architectures.iter().any(|name| name == "arm64") {
+                "arm64"
+            } else {
+                "x86_64"
+            },
+        };
+        (self.instance_type, described)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TemplateVersion {
+    launch_template_id: String,
+    version_number: String,
+    launch_template_data: TemplateData,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TemplateData {
+    image_id: Option<String>,
+    instance_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SpotPrice {
+    availability_zone: String,
+    spot_price: f64,
+}

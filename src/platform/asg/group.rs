@@ -1,0 +1,247 @@
+//! One Auto Scaling group, and its translation into a pool and nodes.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_autoscaling::types::{
+    AutoScalingGroup, Instance, LaunchTemplateOverrides, LaunchTemplateSpecification,
+};
+
+use super::activity::History;
+use super::ec2::{InstanceType, Machine, Template};
+use crate::aws::count;
+use crate::model::{
+    Clock, Knob, KnobValue, LaunchError, Lifecycle, Name, Node, NodeState, PoolState, Quantities,
+    Resources, count_of,
+};
+use crate::policy::Pool;
+
+/// The knobs that are processes of the group, which can be suspended.
+pub const PROCESSES: [(Knob, &str); 2] =
+    [(Knob::ZoneRebalance, "AZRebalance"), (Knob::ScheduledActions, "ScheduledActions")];
+
+pub struct Group {
+    pub(super) described: AutoScalingGroup,
+    pub(super) history: History,
+    /// What it launches from now. There are several if an instance type has its own.
+    pub(super) templates: Vec<Template>,
+    pub(super) spot_price: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    /// It counts towards the desired capacity.
+    Counted,
+    /// Someone has put it on standby or is detaching it. It still runs.
+    SetAside,
+    /// Terminating, or asleep in a warm pool.
+    Gone,
+}
+
+impl Membership {
+    pub fn of(member: &Instance) -> Membership {
+        let state = member.lifecycle_state().map_or("", |state| state.as_str());
+        if state.starts_with("Terminat") || state.starts_with("Warmed") {
+            Membership::Gone
+        } else if state.ends_with("Standby") || state.starts_with("Detach") {
+            Membership::SetAside
+        } else {
+            Membership::Counted
+        }
+    }
+}
+
+impl Group {
+    pub(super) fn new(described: AutoScalingGroup) -> Group {
+        Group { described, history: History::default(), templates: Vec::new(), spot_price: None }
+    }
+
+    pub fn name(&self) -> &str {
+        self.described.auto_scaling_group_name().unwrap_or_default()
+    }
+
+    pub fn arn(&self) -> &str {
+        self.described.auto_scaling_group_arn().unwrap_or_default()
+    }
+
+    pub fn zones(&self) -> &[String] {
+        self.described.availability_zones()
+    }
+
+    pub fn is_suspended(&self, process: &str) -> bool {
+        self.described.suspended_processes().iter().any(|one| one.process_name() == Some(process))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&str, &Instance)> {
+        self.described.instances().iter().filter_map(|member| Some((member.instance_id()?, member)))
+    }
+
+    pub fn counted(&self) -> impl Iterator<Item = (&str, &Instance)> {
+        self.members().filter(|(_, member)| Membership::of(member) == Membership::Counted)
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        count_of(self.counted().count())
+    }
+
+    pub(super) fn is_short(&self) -> bool {
+        self.size() < count(self.described.desired_capacity)
+    }
+
+    fn overrides(&self) -> &[LaunchTemplateOverrides] {
+        let mixed = self.described.mixed_instances_policy();
+        mixed.and_then(|mixed| mixed.launch_template()).map_or(&[], |template| template.overrides())
+    }
+
+    pub(super) fn named_templates(&self) -> Vec<&LaunchTemplateSpecification> {
+        let mixed =
+            self.described.mixed_instances_policy().and_then(|mixed| mixed.launch_template());
+        let main = mixed.and_then(|mixed| mixed.launch_template_specification());
+        let mut named = Vec::from_iter(main.or(self.described.launch_template()));
+        for own in self.overrides().iter().filter_map(|one| one.launch_template_specification()) {
+            if !named.contains(&own) {
+                named.push(own);
+            }
+        }
+        named
+    }
+
+    pub(super) fn member_types(&self) -> impl Iterator<Item = &str> {
+        self.counted().filter_map(|(_, member)| member.instance_type())
+    }
+
+    /// The instance types that a launch may give, from the best source that names any.
+    pub fn launch_types<'a>(&'a self, pool: &'a Pool) -> Vec<&'a str> {
+        let from_template = self.templates.iter().filter(|_| self.overrides().is_empty());
+        let sources: [Vec<&str>; 4] = [
+            self.overrides().iter().filter_map(|one| one.instance_type()).collect(),
+            from_template.filter_map(|template| template.instance_type.as_deref()).collect(),
+            pool.instance_types.iter().map(String::as_str).collect(),
+            self.member_types().collect(),
+        ];
+        let mut types = sources.into_iter().find(|types| !types.is_empty()).unwrap_or_default();
+        types.sort_unstable();
+        types.dedup();
+        types
+    }
+
+    /// What the group alone can say of its pool. The scheduler adds the rest.
+    pub fn pool_state(
+        &self,
+        pool: &Pool,
+        types: &BTreeMap<String, InstanceType>,
+        clock: &Clock,
+    ) -> PoolState {
+        let sizes = self.launch_types(pool).into_iter().filter_map(|name| types.get(name));
+        let cannot_launch = self.is_short() && self.is_suspended("Launch");
+        PoolState {
+            name: pool.name.clone(),
+            target: count(self.described.desired_capacity),
+            version: self.version(),
+            error: self.history.error.or(cannot_launch.then_some(LaunchError::Other)),
+            problem: self.problem(pool).map(Name::from),
+            raised_at: self.history.raised_at.map(|time| clock.at_wall_time(time)),
+            knobs: self.knobs(),
+            size: sizes
+                .map(|size| size.nominal)
+                .reduce(Resources::least)
+                .map(|size| Quantities::of_offer(&size)),
+            zones: self.zones().iter().map(Name::from).collect(),
+            hourly_price: self.spot_price,
+            ..PoolState::default()
+        }
+    }
+
+    fn problem(&self, pool: &Pool) -> Option<String> {
+        let mut weights = self.overrides().iter().filter_map(|one| one.weighted_capacity());
+        let in_units = self.described.desired_capacity_type().is_some_and(|unit| unit != "units");
+        let fault = if self.described.status().is_some() {
+            "is being deleted"
+        } else if in_units || weights.any(|weight| weight != "1") {
+            "counts its capacity in weights, vCPUs or memory; make it count instances"
+        } else if pool.lifecycle == Lifecycle::Mixed
+            && self.described.mixed_instances_policy().is_none()
+        {
+            "has no mixed instances policy; give it one, or change the pool's `lifecycle`"
+        } else {
+            return None;
+        };
+        Some(format!("the Auto Scaling group `{}` {fault}", self.name()))
+    }
+
+    fn knobs(&self) -> BTreeMap<Knob, KnobValue> {
+        let mut numbers = vec![
+            (Knob::MinSize, self.described.min_size),
+            (Knob::MaxSize, self.described.max_size),
+        ];
+        if let Some(mixed) = self.described.mixed_instances_policy() {
+            let split = mixed.instances_distribution();
+            let percentage = split.and_then(|split| split.on_demand_percentage_above_base_capacity);
+            numbers
+                .push((Knob::OnDemandBase, split.and_then(|split| split.on_demand_base_capacity)));
+            numbers.push((Knob::OnDemandPercentage, percentage.or(Some(100))));
+        }
+        let switches =
+            PROCESSES.map(|(knob, process)| (knob, KnobValue::Switch(!self.is_suspended(process))));
+        numbers
+            .into_iter()
+            .map(|(knob, number)| (knob, KnobValue::Number(count(number))))
+            .chain(switches)
+            .collect()
+    }
+
+    /// Such as `lt-0abc:7`, or `lt-0abc:7/ami-0def` where a parameter names the image.
+    fn version(&self) -> Option<Name> {
+        let each = self.templates.iter().map(|template| {
+            version_name(&template.id, &template.version, template.current_image.as_deref())
+        });
+        let version = Some(each.collect::<Vec<_>>().join("+")).filter(|all| !all.is_empty());
+        version.as_deref().or(self.described.launch_configuration_name()).map(Name::from)
+    }
+
+    /// A node that the scheduler has yet to hear of.
+    pub fn node(
+        &self,
+        pool: &Name,
+        member: &Instance,
+        machine: Option<&Machine>,
+        clock: &Clock,
+    ) -> Node {
+        let unhealthy =
+            member.health_status().is_some_and(|health| health.eq_ignore_ascii_case("unhealthy"));
+        let state = if unhealthy { NodeState::Unhealthy } else { NodeState::Starting };
+        let mut node = Node::new(member.instance_id().unwrap_or_default(), pool.clone(), state);
+        node.zone = member.availability_zone().map(Name::from);
+        node.launched =
+            machine.and_then(|machine| machine.launched).map(|time| clock.at_wall_time(time));
+        node.lifecycle = machine.map(|machine| machine.lifecycle);
+        node.version = machine.and_then(|machine| self.version_of(member, machine));
+        // Where every new instance is protected, protection is no one's wish for this one.
+        node.protected = member.protected_from_scale_in() == Some(true)
+            && self.described.new_instances_protected_from_scale_in() != Some(true);
+        node
+    }
+
+    fn version_of(&self, member: &Instance, machine: &Machine) -> Option<Name> {
+        let Some(launched_from) = member.launch_template() else {
+            return member.launch_configuration_name().or(machine.image.as_deref()).map(Name::from);
+        };
+        let id = launched_from.launch_template_id()?;
+        let number = launched_from.version().filter(|version| !version.starts_with('$'));
+        let number = number.or(machine.template_version.as_deref())?;
+        let Some(current) = self.templates.iter().find(|one| one.id == id && one.version == number)
+        else {
+            return Some(version_name(id, number, None).into());
+        };
+        if current.current_image.is_some() && current.current_image != machine.image {
+            return Some(version_name(id, number, machine.image.as_deref()).into());
+        }
+        self.version()
+    }
+}
+
+fn version_name(template: &str, number: &str, image: Option<&str>) -> String {
+    match image {
+        Some(image) => format!("{template}:{number}/{image}"),
+        None => format!("{template}:{number}"),
+    }
+}

@@ -1,0 +1,155 @@
+//! The reads of ECS, each with its paging and its batch size.
+
+use aws_sdk_ecs::Client;
+use aws_sdk_ecs::types::{self as sdk, DesiredStatus, Failure, SettingName};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::definition::Definition;
+use super::view::{Instance, InstanceDetail, Provider, Task};
+use crate::aws::{AwsError, failed, wall_time};
+use crate::model::Time;
+use crate::platform::asg::CALLS_AT_ONCE;
+
+const PAGE: i32 = 100;
+
+pub struct Api {
+    pub client: Client,
+    pub cluster: String,
+}
+
+/// Makes a call for each `size` names, a few at a time.
+pub async fn in_batches<Item, Reply>(
+    names: &[String],
+    size: usize,
+    call: impl Fn(Vec<String>) -> Reply,
+) -> Result<Vec<Item>, AwsError>
+where
+    Reply: Future<Output = Result<Vec<Item>, AwsError>>,
+{
+    let calls: Vec<Reply> = names.chunks(size).map(|batch| call(batch.to_vec())).collect();
+    stream::iter(calls).buffered(CALLS_AT_ONCE).try_concat().await
+}
+
+/// What has gone since it was listed is no failure. Anything else would leave a hole in the view.
+fn check(call: &str, failures: &[Failure]) -> Result<(), AwsError> {
+    let harmless = ["MISSING", "INACTIVE", "TASK_NOT_VALID"];
+    match failures.iter().find(|failure| !harmless.contains(&failure.reason().unwrap_or_default()))
+    {
+        Some(failure) => {
+            let (arn, reason) =
+                (failure.arn().unwrap_or_default(), failure.reason().unwrap_or_default());
+            Err(AwsError::new(format!("{call}: {arn}: {reason}")))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Api {
+    pub async fn describe_cluster(&self) -> Result<Option<sdk::Cluster>, AwsError> {
+        let reply = self.client.describe_clusters().clusters(&self.cluster).send().await;
+        let clusters = reply.map_err(failed("ecs:DescribeClusters"))?.clusters;
+        Ok(clusters.into_iter().flatten().find(|cluster| cluster.status() != Some("INACTIVE")))
+    }
+
+    pub async fn providers(&self, names: &[String]) -> Result<Vec<Provider>, AwsError> {
+        // A page holds ten, so a batch of ten needs no second one.
+        in_batches(names, 10, |batch| async move {
+            let call =
+                self.client.describe_capacity_providers().set_capacity_providers(Some(batch));
+            let reply = call.send().await.map_err(failed("ecs:DescribeCapacityProviders"))?;
+            check("ecs:DescribeCapacityProviders", reply.failures())?;
+            Ok(reply.capacity_providers.into_iter().flatten().filter_map(Provider::of).collect())
+        })
+        .await
+    }
+
+    pub async fn list_instances(&self) -> Result<Vec<String>, AwsError> {
+        let call = self.client.list_container_instances().cluster(&self.cluster).max_results(PAGE);
+        let arns = call.into_paginator().items().send().try_collect().await;
+        arns.map_err(failed("ecs:ListContainerInstances"))
+    }
+
+    pub async fn instances(&self, arns: &[String]) -> Result<Vec<(String, Instance)>, AwsError> {
+        in_batches(arns, 100, |batch| async move {
+            let call = self.client.describe_container_instances().cluster(&self.cluster);
+            let reply = call.set_container_instances(Some(batch)).send().await;
+            let reply = reply.map_err(failed("ecs:DescribeContainerInstances"))?;
+            check("ecs:DescribeContainerInstances", reply.failures())?;
+            let instances =
+                reply.container_instances.into_iter().flatten().map(InstanceDetail::from);
+            Ok(instances.map(Instance::from).map(|one| (one.arn.clone(), one)).collect())
+        })
+        .await
+    }
+
+    /// Tasks that wait for an instance are listed as `RUNNING`, which is what ECS desires of them.
+    pub async fn list_tasks(
+        &self,
+        desired: DesiredStatus,
+        instance: Option<String>,
+    ) -> Result<Vec<String>, AwsError> {
+        let call = self.client.list_tasks().cluster(&self.cluster).max_results(PAGE);
+        let call = call.desired_status(desired).set_container_instance(instance);
+        call.into_paginator().items().send().try_collect().await.map_err(failed("ecs:ListTasks"))
+    }
+
+    pub async fn tasks(&self, arns: &[String]) -> Result<Vec<(String, Task)>, AwsError> {
+        in_batches(arns, 100, |batch| async move {
+            let call = self.client.describe_tasks().cluster(&self.cluster).set_tasks(Some(batch));
+            let reply = call.send().await.map_err(failed("ecs:DescribeTasks"))?;
+            check("ecs:DescribeTasks", reply.failures())?;
+            let tasks = reply.tasks.into_iter().flatten().filter_map(Task::of);
+            Ok(tasks.map(|task| (task.arn.clone(), task)).collect())
+        })
+        .await
+    }
+
+    /// The protected ones, each with the end of its protection.
+    pub async fn protections(&self, arns: &[String]) -> Result<Vec<(String, Time)>, AwsError> {
+        in_batches(arns, 10, |batch| async move {
+            let call =
+                self.client.get_task_protection().cluster(&self.cluster).set_tasks(Some(batch));
+            let reply = call.send().await.map_err(failed("ecs:GetTaskProtection"))?;
+            check("ecs:GetTaskProtection", reply.failures())?;
+            let protected = reply.protected_tasks().iter().filter(|task| task.protection_enabled);
+            let end =
+                |task: &sdk::ProtectedTask| wall_time(task.expiration_date()).unwrap_or(Time::MAX);
+            Ok(protected.filter_map(|task| Some((task.task_arn.clone()?, end(task)))).collect())
+        })
+        .await
+    }
+
+    pub async fn list_services(&self) -> Result<Vec<String>, AwsError> {
+        let call = self.client.list_services().cluster(&self.cluster).max_results(PAGE);
+        call.into_paginator().items().send().try_collect().await.map_err(failed("ecs:ListServices"))
+    }
+
+    pub async fn services(&self, arns: &[String]) -> Result<Vec<sdk::Service>, AwsError> {
+        in_batches(arns, 10, |batch| async move {
+            let call =
+                self.client.describe_services().cluster(&self.cluster).set_services(Some(batch));
+            let reply = call.send().await.map_err(failed("ecs:DescribeServices"))?;
+            check("ecs:DescribeServices", reply.failures())?;
+            Ok(reply.services.unwrap_or_default())
+        })
+        .await
+    }
+
+    pub async fn definition(&self, arn: &str) -> Result<Option<Definition>, AwsError> {
+        let reply = self.client.describe_task_definition().task_definition(arn).send().await;
+        Ok(reply
+            .map_err(failed("ecs:DescribeTaskDefinition"))?
+            .task_definition()
+            .map(Definition::from))
+    }
+
+    pub async fn trunking(&self) -> Result<bool, AwsError> {
+        let call = self
+            .client
+            .list_account_settings()
+            .name(SettingName::AwsvpcTrunking)
+            .effective_settings(true);
+        let reply = call.send().await.map_err(failed("ecs:ListAccountSettings"))?;
+        Ok(reply.settings().iter().any(|setting| setting.value() == Some("enabled")))
+    }
+}

@@ -1,0 +1,219 @@
+//! What a task definition and its placement constraints ask of an instance.
+
+use aws_sdk_ecs::types::{
+    ContainerDefinition, NetworkMode, ResourceRequirement, ResourceType, TaskDefinition,
+    TaskOverride,
+};
+use serde::Deserialize;
+
+use super::{ARCHITECTURE_LABEL, constraint};
+use crate::aws::count;
+use crate::model::{LabelExpr, Name, Resources, Shape};
+
+/// Placement constraints, as far as they can be lowered.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    selector: Vec<LabelExpr>,
+    one_per_instance: bool,
+    unmodelled: Option<Name>,
+}
+
+impl Placement {
+    /// Each constraint is its type and its expression.
+    pub fn of<'a>(
+        constraints: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>,
+    ) -> Placement {
+        let mut placement = Placement::default();
+        for (kind, expression) in constraints {
+            match (kind, expression.and_then(constraint::lower)) {
+                (Some("distinctInstance"), _) => placement.one_per_instance = true,
+                (Some("memberOf"), Some(condition)) => placement.selector.push(condition),
+                _ => {
+                    placement.unmodelled =
+                        Some(expression.or(kind).unwrap_or("a placement constraint").into())
+                }
+            }
+        }
+        placement
+    }
+
+    pub fn constrain(&self, shape: &mut Shape, group: &str) {
+        shape.selector.extend(self.selector.iter().cloned());
+        if self.one_per_instance {
+            shape.exclusive.push(format!("group/{group}").into());
+        }
+        shape.unmodelled = shape.unmodelled.take().or(self.unmodelled.clone());
+    }
+}
+
+/// The amounts that a definition states, or that a task overrides. Events have this form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Amounts {
+    cpu: Option<String>,
+    memory: Option<String>,
+    #[serde(rename = "containerOverrides")]
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: Option<String>,
+    cpu: Option<i32>,
+    memory: Option<i32>,
+    memory_reservation: Option<i32>,
+    resource_requirements: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+struct Requirement {
+    r#type: String,
+    value: String,
+}
+
+impl Container {
+    fn gpus(&self) -> Option<f64> {
+        let gpus = self
+            .resource_requirements
+            .iter()
+            .find(|one| one.r#type == ResourceType::Gpu.as_str())?;
+        gpus.value.trim().parse().ok()
+    }
+}
+
+fn requirements(stated: &[ResourceRequirement]) -> Vec<Requirement> {
+    stated
+        .iter()
+        .map(|one| Requirement { r#type: one.r#type.as_str().to_owned(), value: one.value.clone() })
+        .collect()
+}
+
+impl From<&TaskOverride> for Amounts {
+    fn from(overrides: &TaskOverride) -> Amounts {
+        let containers = overrides.container_overrides().iter().map(|one| Container {
+            name: one.name.clone(),
+            cpu: one.cpu,
+            memory: one.memory,
+            memory_reservation: one.memory_reservation,
+            resource_requirements: requirements(one.resource_requirements()),
+        });
+        Amounts {
+            cpu: overrides.cpu.clone(),
+            memory: overrides.memory.clone(),
+            containers: containers.collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Definition {
+    amounts: Amounts,
+    /// Windows ignores the amounts of a task as a whole.
+    is_windows: bool,
+    needs_interface: bool,
+    host_ports: Vec<Name>,
+    placement: Placement,
+}
+
+impl From<&TaskDefinition> for Definition {
+    fn from(definition: &TaskDefinition) -> Definition {
+        let containers = definition.container_definitions().iter().map(|one| Container {
+            name: one.name.clone(),
+            cpu: Some(one.cpu),
+            memory: one.memory,
+            memory_reservation: one.memory_reservation,
+            resource_requirements: requirements(one.resource_requirements()),
+        });
+        let constraints = definition.placement_constraints().iter();
+        let mut placement = Placement::of(
+            constraints.map(|one| (one.r#type().map(|kind| kind.as_str()), one.expression())),
+        );
+        let platform = definition.runtime_platform();
+        if let Some(architecture) = platform.and_then(|platform| platform.cpu_architecture()) {
+            placement
+                .selector
+                .push(LabelExpr::equals(ARCHITECTURE_LABEL, architecture.as_str().to_lowercase()));
+        }
+        let system = platform.and_then(|platform| platform.operating_system_family());
+        let mode = definition.network_mode();
+        Definition {
+            amounts: Amounts {
+                cpu: definition.cpu.clone(),
+                memory: definition.memory.clone(),
+                containers: containers.collect(),
+            },
+            is_windows: system.is_some_and(|system| system.as_str().starts_with("WINDOWS")),
+            needs_interface: mode == Some(&NetworkMode::Awsvpc),
+            host_ports: definition
+                .container_definitions()
+                .iter()
+                .flat_map(|one| host_ports(one, mode))
+                .collect(),
+            placement,
+        }
+    }
+}
+
+/// The fixed ones, as exclusive keys.
+fn host_ports(
+    container: &ContainerDefinition,
+    mode: Option<&NetworkMode>,
+) -> impl Iterator<Item = Name> {
+    container.port_mappings().iter().filter_map(move |mapping| {
+        let fixed = |port: Option<i32>| port.filter(|&port| port > 0).map(|port| port.to_string());
+        let port = match mode {
+            Some(NetworkMode::Awsvpc) => None,
+            Some(NetworkMode::Host) => {
+                fixed(mapping.container_port).or(mapping.container_port_range.clone())
+            }
+            _ => fixed(mapping.host_port),
+        };
+        Some(
+            format!("{}/{}", mapping.protocol().map_or("tcp", |protocol| protocol.as_str()), port?)
+                .into(),
+        )
+    })
+}
+
+impl Definition {
+    pub fn shape(&self, overrides: &Amounts, group: &str) -> Shape {
+        let requests = Resources { enis: self.needs_interface.into(), ..self.requests(overrides) };
+        let mut shape = Shape { exclusive: self.host_ports.clone(), ..Shape::requesting(requests) };
+        self.placement.constrain(&mut shape, group);
+        shape
+    }
+
+    fn requests(&self, overrides: &Amounts) -> Resources {
+        let (mut cpu, mut memory, mut gpus) = (0.0, 0.0, 0.0);
+        let unchanged = Container::default();
+        for stated in &self.amounts.containers {
+            let own = overrides
+                .containers
+                .iter()
+                .find(|own| own.name == stated.name)
+                .unwrap_or(&unchanged);
+            let soft =
+                own.memory_reservation.or(stated.memory_reservation).filter(|&soft| soft > 0);
+            cpu += f64::from(count(own.cpu.or(stated.cpu)));
+            memory += f64::from(count(soft.or(own.memory).or(stated.memory)));
+            gpus += own.gpus().or(stated.gpus()).unwrap_or(0.0);
+        }
+        let whole = |own: &Option<String>, stated: &Option<String>, unit: &str| {
+            let text = own.as_ref().or(stated.as_ref()).filter(|_| !self.is_windows)?;
+            amount(text, unit)
+        };
+        let cpu = whole(&overrides.cpu, &self.amounts.cpu, "vcpu").unwrap_or(cpu);
+        let memory = whole(&overrides.memory, &self.amounts.memory, "gb").unwrap_or(memory);
+        Resources::request(cpu / 1024.0, memory, gpus)
+    }
+}
+
+/// `512`, or a number of the unit that is 1024 times as large, such as `0.5 vCPU` or `2GB`.
+fn amount(text: &str, large_unit: &str) -> Option<f64> {
+    let text = text.trim().to_lowercase();
+    let (number, factor) =
+        text.strip_suffix(large_unit).map_or((text.as_str(), 1.0), |number| (number, 1024.0));
+    number.trim().parse::<f64>().ok().filter(|&number| number > 0.0).map(|number| number * factor)
+}

@@ -1,0 +1,47 @@
+//! How many tasks in `awsvpc` mode an instance can hold. No API tells.
+
+use super::TYPE_LABEL;
+use super::view::{Instance, View};
+use crate::model::Resources;
+use crate::platform::asg::InstanceType;
+
+fn is_trunked(instance: &Instance) -> bool {
+    instance.attributes.contains_key("ecs.awsvpc-trunk-id")
+}
+
+pub fn of_instance(view: &View, instance: &Instance) -> Option<u32> {
+    let described = view.fleet.types.get(instance.attributes.get(TYPE_LABEL)?.as_str())?;
+    Some(slots(described, is_trunked(instance)))
+}
+
+/// A group's live instances show whether it gets trunks. Without any, the account's setting does.
+pub fn of_new_instance(view: &View, types: &[&str], live: &[&Instance]) -> Option<u32> {
+    let each = types.iter().filter_map(|&name| {
+        let trunked = match live {
+            [] => view.trunking && takes_trunk(name),
+            live => live.iter().any(|instance| is_trunked(instance)),
+        };
+        Some(slots(view.fleet.types.get(name)?, trunked))
+    });
+    each.min()
+}
+
+/// With a trunk, the least that AWS lists for the common families at each size.
+fn slots(described: &InstanceType, trunked: bool) -> u32 {
+    match described.nominal.cpu / Resources::VCPU {
+        _ if !trunked => described.network_interfaces.saturating_sub(1),
+        ..2 => 4,
+        2..4 => 10,
+        4..8 => 20,
+        8..16 => 40,
+        16..64 => 60,
+        _ => 120,
+    }
+}
+
+/// The general, compute and memory families since their fifth generation, but for a few variants.
+fn takes_trunk(instance_type: &str) -> bool {
+    let (family, size) = instance_type.split_once('.').unwrap_or_default();
+    let is_odd_fifth = family.contains('5') && (family.ends_with(['n', 'b']) || size == "metal");
+    matches!(family.as_bytes(), [b'c' | b'm' | b'r', b'5'..=b'9', ..]) && !is_odd_fifth
+}

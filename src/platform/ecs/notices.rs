@@ -1,0 +1,204 @@
+//! Folds EventBridge's events into the view, and keeps them until a read is sure to include them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::view::{Instance, InstanceDetail, Task, View};
+use crate::model::{Clock, Notice, Snapshot, Span, Time};
+use crate::platform::Absorbed;
+
+/// From a spot interruption warning to the reclaim.
+const SPOT_NOTICE: Span = Span::minutes(2);
+/// How long after an event a read, or a late event, may still tell an older story.
+const LAG: Span = Span::minutes(5);
+/// Events are dated to the second, by another clock.
+const SKEW: Span = Span::seconds(5);
+/// Of each kind. Past it, an event only asks for a read.
+const MAX_KEPT: usize = 50_000;
+
+#[derive(Default)]
+pub struct Notices {
+    tasks: BTreeMap<String, Heard<Task>>,
+    instances: BTreeMap<String, Heard<Instance>>,
+    /// By EC2 id. No read shows these.
+    warnings: BTreeMap<String, Heard<Warning>>,
+}
+
+struct Heard<T> {
+    what: T,
+    /// By the wall clock.
+    at: Time,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Warning {
+    /// By the wall clock.
+    interrupted: Option<Time>,
+    at_risk: bool,
+}
+
+impl Notices {
+    /// `now` is by the wall clock.
+    pub fn absorb(&mut self, view: Option<&mut View>, notice: &Notice, now: Time) -> Absorbed {
+        let field = |name: &str| notice.detail.get(name).and_then(|value| value.as_str());
+        let sent = notice.time.unwrap_or(now).min(now);
+        if notice.source == "aws.ec2" {
+            let Some(id) = field("instance-id") else { return Absorbed::Ignored };
+            return self.warn(view.as_deref(), id, &notice.detail_type, sent, now);
+        }
+        let Some(view) = view else { return Absorbed::Ignored };
+        let is_news = sent + SKEW >= view.started;
+        let is_ours = match notice.source.as_str() {
+            "aws.ecs" => field("clusterArn") == Some(&view.cluster_arn),
+            "aws.autoscaling" => view
+                .fleet
+                .groups
+                .values()
+                .any(|group| field("AutoScalingGroupName") == Some(group.name())),
+            _ => false,
+        };
+        let folded = match notice.detail_type.as_str() {
+            _ if !is_ours => return Absorbed::Ignored,
+            "ECS Task State Change" => Task::deserialize(&notice.detail)
+                .ok()
+                .map(|task| self.task_changed(view, task, is_news, now)),
+            "ECS Container Instance State Change" => InstanceDetail::deserialize(&notice.detail)
+                .ok()
+                .map(|detail| self.instance_changed(view, detail.into(), is_news, now)),
+            "ECS Service Action" if field("eventType") == Some("INFO") => Some(Absorbed::Ignored),
+            _ => None,
+        };
+        folded.unwrap_or(if is_news { Absorbed::ReadNeeded } else { Absorbed::Ignored })
+    }
+
+    fn warn(
+        &mut self,
+        view: Option<&View>,
+        id: &str,
+        kind: &str,
+        sent: Time,
+        now: Time,
+    ) -> Absorbed {
+        let mut warning = self.warnings.get(id).map(|heard| heard.what).unwrap_or_default();
+        match kind {
+            "EC2 Spot Instance Interruption Warning" => {
+                warning.interrupted = warning.interrupted.or(Some(sent))
+            }
+            "EC2 Instance Rebalance Recommendation" => warning.at_risk = true,
+            _ => return Absorbed::Ignored,
+        }
+        // It is kept even for an unknown instance, which may be newer than the last read.
+        let is_known = view.is_some_and(|view| knows(view, id));
+        if is_known || self.warnings.len() < MAX_KEPT {
+            self.warnings.insert(id.to_owned(), Heard { what: warning, at: now });
+        }
+        if is_known { Absorbed::Updated } else { Absorbed::Ignored }
+    }
+
+    fn task_changed(&mut self, view: &mut View, task: Task, is_news: bool, now: Time) -> Absorbed {
+        let seen = view.tasks.get(&task.arn).map(|known| known.version);
+        let heard = self.tasks.get(&task.arn).map(|heard| heard.what.version);
+        if seen.max(heard).map_or(!is_news, |latest| latest >= task.version) {
+            return Absorbed::Ignored;
+        }
+        if self.tasks.len() >= MAX_KEPT {
+            return Absorbed::ReadNeeded;
+        }
+        let absorbed = fold_task(view, &task);
+        self.tasks.insert(task.arn.clone(), Heard { what: task, at: now });
+        absorbed
+    }
+
+    fn instance_changed(
+        &mut self,
+        view: &mut View,
+        mut instance: Instance,
+        is_news: bool,
+        now: Time,
+    ) -> Absorbed {
+        let seen = view.instances.get(&instance.arn);
+        let heard = self.instances.get(&instance.arn).map(|heard| heard.what.version);
+        if seen
+            .map(|known| known.version)
+            .max(heard)
+            .map_or(!is_news, |latest| latest >= instance.version)
+        {
+            return Absorbed::Ignored;
+        }
+        instance.provider = instance.provider.or(seen.and_then(|known| known.provider.clone()));
+        // Only a read can tell which pool a new machine is in, or whether one that left still runs.
+        if !knows(view, &instance.ec2_id) || instance.has_left() || self.instances.len() >= MAX_KEPT
+        {
+            return Absorbed::ReadNeeded;
+        }
+        view.instances.insert(instance.arn.clone(), instance.clone());
+        self.instances.insert(instance.arn.clone(), Heard { what: instance, at: now });
+        Absorbed::Updated
+    }
+
+    /// Lays over a fresh read the events that it is too old to include.
+    pub fn catch_up(&mut self, view: &mut View) {
+        let started = view.started;
+        let is_ahead = |seen: Option<i64>, version: i64, at: Time| {
+            seen.map_or(at >= started, |seen| seen < version)
+        };
+        self.instances.retain(|_, heard| heard.at + LAG > started);
+        for Heard { what: instance, at } in self.instances.values() {
+            if is_ahead(
+                view.instances.get(&instance.arn).map(|seen| seen.version),
+                instance.version,
+                *at,
+            ) {
+                view.instances.insert(instance.arn.clone(), instance.clone());
+            }
+        }
+        self.tasks.retain(|_, heard| heard.at + LAG > started);
+        for Heard { what: task, at } in self.tasks.values() {
+            if is_ahead(view.tasks.get(&task.arn).map(|seen| seen.version), task.version, *at) {
+                fold_task(view, task);
+            }
+        }
+        self.warnings.retain(|id, heard| heard.at + LAG > started || knows(view, id));
+    }
+
+    pub fn mark_nodes(&self, snapshot: &mut Snapshot, clock: &Clock) {
+        for (id, Heard { what: warning, .. }) in &self.warnings {
+            if let Some(node) = snapshot.nodes.get_mut(id.as_str()) {
+                node.reclaim_at =
+                    warning.interrupted.map(|sent| clock.at_wall_time(sent) + SPOT_NOTICE);
+                node.at_risk = warning.at_risk;
+            }
+        }
+    }
+}
+
+fn knows(view: &View, ec2_id: &str) -> bool {
+    view.fleet.groups.values().flat_map(|group| group.members()).any(|(id, _)| id == ec2_id)
+        || view.instances.values().any(|instance| instance.ec2_id == ec2_id)
+}
+
+fn fold_task(view: &mut View, task: &Task) -> Absorbed {
+    let is_new_service =
+        task.group.starts_with("service:") && !view.services.contains_key(&task.group);
+    let is_elsewhere = !view.is_for_instances(task);
+    let is_understood = is_elsewhere
+        || (view.definitions.contains_key(&task.definition)
+            && task.instance.as_ref().is_none_or(|arn| view.instances.contains_key(arn))
+            && !is_new_service);
+    if task.is_wanted() && !is_understood {
+        return Absorbed::ReadNeeded;
+    }
+    let earlier = view.tasks.insert(task.arn.clone(), task.clone());
+    // No event tells of a lower desired count, so a stop is taken as meant until a read says not.
+    if earlier.is_some_and(|earlier| earlier.is_wanted()) && !task.is_wanted() {
+        let deployments =
+            view.services.get_mut(&task.group).map(|service| &mut service.deployments);
+        for deployment in deployments.into_iter().flatten() {
+            if task.started_by.as_ref().is_none_or(|id| *id == deployment.id) {
+                deployment.desired = deployment.desired.saturating_sub(1);
+            }
+        }
+    }
+    Absorbed::Updated
+}

@@ -1,0 +1,195 @@
+//! One full read of the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_ecs::types::DesiredStatus;
+use futures_util::{StreamExt, stream};
+
+use super::api::in_batches;
+use super::definition::Definition;
+use super::service::Service;
+use super::view::{Task, View};
+use super::{Ecs, TYPE_LABEL};
+use crate::aws::{AwsError, with_causes};
+use crate::model::Clock;
+use crate::platform::asg::CALLS_AT_ONCE;
+
+/// What need not be read twice.
+#[derive(Default)]
+pub struct Known {
+    definitions: BTreeMap<String, Arc<Definition>>,
+    trunking: Option<bool>,
+    home: Option<String>,
+    /// The calls that failed last time.
+    gaps: BTreeSet<String>,
+}
+
+impl Ecs {
+    /// Fails if the instances, tasks, services or groups cannot be listed. Any lesser failure makes
+    /// the view partial.
+    pub(super) async fn read(&self, known: &mut Known) -> Result<View, AwsError> {
+        let mut view = View { started: Clock::WALL.now(), ..View::default() };
+        let cluster = self.api.describe_cluster().await?.ok_or_else(|| self.no_cluster())?;
+        view.cluster_arn = cluster.cluster_arn().unwrap_or_default().to_owned();
+        // Instances come before their tasks, so that one seen draining has no task that is not listed.
+        let instances = async { self.api.instances(&self.api.list_instances().await?).await };
+        let (providers, instances) =
+            tokio::try_join!(self.api.providers(cluster.capacity_providers()), instances)?;
+        (view.providers, view.instances) = (providers, instances.into_iter().collect());
+
+        let types = view.instances.values().filter(|instance| instance.ec2_id.starts_with("i-"));
+        let types =
+            types.filter_map(|instance| Some(instance.attributes.get(TYPE_LABEL)?.to_string()));
+        (view.fleet, view.tasks, view.services) = tokio::try_join!(
+            self.fleet.read(&self.settings.pools, types.collect()),
+            self.read_tasks(&view),
+            self.read_services()
+        )?;
+        let hosts = view.tasks.values().filter_map(|task| task.instance.clone());
+        let late: BTreeSet<String> =
+            hosts.filter(|arn| !view.instances.contains_key(arn)).collect();
+        view.instances.extend(self.api.instances(&Vec::from_iter(late)).await?);
+
+        let mut gaps = std::mem::take(&mut view.fleet.gaps);
+        gaps.extend(self.read_definitions(&mut view, known).await);
+        gaps.extend(self.read_protections(&mut view).await.err());
+        gaps.extend(self.find_home(known).await.err());
+        if known.trunking.is_none() {
+            // The permission is optional, so a refusal is an answer.
+            known.trunking = self
+                .api
+                .trunking()
+                .await
+                .map_or_else(|error| error.is_denied().then_some(false), Some);
+        }
+        (view.trunking, view.home) = (known.trunking == Some(true), known.home.clone());
+        view.partial = !gaps.is_empty();
+        self.report(&gaps, known);
+        Ok(view)
+    }
+
+    pub(super) fn no_cluster(&self) -> AwsError {
+        AwsError::new(format!(
+            "there is no ECS cluster `{}`; check `cluster` and the region",
+            self.api.cluster
+        ))
+    }
+
+    async fn read_tasks(&self, view: &View) -> Result<BTreeMap<String, Task>, AwsError> {
+        let mut arns = self.api.list_tasks(DesiredStatus::Running, None).await?;
+        let mut tasks = BTreeMap::new();
+        // A running task does not change until it is told to stop, and then it is no longer listed.
+        if let Some(earlier) = &self.state().view {
+            arns.retain(|arn| match earlier.tasks.get(arn).filter(|task| task.is_running()) {
+                Some(task) => tasks.insert(arn.clone(), task.clone()).is_some(),
+                None => true,
+            });
+        }
+        // A task that has been told to stop may take minutes to finish its requests.
+        let draining = view.instances.values().filter(|instance| instance.is_draining());
+        let draining: Vec<String> = draining.map(|instance| instance.arn.clone()).collect();
+        arns.extend(
+            in_batches(&draining, 1, |mut one| {
+                self.api.list_tasks(DesiredStatus::Stopped, one.pop())
+            })
+            .await?,
+        );
+        arns.sort_unstable();
+        arns.dedup();
+        tasks.extend(self.api.tasks(&arns).await?);
+        Ok(tasks)
+    }
+
+    async fn read_services(&self) -> Result<BTreeMap<String, Service>, AwsError> {
+        let services = self.api.services(&self.api.list_services().await?).await?;
+        Ok(services
+            .iter()
+            .filter_map(Service::of)
+            .map(|one| (format!("service:{}", one.name), one))
+            .collect())
+    }
+
+    /// A revision never changes, so each is read once.
+    async fn read_definitions(&self, view: &mut View, known: &mut Known) -> Vec<AwsError> {
+        let tasks = view.tasks.values().filter(|task| task.is_wanted());
+        let tasks = tasks.filter(|task| task.instance.is_some() || view.is_for_instances(task));
+        let deployments = view.services.values().flat_map(|service| &service.deployments);
+        let in_use =
+            tasks.map(|task| &task.definition).chain(deployments.map(|one| &one.definition));
+        let in_use: BTreeSet<&String> = in_use.collect();
+        // Some that are out of use are kept, so that the next run of a job needs no read.
+        if known.definitions.len() > in_use.len() + 1000 {
+            known.definitions.retain(|arn, _| in_use.contains(arn));
+        }
+        let unread = in_use.into_iter().filter(|arn| !known.definitions.contains_key(*arn));
+        let calls: Vec<_> = unread
+            .map(|arn| async move { (arn.clone(), self.api.definition(arn).await) })
+            .collect();
+        let mut gaps = Vec::new();
+        for (arn, result) in stream::iter(calls).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await {
+            match result {
+                Ok(definition) => {
+                    known.definitions.extend(definition.map(|one| (arn, Arc::new(one))))
+                }
+                Err(error) => gaps.push(error),
+            }
+        }
+        view.definitions = known.definitions.clone();
+        gaps
+    }
+
+    /// Only a service's tasks can be protected.
+    async fn read_protections(&self, view: &mut View) -> Result<(), AwsError> {
+        let candidates = view.tasks.values().filter(|task| {
+            let of_replicas =
+                view.services.get(&task.group).is_some_and(|service| !service.is_daemon);
+            of_replicas && task.is_wanted() && task.instance.is_some()
+        });
+        let arns: Vec<String> = candidates.map(|task| task.arn.clone()).collect();
+        let read = self.api.protections(&arns).await.map(BTreeMap::from_iter);
+        let earlier = || self.state().view.as_ref().map(|earlier| earlier.protections.clone());
+        view.protections = read.clone().ok().or_else(earlier).unwrap_or_default();
+        read.map(drop)
+    }
+
+    async fn find_home(&self, known: &mut Known) -> Result<(), AwsError> {
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .map(|value| value.trim().to_owned())
+                .filter(|value| !value.is_empty())
+        };
+        known.home = known.home.take().or_else(|| variable("HEADROOMD_NODE"));
+        if let (None, Some(metadata)) = (&known.home, variable("ECS_CONTAINER_METADATA_URI_V4")) {
+            let failed = |error| AwsError::new(format!("task metadata: {}", with_causes(&error)));
+            known.home = Some(own_task(&metadata).await.map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    /// Logs a failure when it begins, and not at every read.
+    fn report(&self, gaps: &[AwsError], known: &mut Known) {
+        let mut failing = BTreeSet::new();
+        for gap in gaps {
+            let call = gap.message.split(": ").next().unwrap_or_default().to_owned();
+            if failing.insert(call.clone()) && !known.gaps.contains(&call) {
+                tracing::warn!(cluster = %self.settings.name, error = %gap, "the read is partial, so nothing will shrink");
+            }
+        }
+        known.gaps = failing;
+    }
+}
+
+/// The ARN of the task that this process runs in, from the address that ECS gave it.
+async fn own_task(metadata: &str) -> reqwest::Result<String> {
+    #[derive(serde::Deserialize)]
+    struct Metadata {
+        #[serde(rename = "TaskARN")]
+        arn: String,
+    }
+    let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
+    let answer = client.get(format!("{metadata}/task")).send().await?.error_for_status()?;
+    Ok(answer.json::<Metadata>().await?.arn)
+}

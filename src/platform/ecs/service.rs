@@ -1,0 +1,155 @@
+//! What a service wants: its deployments, their strategies, and its percentages.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ecs::types::{
+    self as sdk, CapacityProviderStrategyItem, DeploymentRolloutState, LaunchType,
+};
+
+use super::definition::Placement;
+use crate::aws::{count, wall_time};
+use crate::model::Time;
+
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub name: String,
+    pub is_daemon: bool,
+    pub desired: u32,
+    /// The fewest tasks that ECS keeps running while it replaces them.
+    pub least: u32,
+    /// The most that it has at once.
+    pub most: u32,
+    pub placement: Placement,
+    /// Those for which ECS starts tasks.
+    pub deployments: Vec<Deployment>,
+    /// There are tasks of more than one deployment.
+    pub is_rolling: bool,
+}
+
+/// A deployment, or a task set of a blue/green one.
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    pub id: String,
+    pub definition: String,
+    pub desired: u32,
+    pub launch_type: Option<String>,
+    pub strategy: Vec<CapacityProviderStrategyItem>,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A cause of a shortfall that more room would not remove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Its tasks get a place and then fail.
+    CrashLoop,
+    /// The best instance's agent was disconnected at this time.
+    Agent(Time),
+    /// The best instance lacks an attribute.
+    Attribute,
+}
+
+impl Service {
+    /// `None` for one that is being deleted.
+    pub fn of(service: &sdk::Service) -> Option<Service> {
+        if service.status().is_some_and(|status| status != "ACTIVE") {
+            return None;
+        }
+        let desired = count(service.desired_count);
+        let percentages = service.deployment_configuration();
+        let share = |percent: Option<i32>, default| {
+            u64::from(desired) * u64::from(count(percent.or(Some(default))))
+        };
+        let least =
+            share(percentages.and_then(|all| all.minimum_healthy_percent), 100).div_ceil(100);
+        let most = share(percentages.and_then(|all| all.maximum_percent), 200) / 100;
+        let constraints = service.placement_constraints().iter();
+        Some(Service {
+            name: service.service_name()?.to_owned(),
+            is_daemon: service.scheduling_strategy == Some(sdk::SchedulingStrategy::Daemon),
+            desired,
+            least: u32::try_from(least).unwrap_or(u32::MAX),
+            most: u32::try_from(most).unwrap_or(u32::MAX).max(desired),
+            placement: Placement::of(
+                constraints.map(|one| (one.r#type().map(|kind| kind.as_str()), one.expression())),
+            ),
+            deployments: deployments(service),
+            is_rolling: service.deployments().len().max(service.task_sets().len()) > 1,
+        })
+    }
+}
+
+fn deployments(service: &sdk::Service) -> Vec<Deployment> {
+    let launch_type = |own: Option<&LaunchType>| {
+        own.or(service.launch_type()).map(|kind| kind.as_str().to_owned())
+    };
+    let strategy = |own: &[CapacityProviderStrategyItem]| {
+        if own.is_empty() { service.capacity_provider_strategy() } else { own }.to_vec()
+    };
+    if !service.task_sets().is_empty() {
+        let growing = service.task_sets().iter().filter(|set| set.status() != Some("DRAINING"));
+        let lowered = growing.filter_map(|set| {
+            Some(Deployment {
+                id: set.id()?.to_owned(),
+                definition: set.task_definition()?.to_owned(),
+                desired: count(set.computed_desired_count),
+                launch_type: launch_type(set.launch_type()),
+                strategy: strategy(set.capacity_provider_strategy()),
+                obstacle: obstacle(service, wall_time(set.created_at()), false),
+            })
+        });
+        return lowered.collect();
+    }
+    // A deployment that its circuit breaker has failed starts no more tasks.
+    let primary = service.deployments().iter().filter(|one| {
+        one.status() == Some("PRIMARY") && one.rollout_state != Some(DeploymentRolloutState::Failed)
+    });
+    let lowered = primary.filter_map(|one| {
+        let is_alone = service.deployments().len() == 1;
+        Some(Deployment {
+            id: one.id()?.to_owned(),
+            definition: one.task_definition()?.to_owned(),
+            desired: count(if is_alone { service.desired_count } else { one.desired_count }),
+            launch_type: launch_type(one.launch_type()),
+            strategy: strategy(one.capacity_provider_strategy()),
+            obstacle: obstacle(service, wall_time(one.created_at()), one.failed_tasks > 0),
+        })
+    });
+    lowered.collect()
+}
+
+/// The newest event since the deployment began that speaks of placing or starting tasks decides.
+fn obstacle(
+    service: &sdk::Service,
+    since: Option<Time>,
+    has_failed_tasks: bool,
+) -> Option<Obstacle> {
+    for event in service.events() {
+        let (at, message) = (wall_time(event.created_at()), event.message().unwrap_or_default());
+        if at < since || message.contains("reached a steady state") {
+            break;
+        } else if message.contains("unable to consistently start tasks") {
+            return Some(Obstacle::CrashLoop);
+        } else if message.contains("\"AGENT\"") || message.contains("agent connected") {
+            return at.map(Obstacle::Agent);
+        } else if message.contains("unable to place a task") {
+            return message.contains("missing an attribute").then_some(Obstacle::Attribute);
+        }
+    }
+    has_failed_tasks.then_some(Obstacle::CrashLoop)
+}
+
+impl Deployment {
+    /// The provider that the strategy gives the next task: the base first, then by weight.
+    pub fn next_provider(&self, tasks_on: &BTreeMap<&str, u32>) -> Option<&str> {
+        let tasks = |item: &CapacityProviderStrategyItem| {
+            i64::from(tasks_on.get(item.capacity_provider()).copied().unwrap_or(0))
+        };
+        let load = |item: &CapacityProviderStrategyItem| {
+            ((tasks(item) - i64::from(item.base)) as f64 + 0.5) / f64::from(item.weight)
+        };
+        let weighted = self.strategy.iter().filter(|item| item.weight > 0);
+        let below_base = self.strategy.iter().find(|item| tasks(item) < item.base.into());
+        let next = below_base.or(weighted.min_by(|a, b| load(a).total_cmp(&load(b))));
+        next.or(self.strategy.first()).map(|item| item.capacity_provider())
+    }
+}

@@ -1,0 +1,275 @@
+//! Translates tasks, and what services lack, into the snapshot's tasks and budgets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::PROVIDER_LABEL;
+use super::definition::Amounts;
+use super::ledger::{Identity, Ledger};
+use super::service::{Deployment, Obstacle, Service};
+use super::view::{self, Instance, View};
+use crate::model::{Clock, LabelExpr, Shape, Shapes, Snapshot, Span, Task, TaskKind, count_of};
+
+/// Agents reconnect several times an hour, and are back well within this.
+const AGENT_GRACE: Span = Span::minutes(1);
+/// Twice ECS's quota of tasks in one service.
+const MAX_STAND_INS: u32 = 10_000;
+
+/// A task that ECS counts as alive.
+#[derive(Clone, Copy)]
+struct Live<'a> {
+    task: &'a view::Task,
+    on: Option<&'a Instance>,
+    is_protected: bool,
+}
+
+impl Live<'_> {
+    fn is_draining(&self) -> bool {
+        self.on.is_some_and(Instance::is_draining)
+    }
+}
+
+/// A definition, a group, a capacity provider and overrides.
+type Origin<'a> = (&'a str, &'a str, Option<&'a str>, Option<&'a Amounts>);
+
+pub struct Tasks<'a> {
+    view: &'a View,
+    clock: &'a Clock,
+    ledger: &'a mut Ledger,
+    snapshot: &'a mut Snapshot,
+    shapes: Shapes,
+    lowered: FxHashMap<Origin<'a>, Arc<Shape>>,
+}
+
+impl<'a> Tasks<'a> {
+    /// `snapshot` has its nodes already. Tasks on the instances that are `gone` are as good as dead.
+    pub fn add_all(
+        view: &'a View,
+        clock: &'a Clock,
+        ledger: &'a mut Ledger,
+        snapshot: &'a mut Snapshot,
+        gone: impl Fn(&Instance) -> bool,
+    ) {
+        let (shapes, lowered) = Default::default();
+        let mut tasks = Tasks { view, clock, ledger, snapshot, shapes, lowered };
+        let mut groups: BTreeMap<&str, Vec<Live>> = BTreeMap::new();
+        for task in view.tasks.values() {
+            let on = match task.instance.as_ref().map(|arn| view.instances.get(arn)) {
+                None => None,
+                Some(Some(instance)) if !gone(instance) => Some(instance),
+                Some(_) => continue,
+            };
+            let until = view.protections.get(&task.arn).map(|&end| clock.at_wall_time(end));
+            let live = Live { task, on, is_protected: until > Some(tasks.snapshot.time) };
+            tasks.mark_home(live);
+            if task.is_wanted() {
+                groups.entry(&task.group).or_default().push(live);
+            } else if !task.has_ended() {
+                tasks.hold_node_of(live);
+            }
+        }
+        for (group, service) in &view.services {
+            let live = groups.remove(group.as_str()).unwrap_or_default();
+            if service.is_daemon {
+                let placed = live.into_iter().filter(|live| live.on.is_some());
+                placed.for_each(|live| tasks.add(live, TaskKind::Daemon));
+            } else {
+                tasks.add_service(group, service, live);
+            }
+        }
+        groups.into_values().flatten().for_each(|live| tasks.add(live, TaskKind::Job));
+    }
+
+    fn add_service(&mut self, group: &'a str, service: &'a Service, mut live: Vec<Live<'a>>) {
+        live.sort_by_key(|live| (live.task.created_at, &live.task.arn));
+        let mut places = Vec::new();
+        for deployment in &service.deployments {
+            let is_its_own = |live: &&Live| {
+                !service.is_rolling || live.task.started_by.as_ref() == Some(&deployment.id)
+            };
+            let own: Vec<&view::Task> =
+                live.iter().filter(is_its_own).map(|live| live.task).collect();
+            for task in own.iter().filter(|task| self.view.is_for_instances(task)) {
+                self.ledger.identity(task, Some(&deployment.id), self.clock);
+            }
+            let room = service.most.saturating_sub(count_of(live.len()));
+            places.push((deployment, self.lacking(deployment, &own, room)));
+        }
+        self.drop_twins(service, &mut live);
+        self.add_budget(group, service, &live);
+        live.into_iter().for_each(|live| self.add(live, TaskKind::Service));
+        for (deployment, providers) in places {
+            self.add_stand_ins(group, service, deployment, &providers);
+        }
+    }
+
+    /// The capacity provider of each task that ECS has yet to create.
+    fn lacking(
+        &self,
+        deployment: &'a Deployment,
+        own: &[&'a view::Task],
+        room: u32,
+    ) -> Vec<Option<&'a str>> {
+        let limit = match deployment.obstacle {
+            // One place is kept, so that the next attempt has somewhere to run.
+            Some(Obstacle::CrashLoop) => 1,
+            Some(Obstacle::Agent(at))
+                if self.snapshot.time < self.clock.at_wall_time(at) + AGENT_GRACE =>
+            {
+                0
+            }
+            _ => MAX_STAND_INS,
+        };
+        let mut tasks_on: BTreeMap<&str, u32> = BTreeMap::new();
+        for provider in own.iter().filter_map(|task| task.provider.as_deref()) {
+            *tasks_on.entry(provider).or_default() += 1;
+        }
+        let count = deployment.desired.saturating_sub(count_of(own.len())).min(room).min(limit);
+        let providers = (0..count).map(|_| {
+            deployment
+                .next_provider(&tasks_on)
+                .inspect(|provider| *tasks_on.entry(provider).or_default() += 1)
+        });
+        providers
+            .filter(|&provider| {
+                self.view.runs_on_instances(deployment.launch_type.as_deref(), provider)
+            })
+            .collect()
+    }
+
+    /// ECS starts a drained task's replacement before it stops the task. The two need one place, so
+    /// only one is shown: the replacement once it has an instance, and until then the original.
+    fn drop_twins(&mut self, service: &Service, live: &mut Vec<Live<'a>>) {
+        let is_leaving = |live: &Live| live.is_draining() && !live.is_protected;
+        let is_waiting = |live: &Live| live.on.is_none() && self.view.is_for_instances(live.task);
+        let surplus = live.len().saturating_sub(service.desired as usize);
+        let waiting = live.iter().filter(|live| is_waiting(live)).count();
+        let twins = surplus.min(live.iter().filter(|live| is_leaving(live)).count());
+        let replaced = twins.min(surplus.saturating_sub(waiting));
+        let originals: Vec<Live> =
+            live.extract_if(.., |live| is_leaving(live)).take(replaced).collect();
+        live.reverse();
+        live.extract_if(.., |live| is_waiting(live)).take(twins - replaced).for_each(drop);
+        live.reverse();
+        originals.into_iter().for_each(|original| self.hold_node_of(original));
+    }
+
+    /// The tasks that ECS may stop first, and those that it may start first.
+    fn add_budget(&mut self, group: &str, service: &Service, live: &[Live]) {
+        let serving = live.iter().filter(|live| live.task.is_running()).count();
+        let surge = service.most - service.desired;
+        let allowed = count_of(serving)
+            .min(service.desired)
+            .saturating_add(surge)
+            .saturating_sub(service.least);
+        if service.desired > 0 {
+            self.snapshot.budgets.insert(group.into(), allowed);
+        }
+    }
+
+    fn add_stand_ins(
+        &mut self,
+        group: &'a str,
+        service: &Service,
+        deployment: &'a Deployment,
+        providers: &[Option<&'a str>],
+    ) {
+        let now = self.snapshot.time;
+        let identities =
+            self.ledger.stand_ins(&service.name, &deployment.id, providers.len(), now).clone();
+        for (Identity { id, created }, &provider) in identities.into_iter().zip(providers) {
+            let mut shape = self.shape((&deployment.definition, group, provider, None));
+            let is_explained =
+                shape.selector.len() > usize::from(provider.is_some()) || shape.requests.gpu > 0;
+            if deployment.obstacle == Some(Obstacle::Attribute) && !is_explained {
+                let unmodelled = Some("an instance attribute that ECS reports missing".into());
+                shape = self.shapes.intern(Shape { unmodelled, ..Shape::clone(&shape) });
+            }
+            let kind = TaskKind::Service;
+            self.snapshot.pending.push(Task {
+                id,
+                group: group.into(),
+                kind,
+                shape,
+                created,
+                protected: false,
+            });
+        }
+    }
+
+    fn add(&mut self, live: Live<'a>, kind: TaskKind) {
+        let task = live.task;
+        if live.on.is_none() && !self.view.is_for_instances(task) {
+            return;
+        }
+        let Identity { id, created } = self.ledger.identity(task, None, self.clock);
+        let shape = self.shape((
+            &task.definition,
+            &task.group,
+            task.provider.as_deref(),
+            Some(&task.overrides),
+        ));
+        let lowered = Task {
+            id,
+            group: task.group.as_str().into(),
+            kind,
+            shape,
+            created,
+            protected: live.is_protected,
+        };
+        match live.on.map(|instance| self.snapshot.nodes.get_mut(instance.ec2_id.as_str())) {
+            Some(Some(node)) => node.add_task(lowered),
+            Some(None) => {}
+            None => self.snapshot.pending.push(lowered),
+        }
+    }
+
+    /// A task that is on its way out needs no place, but its instance must outlive it.
+    fn hold_node_of(&mut self, live: Live) {
+        let instance = live.on.filter(|instance| instance.is_draining() && instance.connected);
+        if let Some(node) =
+            instance.and_then(|one| self.snapshot.nodes.get_mut(one.ec2_id.as_str()))
+        {
+            node.unconfirmed = true;
+        }
+    }
+
+    fn mark_home(&mut self, live: Live) {
+        let instance = live.on.filter(|_| self.view.home.as_ref() == Some(&live.task.arn));
+        if let Some(node) =
+            instance.and_then(|one| self.snapshot.nodes.get_mut(one.ec2_id.as_str()))
+        {
+            node.hosts_daemon = true;
+        }
+    }
+
+    fn shape(&mut self, origin: Origin<'a>) -> Arc<Shape> {
+        let (definition, group, provider, overrides) = origin;
+        let lower = || {
+            let mut shape =
+                shape_of(self.view, definition, group, overrides.unwrap_or(&Amounts::default()));
+            shape
+                .selector
+                .extend(provider.map(|provider| LabelExpr::equals(PROVIDER_LABEL, provider)));
+            self.shapes.intern(shape)
+        };
+        self.lowered.entry(origin).or_insert_with(lower).clone()
+    }
+}
+
+/// With its service's constraints, if the group is a service's.
+pub fn shape_of(view: &View, definition: &str, group: &str, overrides: &Amounts) -> Shape {
+    let mut shape = match view.definitions.get(definition) {
+        Some(definition) => definition.shape(overrides, group),
+        None => Shape {
+            unmodelled: Some("its task definition could not be read".into()),
+            ..Shape::default()
+        },
+    };
+    if let Some(service) = view.services.get(group) {
+        service.placement.constrain(&mut shape, group);
+    }
+    shape
+}

@@ -1,0 +1,210 @@
+//! Turns the view into a snapshot, with no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::definition::Amounts;
+use super::ledger::Ledger;
+use super::tasks::{Tasks, shape_of};
+use super::view::{Instance, Provider, View};
+use super::{ARCHITECTURE_LABEL, PROVIDER_LABEL, TYPE_LABEL, interfaces};
+use crate::aws::count;
+use crate::model::{
+    Clock, Knob, KnobValue, Labels, Mode, Name, Node, NodeState, PoolState, Quantities, Resources,
+    Snapshot, Span, Time,
+};
+use crate::platform::asg::{Group, Membership};
+use crate::policy::{PlatformKind, Pool, Settings};
+
+/// The pool of the instances that are in none of the policy's groups. No pool can have this name.
+const UNLISTED: &str = "(unlisted)";
+/// Far longer than a daemon that is running lets an instance take to join.
+const STRANGER_AGE: Span = Span::hours(1);
+
+pub fn translate(
+    view: &View,
+    settings: &Settings,
+    ledger: &mut Ledger,
+    clock: &Clock,
+    now: Time,
+) -> Snapshot {
+    let capabilities = PlatformKind::Ecs.capabilities();
+    let mut snapshot =
+        Snapshot { time: now, capabilities, partial: view.partial, ..Snapshot::default() };
+    let mut registered = registrations(view);
+    let mut terminating = BTreeSet::new();
+    for pool in &settings.pools {
+        let Some(group) = view.fleet.groups.get(&pool.name) else {
+            snapshot.pools.insert(pool.name.clone(), missing_group(pool));
+            continue;
+        };
+        let provider = view.provider_of(group);
+        let mut state = pool_state(view, settings.mode, pool, group, clock);
+        let (mut joined, mut oldest) = (Vec::new(), now);
+        for (id, member) in group.counted() {
+            let mut node = group.node(&pool.name, member, view.fleet.machines.get(id), clock);
+            if let Some(instance) = registered.remove(id) {
+                join(&mut node, instance, provider.map(|provider| provider.name.as_str()), view);
+                ledger.joined.insert(id.to_owned());
+                joined.push(instance);
+            } else if ledger.joined.contains(id) {
+                node.state = NodeState::Unhealthy;
+            } else {
+                oldest = oldest.min(node.launched.unwrap_or(now));
+            }
+            snapshot.nodes.insert(node.id.clone(), node);
+        }
+        if joined.is_empty() && now - oldest > STRANGER_AGE + pool.scaling.launch_timeout {
+            let (group, cluster) = (group.name(), settings.cluster());
+            let problem =
+                format!("no instance of `{group}` is in the cluster `{cluster}`; check both names");
+            state.problem.get_or_insert(problem.into());
+        }
+        state.enis = interfaces::of_new_instance(view, &group.launch_types(pool), &joined);
+        snapshot.pools.insert(pool.name.clone(), state);
+        let gone = group.members().filter(|(_, member)| Membership::of(member) == Membership::Gone);
+        terminating.extend(gone.map(|(id, _)| id));
+    }
+    for (id, instance) in registered {
+        let is_ours =
+            id.starts_with("i-") && view.runs_on_instances(None, instance.provider.as_deref());
+        if is_ours && !terminating.contains(id) {
+            let mut node = Node::new(id, UNLISTED, NodeState::Starting);
+            join(&mut node, instance, instance.provider.as_deref(), view);
+            snapshot.nodes.insert(node.id.clone(), node);
+        }
+    }
+    if let Some(node) = view.home.as_deref().and_then(|home| snapshot.nodes.get_mut(home)) {
+        node.hosts_daemon = true;
+    }
+    let gone =
+        |instance: &Instance| instance.has_left() || terminating.contains(instance.ec2_id.as_str());
+    Tasks::add_all(view, clock, ledger, &mut snapshot, gone);
+    snapshot
+}
+
+/// By EC2 id. An agent that lost its state registers again, and leaves a disconnected twin.
+fn registrations(view: &View) -> BTreeMap<&str, &Instance> {
+    let mut present: Vec<&Instance> =
+        view.instances.values().filter(|one| !one.has_left()).collect();
+    present.sort_by_key(|instance| instance.connected);
+    let mut by_id = BTreeMap::new();
+    by_id.extend(present.into_iter().map(|instance| (instance.ec2_id.as_str(), instance)));
+    by_id
+}
+
+/// Adds what ECS knows of a machine to what its group knows.
+fn join(node: &mut Node, instance: &Instance, provider: Option<&str>, view: &View) {
+    node.state = match instance.status.as_str() {
+        "DRAINING" => NodeState::Cordoned,
+        "ACTIVE" if instance.connected && node.state != NodeState::Unhealthy => NodeState::Ready,
+        "ACTIVE" => NodeState::Unhealthy,
+        _ => return,
+    };
+    let mut labels = instance.attributes.clone();
+    labels.extend(provider.map(|provider| (PROVIDER_LABEL.into(), provider.into())));
+    let zone =
+        PlatformKind::Ecs.capabilities().zone_label.and_then(|key| labels.get(&key).cloned());
+    let enis = interfaces::of_instance(view, instance).map_or(Resources::UNLIMITED, i64::from);
+    node.zone = node.zone.take().or(zone);
+    node.allocatable = Some(Resources { enis, ..instance.registered });
+    node.labels = Some(Arc::new(labels));
+}
+
+fn missing_group(pool: &Pool) -> PoolState {
+    let problem = format!(
+        "there is no Auto Scaling group `{}`; check `auto_scaling_group` and the region",
+        pool.auto_scaling_group
+    );
+    PoolState { name: pool.name.clone(), problem: Some(problem.into()), ..PoolState::default() }
+}
+
+fn pool_state(view: &View, mode: Mode, pool: &Pool, group: &Group, clock: &Clock) -> PoolState {
+    let mut state = group.pool_state(pool, &view.fleet.types, clock);
+    let provider = view.provider_of(group);
+    state.labels = implied_labels(view, &group.launch_types(pool), provider);
+    state.daemons = daemons(view, pool, &state.labels);
+    if let Some(scaling) = provider.and_then(Provider::managed_scaling) {
+        let knobs = [
+            (Knob::TargetCapacity, scaling.target_capacity, 100),
+            (Knob::MinScalingStep, scaling.minimum_scaling_step_size, 1),
+            (Knob::MaxScalingStep, scaling.maximum_scaling_step_size, 10_000),
+            (Knob::WarmupPeriod, scaling.instance_warmup_period, 300),
+        ];
+        let values = knobs.map(|(knob, value, default)| {
+            (knob, KnobValue::Number(count(value.or(Some(default)))))
+        });
+        state.knobs.extend(values);
+        let turn_off = alarm_command("suspend", group);
+        state.native_autoscaler =
+            (!group.is_suspended("AlarmNotification")).then(|| turn_off.into());
+    }
+    if mode == Mode::Steer {
+        state.busy = provider.is_some_and(|provider| provider.is_updating);
+        let nothing_to_steer = how_to_enable_native(view, group).map(|command| {
+            Name::from(format!(
+                "steer needs managed scaling to act on `{}`; {command}",
+                group.name()
+            ))
+        });
+        state.problem = state.problem.or(nothing_to_steer);
+    }
+    state
+}
+
+/// `None` if managed scaling acts on the group.
+pub fn how_to_enable_native(view: &View, group: &Group) -> Option<String> {
+    match view.provider_of(group) {
+        None => Some(format!(
+            "aws ecs create-capacity-provider --name {} --auto-scaling-group-provider \
+             'autoScalingGroupArn={},managedScaling={{status=ENABLED}}', then add it to the cluster with \
+             aws ecs put-cluster-capacity-providers",
+            group.name(),
+            group.arn()
+        )),
+        Some(provider) if provider.managed_scaling().is_none() => Some(format!(
+            "aws ecs update-capacity-provider --name {} --auto-scaling-group-provider 'managedScaling={{status=ENABLED}}'",
+            provider.name
+        )),
+        Some(_) => group.is_suspended("AlarmNotification").then(|| alarm_command("resume", group)),
+    }
+}
+
+fn alarm_command(verb: &str, group: &Group) -> String {
+    let name = group.name();
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let name =
+        if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) };
+    format!(
+        "aws autoscaling {verb}-processes --auto-scaling-group-name {name} --scaling-processes AlarmNotification"
+    )
+}
+
+/// Those that hold for every instance that the group may launch.
+fn implied_labels(view: &View, types: &[&str], provider: Option<&Provider>) -> Labels {
+    fn only<'a>(values: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+        let mut values = BTreeSet::from_iter(values);
+        values.pop_first().filter(|_| values.is_empty())
+    }
+    let described = types.iter().filter_map(|&name| view.fleet.types.get(name));
+    let labels = [
+        (TYPE_LABEL, only(types.iter().copied())),
+        (ARCHITECTURE_LABEL, only(described.map(|one| one.architecture))),
+        ("ecs.os-type", Some("linux")),
+        (PROVIDER_LABEL, provider.map(|provider| provider.name.as_str())),
+    ];
+    labels.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect()
+}
+
+/// What the daemon services would take of a new instance.
+fn daemons(view: &View, pool: &Pool, implied: &Labels) -> Option<Quantities> {
+    let mut labels = implied.clone();
+    labels.extend(Labels::clone(&pool.labels));
+    let services = view.services.iter().filter(|(_, service)| service.is_daemon);
+    let shapes = services.filter_map(|(group, service)| {
+        Some(shape_of(view, &service.deployments.first()?.definition, group, &Amounts::default()))
+    });
+    let requests =
+        shapes.filter(|shape| shape.admitted_by(&labels, &[])).map(|shape| shape.requests);
+    requests.reduce(|sum, one| sum + one).map(|sum| Quantities::of_request(&sum))
+}
