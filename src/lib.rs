@@ -9,6 +9,8 @@
 #[doc(hidden)]
 pub mod aws;
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
 pub mod planner;
@@ -20,3 +22,5 @@ pub mod policy;
 pub mod simulator;
 #[doc(hidden)]
 pub mod source;
+#[doc(hidden)]
+pub mod store;

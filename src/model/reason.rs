@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{LaunchError, Lifecycle, Name, Resources, Span, Time, counted};
 
-/// Why a node is on its way out.
+/// Why a node is on its way out. A later cause outweighs an earlier one.
 #[derive(
     Clone,
     Copy,
@@ -42,6 +42,13 @@ pub enum Cause {
     Reclaim,
     #[display("it never joined the cluster")]
     NeverJoined,
+}
+
+impl Cause {
+    /// A replacement by our own choice, which is given up if it cannot be made safely.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Cause::TooDear | Cause::SpotMix | Cause::AtRisk)
+    }
 }
 
 /// A key of `[limits]`.
@@ -167,7 +174,11 @@ pub enum Reason {
     Excluded(Name),
     #[display("its tasks fit on no other node")]
     TasksFitNowhere,
-    #[display("it holds headroom that fits on no other node")]
+    #[display("tasks that need a place fit on it")]
+    AwaitedByTasks,
+    #[display("it takes the tasks of an emptier node")]
+    TakesMovedTasks,
+    #[display("it holds headroom")]
     HoldsHeadroom,
     #[display("the budget of {_0} allows no more disruptions")]
     Budget(Name),
@@ -207,6 +218,11 @@ pub enum Reason {
     RemovalCancelled,
     #[display("the request is withdrawn: {_0}")]
     Withdrawn(Arc<Reason>),
+
+    #[display(
+        "a roll of pool {_0} failed; none starts until its version changes or an operator starts one"
+    )]
+    RollHalted(Name),
 
     // Settings.
     #[display("the policy in force asks for it")]

@@ -1,1 +1,68 @@
 //! Decides what to do. It has no clock, no I/O and no platform names.
+//!
+//! The rules would fight if each made its own actions. They fill one [`Draft`] in stages instead,
+//! and only the last stage turns it into a plan.
+
+mod demand;
+mod draft;
+mod fill;
+mod headroom;
+mod health;
+mod launches;
+mod learn;
+mod limits;
+mod memory;
+mod metrics;
+mod packing;
+mod purchase;
+mod removal;
+mod report;
+mod resize;
+mod roll;
+mod scale_down;
+mod shutdown;
+mod spot;
+mod swap;
+mod target_capacity;
+
+pub use memory::Memory;
+
+use crate::model::{Plan, Snapshot};
+use crate::policy::Policy;
+use draft::Draft;
+
+/// The only clock is `snapshot.time`. The caller clears `snapshot.events` afterwards.
+pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
+    let in_force = memory.in_force(policy, snapshot.time);
+    memory.forget_what_is_gone(snapshot, &in_force.settings);
+    learn::from_nodes(&in_force.settings, snapshot, memory);
+    let mut draft = Draft::new(&in_force, snapshot, memory);
+
+    // Which nodes must be replaced.
+    removal::resume(&mut draft);
+    shutdown::mark(&mut draft);
+    health::mark(&mut draft);
+    launches::review(&mut draft);
+    roll::advance(&mut draft);
+
+    // What needs room. Tasks come first, since limits may not leave enough for everything.
+    limits::keep_min_nodes(&mut draft);
+    demand::place_pending(&mut draft);
+    roll::ask(&mut draft);
+    demand::place_displaced(&mut draft);
+    metrics::ask(&mut draft);
+    shutdown::ask(&mut draft);
+    target_capacity::ask(&mut draft);
+    limits::keep_minimums(&mut draft);
+    headroom::place(&mut draft);
+
+    // What can go, on the same packing.
+    removal::reserve_budgets(&mut draft);
+    scale_down::choose(&mut draft);
+    spot::restore_mix(&mut draft);
+    swap::for_cheaper(&mut draft);
+
+    resize::decide(&mut draft);
+    removal::advance(&mut draft);
+    report::finish(draft)
+}

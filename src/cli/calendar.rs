@@ -1,0 +1,74 @@
+//! `headroomd calendar`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Failure, output};
+use crate::model::{Clock, Span, Time};
+use crate::policy::{Interval, Policy};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The policy file
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// How many days to list
+    #[arg(long, env = "HEADROOMD_DAYS", default_value_t = 14, value_parser = clap::value_parser!(u16).range(1..=366))]
+    days: u16,
+    /// List from this time on [default: now]
+    #[arg(long, env = "HEADROOMD_FROM", value_name = "TIME")]
+    from: Option<Time>,
+    /// Print JSON
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let policy = Policy::load(&args.config)?;
+    let start = args.from.unwrap_or_else(|| Clock::WALL.now());
+    let entries =
+        policy.calendar(Interval { start, end: start + Span::hours(24).times(args.days.into()) });
+    let zone = &policy.base().timezone;
+    if args.json {
+        let local = |time: Time| zone.local(time).strftime("%FT%T%:z").to_string();
+        let entries = entries.iter().map(|entry| {
+            json!({
+                "kind": entry.kind,
+                "name": entry.name,
+                "start": entry.start,
+                "end": entry.end,
+                "local_start": local(entry.start),
+                "local_end": entry.end.map(local),
+            })
+        });
+        return output::json(
+            &json!({"timezone": zone.name(), "entries": entries.collect::<Vec<_>>()}),
+        );
+    }
+    if entries.is_empty() {
+        return output::line(format!(
+            "Nothing is scheduled in the next {}.",
+            crate::model::counted(args.days, "day")
+        ));
+    }
+    let local = |time: Time| zone.local(time).strftime("%a %F %H:%M %Z").to_string();
+    let utc = |time: Time| time.timestamp().strftime("%F %H:%M").to_string();
+    let rows = entries.iter().map(|entry| {
+        let what = entry
+            .name
+            .as_ref()
+            .map_or_else(|| entry.kind.to_string(), |name| format!("{} {name}", entry.kind));
+        [
+            what,
+            local(entry.start),
+            entry.end.map(local).unwrap_or_default(),
+            utc(entry.start),
+            entry.end.map(utc).unwrap_or_default(),
+        ]
+    });
+    output::table(
+        ["WHAT", &format!("FROM ({})", zone.name()), "UNTIL", "FROM (UTC)", "UNTIL (UTC)"],
+        rows,
+    )
+}

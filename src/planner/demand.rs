@@ -1,0 +1,142 @@
+//! Room for tasks: those that are pending, and those on nodes that are leaving.
+
+use std::collections::BTreeMap;
+
+use super::draft::{Draft, Stage};
+use super::packing::{Demand, Purpose, by_shape};
+use super::removal::Destination;
+use crate::model::{Cause, Name, NodeState, Reason, Task, TaskKind, TaskReport, count_of};
+
+pub(super) fn place_pending(draft: &mut Draft<'_>) {
+    let pending = || draft.snapshot.pending.iter().filter(|task| task.kind != TaskKind::Daemon);
+    let (unmodelled, modelled): (Vec<&Task>, Vec<&Task>) =
+        pending().partition(|task| task.shape.unmodelled.is_some());
+    let trials = trial_launches(draft, unmodelled);
+    let mut demands = Vec::new();
+    for (shape, mut tasks) in by_shape(modelled.into_iter().chain(trials)) {
+        tasks.sort_unstable_by_key(|task| (task.created, &task.id));
+        let count = count_of(tasks.len());
+        demands.push(Demand { tasks, ..Demand::new(shape.clone(), count, Purpose::Pending) });
+    }
+    let range = draft.place(demands);
+    for demand in &draft.demands[range] {
+        if demand.shape.unmodelled.is_some() && demand.left == demand.count {
+            // No node was bought, so the trial is still to come.
+            demand
+                .tasks
+                .iter()
+                .for_each(|task| _ = draft.memory.commitments.trials.remove(&task.group));
+        }
+    }
+}
+
+/// Of tasks that cannot be modelled, one of each group gets a node. If that starts one, so does the next.
+fn trial_launches<'a>(draft: &mut Draft<'a>, mut tasks: Vec<&'a Task>) -> Vec<&'a Task> {
+    tasks.sort_by_key(|task| (&task.group, task.created, &task.id));
+    let earlier: BTreeMap<Name, u32> = std::mem::take(&mut draft.memory.commitments.trials);
+    let mut trials = Vec::new();
+    for group in tasks.chunk_by(|a, b| a.group == b.group) {
+        let (name, waiting) = (&group[0].group, count_of(group.len()));
+        let gets_one = earlier.get(name).is_none_or(|&before| waiting < before);
+        draft.memory.commitments.trials.insert(name.clone(), waiting);
+        trials.extend(group.first().filter(|_| gets_one));
+        draft.plan.tasks.extend(group.iter().skip(usize::from(gets_one)).map(|task| TaskReport {
+            task: task.id.clone(),
+            placed: false,
+            reason: Reason::Unmodelled(task.shape.unmodelled.clone().unwrap_or_default()),
+        }));
+    }
+    trials
+}
+
+pub(super) fn place_displaced(draft: &mut Draft<'_>) {
+    let leaving = |optional: bool| {
+        let bins = draft.bins.iter().enumerate().filter(|(_, bin)| bin.stage == Stage::Leaving);
+        let moving = bins.filter(|(_, bin)| {
+            bin.cause
+                .is_some_and(|cause| cause != Cause::Shutdown && cause.is_optional() == optional)
+        });
+        moving.map(|(index, _)| index).collect::<Vec<usize>>()
+    };
+    let (forced, mut optional) = (leaving(false), leaving(true));
+    let demands = forced.into_iter().flat_map(|bin| displaced(draft, bin)).collect();
+    draft.place(demands);
+
+    // An optional move happens whole or not at all, or it would buy nodes that it never uses.
+    while !optional.is_empty() {
+        let saved = draft.save_packing();
+        let demands = optional.iter().flat_map(|&bin| displaced(draft, bin)).collect();
+        let range = draft.place(demands);
+        let stranded = draft.demands[range]
+            .iter()
+            .filter(|demand| demand.left > 0)
+            .map(|demand| demand.purpose);
+        let stranded: Vec<Purpose> = stranded.collect();
+        if stranded.is_empty() {
+            return;
+        }
+        draft.restore_packing(saved);
+        for bin in optional.extract_if(.., |&mut bin| stranded.contains(&Purpose::Displaced(bin))) {
+            draft.give_up_on(bin, Reason::NeededAgain);
+        }
+    }
+}
+
+fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
+    let (Some(node), Some(cause)) = (draft.bins[bin].node, draft.bins[bin].cause) else {
+        return Vec::new();
+    };
+    let destination = draft
+        .memory
+        .commitments
+        .removals
+        .get(&node.id)
+        .map_or(&Destination::Anywhere, |removal| &removal.destination);
+    let pools = destination.pools(draft);
+    // A job is waited for, unless its node is lost anyway; then whoever started it will want the room.
+    let lost = cause == Cause::Reclaim || node.state == NodeState::Unhealthy;
+    let tasks = by_shape(node.workloads().filter(|task| lost || task.kind == TaskKind::Service));
+    tasks
+        .into_iter()
+        .map(|(shape, tasks)| Demand {
+            pools: pools.clone(),
+            optional: cause.is_optional(),
+            ..Demand::new(shape.clone(), count_of(tasks.len()), Purpose::Displaced(bin))
+        })
+        .collect()
+}
+
+/// The draft as it was before a placement that may have to be taken back.
+pub(super) struct SavedPacking<'a> {
+    bins: Vec<super::draft::Bin<'a>>,
+    pools: Vec<(u32, u32, Option<Reason>)>,
+    removals: BTreeMap<Name, super::removal::Removal>,
+    demands: usize,
+    actions: usize,
+}
+
+impl<'a> Draft<'a> {
+    fn save_packing(&self) -> SavedPacking<'a> {
+        SavedPacking {
+            bins: self.bins.clone(),
+            pools: self
+                .pools
+                .iter()
+                .map(|pool| (pool.size, pool.staying, pool.launch_reason.clone()))
+                .collect(),
+            removals: self.memory.commitments.removals.clone(),
+            demands: self.demands.len(),
+            actions: self.plan.actions.len(),
+        }
+    }
+
+    fn restore_packing(&mut self, saved: SavedPacking<'a>) {
+        self.bins = saved.bins;
+        for (pool, before) in self.pools.iter_mut().zip(saved.pools) {
+            (pool.size, pool.staying, pool.launch_reason) = before;
+        }
+        self.memory.commitments.removals = saved.removals;
+        self.demands.truncate(saved.demands);
+        self.plan.actions.truncate(saved.actions);
+    }
+}

@@ -1,0 +1,166 @@
+//! Follows requests for nodes, and backs off from pools whose launches fail.
+
+use serde::{Deserialize, Serialize};
+
+use super::draft::{Draft, Stage};
+use crate::model::{Cause, LaunchError, Lifecycle, NodeState, Reason, Span, Time};
+
+const FIRST_BACKOFF: Span = Span::minutes(5);
+const LONGEST_BACKOFF: Span = Span::minutes(30);
+/// With the wait for an answer, spot is then retried at least every 15 minutes.
+const LONGEST_SPOT_BACKOFF: Span = Span::minutes(10);
+/// A snapshot may name any target, and each node asked for takes memory.
+const MOST_REQUESTS: u32 = 100_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct LaunchRecord {
+    /// When nodes that are not yet listed were asked for, and how many; oldest first.
+    requests: Vec<(Time, u32)>,
+    backoff: Option<Backoff>,
+    /// Since a node last joined.
+    failures: u32,
+    pub last_scale_up: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Backoff {
+    since: Time,
+    until: Time,
+    /// Such launches cost money, so the pool is not even a last resort.
+    never_joined: bool,
+}
+
+impl LaunchRecord {
+    /// Brings the record in line with the number of nodes that are outstanding.
+    pub fn track(&mut self, outstanding: u32, asked_at: Time) {
+        let recorded: u32 =
+            self.requests.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count));
+        if outstanding > recorded {
+            self.requests.push((asked_at, outstanding - recorded));
+        }
+        let mut filled = recorded.saturating_sub(outstanding);
+        self.requests.retain_mut(|(_, count)| {
+            let of_this = filled.min(*count);
+            (filled, *count) = (filled - of_this, *count - of_this);
+            *count > 0
+        });
+    }
+
+    pub fn oldest_request(&self) -> Option<Time> {
+        self.requests.iter().map(|&(at, _)| at).min()
+    }
+
+    pub fn joined(&mut self, launched: Time, lifecycle: Lifecycle) {
+        // In a mixed pool that is the fallback at work, and says nothing of spot.
+        let proves_recovery = |backoff: Backoff| {
+            launched >= backoff.since
+                && (lifecycle != Lifecycle::Mixed || launched >= backoff.until)
+        };
+        if self.backoff.is_none_or(proves_recovery) {
+            (self.backoff, self.failures) = (None, 0);
+        }
+    }
+
+    fn fail(&mut self, now: Time, lifecycle: Lifecycle, never_joined: bool) {
+        if self
+            .backoff
+            .is_some_and(|backoff| backoff.until > now && (backoff.never_joined || !never_joined))
+        {
+            return;
+        }
+        let longest = if lifecycle == Lifecycle::OnDemand || never_joined {
+            LONGEST_BACKOFF
+        } else {
+            LONGEST_SPOT_BACKOFF
+        };
+        let until = now + FIRST_BACKOFF.times(1 << self.failures.min(3)).min(longest);
+        self.backoff = Some(Backoff { since: now, until, never_joined });
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+impl Draft<'_> {
+    pub fn launch_record(&mut self, pool: usize) -> &mut LaunchRecord {
+        self.memory.commitments.launches.entry(self.pools[pool].policy.name.clone()).or_default()
+    }
+
+    fn fail_pool(&mut self, pool: usize, never_joined: bool) {
+        let (now, lifecycle) = (self.now, self.pools[pool].policy.lifecycle);
+        self.launch_record(pool).fail(now, lifecycle, never_joined);
+        self.memory.commitments.last_mix_swap = None;
+    }
+}
+
+pub(super) fn review(draft: &mut Draft<'_>) {
+    give_up_on_stragglers(draft);
+    let mut spot_is_silent = false;
+    for pool in 0..draft.pools.len() {
+        let outstanding =
+            (draft.pools[pool].actual() - draft.pools[pool].listed).min(MOST_REQUESTS);
+        // A failed request is left out of the packing. What still needs it then finds another pool,
+        // or this one again as a last resort; the rest is withdrawn.
+        match failure(draft, pool, outstanding) {
+            Some(reason) => {
+                let is_spot = draft.pools[pool].policy.lifecycle == Lifecycle::Spot;
+                spot_is_silent |= is_spot
+                    && draft.settings.spot.fallback
+                    && matches!(reason, Reason::LaunchOverdue { .. });
+                draft.fail_pool(pool, false);
+                draft.pools[pool].failing = Some(reason);
+            }
+            None if draft.pools[pool].shut_down && draft.pools[pool].hands_off.is_none() => {}
+            None => (0..outstanding).for_each(|_| _ = draft.add_bin(pool, Stage::Coming)),
+        }
+    }
+    for pool in 0..draft.pools.len() {
+        // Spot pools share one deadline, or each would add its own wait.
+        if spot_is_silent && draft.pools[pool].policy.lifecycle == Lifecycle::Spot {
+            draft.fail_pool(pool, false);
+        }
+        let Some(backoff) = draft.launch_record(pool).backoff else { continue };
+        if !draft.is_due(backoff.until) {
+            let pool = &mut draft.pools[pool];
+            let reason =
+                Reason::BackingOff { pool: pool.policy.name.clone(), until: backoff.until };
+            if backoff.never_joined { &mut pool.closed } else { &mut pool.failing }
+                .get_or_insert(reason);
+        }
+    }
+}
+
+fn failure(draft: &mut Draft<'_>, index: usize, outstanding: u32) -> Option<Reason> {
+    if draft.snapshot.partial {
+        return None;
+    }
+    let now = draft.now;
+    draft.launch_record(index).track(outstanding, now);
+    let since = draft.launch_record(index).oldest_request()?;
+    let (pool, spot) = (&draft.pools[index], draft.settings.spot);
+    if pool.hands_off.is_some() {
+        return None;
+    }
+    let (name, error): (_, Option<LaunchError>) =
+        (pool.policy.name.clone(), pool.state.and_then(|state| state.error));
+    if let Some(error) = error {
+        return Some(Reason::LaunchRefused { pool: name, error });
+    }
+    let timeout = pool.policy.scaling.launch_timeout;
+    let falls_back = spot.fallback && pool.policy.lifecycle != Lifecycle::OnDemand;
+    let patience = if falls_back { timeout.min(spot.fallback_after) } else { timeout };
+    draft.is_due(since + patience).then_some(Reason::LaunchOverdue { pool: name, since })
+}
+
+fn give_up_on_stragglers(draft: &mut Draft<'_>) {
+    for (bin, node, pool) in
+        draft.managed_where(|bin, node| node.state == NodeState::Starting && bin.cause.is_none())
+    {
+        let launched = draft.memory.timers.starting.get(&node.id).copied().unwrap_or(draft.now);
+        if draft.is_due(launched + draft.pools[pool].policy.scaling.launch_timeout)
+            && !draft.snapshot.partial
+        {
+            draft.mark(bin, Cause::NeverJoined);
+            draft.fail_pool(pool, true);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! What the planner carries from one plan to the next. It is stored as JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::launches::LaunchRecord;
+use super::learn::LearnedPool;
+use super::metrics::Reading;
+use super::removal::Removal;
+use super::roll::{DueRoll, Halt, RollRun};
+use crate::model::{Name, RollState, Snapshot, Time};
+use crate::policy::{InForce, Override, Policy, RollRequest, Settings};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub(super) learned: Learned,
+    pub(super) timers: Timers,
+    pub(super) commitments: Commitments,
+    overrides: Vec<Override>,
+    pub(super) last_plan: Option<Time>,
+    /// The settings of the file that it came from, and the result.
+    #[serde(skip)]
+    in_force: Option<(Arc<Settings>, Arc<InForce>)>,
+}
+
+/// Facts about the cluster, which stay true whoever scales it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Learned {
+    pub pools: BTreeMap<Name, LearnedPool>,
+}
+
+/// Since when things have been as they are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Timers {
+    pub starting: BTreeMap<Name, Time>,
+    pub unhealthy: BTreeMap<Name, Time>,
+    pub unneeded: BTreeMap<Name, Time>,
+    pub too_dear: BTreeMap<Name, Time>,
+    pub mix_off: Option<Time>,
+    pub metrics: BTreeMap<Name, Reading>,
+    /// By schedule.
+    pub rolls_due: BTreeMap<Name, DueRoll>,
+}
+
+/// What follows from writes. A plan whose writes are withheld must leave this as it was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Commitments {
+    pub launches: BTreeMap<Name, LaunchRecord>,
+    pub removals: BTreeMap<Name, Removal>,
+    /// When each of the last minute's scale-downs began, with its pool.
+    pub recent_removals: Vec<(Time, Name)>,
+    /// Nodes whose removal was undone, and until when they are left alone.
+    pub resting: BTreeMap<Name, Time>,
+    /// For each group of unmodelled tasks that has had its trial launch, how many were pending.
+    pub trials: BTreeMap<Name, u32>,
+    pub before_shutdown: BTreeMap<Name, SizeBeforeShutdown>,
+    /// When nodes were last swapped for the spot mix, and how many were then on the wrong side.
+    pub last_mix_swap: Option<(Time, u32)>,
+    pub roll: Option<RollRun>,
+    /// By pool.
+    pub halted_rolls: BTreeMap<Name, Halt>,
+    /// Nodes that a roll put back in service.
+    pub skipped_by_roll: BTreeSet<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct SizeBeforeShutdown {
+    pub nodes: u32,
+    pub window_ends: Time,
+}
+
+impl Memory {
+    /// Plans for a caller that will make none of the writes, so that none is remembered as made.
+    pub fn plan_without_acting<T>(&mut self, plan: impl FnOnce(&mut Memory) -> T) -> T {
+        let before = self.commitments.clone();
+        let planned = plan(self);
+        self.commitments = before;
+        planned
+    }
+
+    /// Runs `plan`, and says whether it changed anything that a crash must not lose.
+    pub fn plan_and_compare<T>(&mut self, plan: impl FnOnce(&mut Memory) -> T) -> (T, bool) {
+        let before = (self.commitments.clone(), self.timers.rolls_due.clone());
+        let planned = plan(self);
+        (planned, before.0 != self.commitments || before.1 != self.timers.rolls_due)
+    }
+
+    /// What a dry run may store: going live on it then acts as a fresh start would.
+    pub fn without_timers(&self) -> Memory {
+        Memory { timers: Timers::default(), ..self.clone() }
+    }
+
+    /// Time in which nobody watched the cluster does not count against a node.
+    pub fn restart_waiting_periods(&mut self) {
+        self.timers.unneeded.clear();
+        self.timers.unhealthy.clear();
+        self.timers.too_dear.clear();
+        self.timers.mix_off = None;
+    }
+
+    pub fn last_plan(&self) -> Option<Time> {
+        self.last_plan
+    }
+
+    /// Drops every removal under way, for a caller that undoes the drains itself.
+    pub fn abandon_removals(&mut self) {
+        self.commitments.removals.clear();
+        if let Some(roll) = &mut self.commitments.roll {
+            roll.abandon_batch();
+        }
+    }
+
+    /// Drops all but what was learned, once the cluster has been handed back.
+    pub fn release(&mut self) {
+        *self = Memory { learned: std::mem::take(&mut self.learned), ..Memory::default() };
+    }
+
+    pub fn overrides(&self) -> &[Override] {
+        &self.overrides
+    }
+
+    /// It wins over every earlier override.
+    pub fn add_override(&mut self, new: Override) {
+        self.remove_override(&new.name);
+        self.overrides.push(new);
+    }
+
+    /// Says whether there was one.
+    pub fn remove_override(&mut self, name: &str) -> bool {
+        self.in_force = None;
+        self.overrides.extract_if(.., |one| one.name == name).count() > 0
+    }
+
+    pub fn is_rolling(&self) -> bool {
+        self.commitments.roll.as_ref().is_some_and(|roll| roll.state == RollState::Running)
+    }
+
+    /// An operator's roll, which also lifts the halt that a failed one left on its pools.
+    pub fn start_roll(&mut self, request: RollRequest, now: Time) {
+        let covers = |pool: &Name| {
+            request.pools.as_ref().is_none_or(|pools| pools.iter().any(|one| one == pool))
+        };
+        self.commitments.halted_rolls.retain(|pool, _| !covers(pool));
+        self.commitments.roll = Some(RollRun::new("manual".into(), request, now));
+    }
+
+    pub fn stop_roll(&mut self) {
+        if let Some(roll) = &mut self.commitments.roll {
+            roll.stop_requested = true;
+        }
+    }
+
+    /// The policy with the schedules and live overrides of `now` on top.
+    pub fn in_force(&mut self, policy: &Policy, now: Time) -> Arc<InForce> {
+        if let Some((base, in_force)) = &self.in_force
+            && Arc::ptr_eq(base, policy.base())
+            && in_force.valid.contains(now)
+        {
+            return in_force.clone();
+        }
+        self.overrides.retain(|one| one.expires > now);
+        let in_force = Arc::new(policy.in_force(now, &self.overrides));
+        self.in_force = Some((policy.base().clone(), in_force.clone()));
+        in_force
+    }
+
+    pub(super) fn forget_what_is_gone(&mut self, snapshot: &Snapshot, settings: &Settings) {
+        let (timers, commitments) = (&mut self.timers, &mut self.commitments);
+        let is_pool = |pool: &Name| settings.pool_index(pool).is_some();
+        self.learned.pools.retain(|pool, _| is_pool(pool));
+        commitments.launches.retain(|pool, _| is_pool(pool));
+        commitments.halted_rolls.retain(|pool, _| is_pool(pool));
+        commitments.before_shutdown.retain(|pool, _| is_pool(pool));
+        commitments.resting.retain(|_, until| *until > snapshot.time);
+        timers.metrics.retain(|name, _| settings.metrics.iter().any(|metric| metric.name == *name));
+        timers
+            .rolls_due
+            .retain(|name, _| settings.schedules.iter().any(|schedule| schedule.name == *name));
+        if snapshot.partial {
+            return;
+        }
+        let exists = |node: &Name| snapshot.nodes.contains_key(node);
+        timers.starting.retain(|node, _| exists(node));
+        timers.unhealthy.retain(|node, _| exists(node));
+        commitments.removals.retain(|node, _| exists(node));
+        commitments.skipped_by_roll.retain(exists);
+    }
+}

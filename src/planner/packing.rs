@@ -1,0 +1,200 @@
+//! Finds room for tasks and headroom: on ready nodes, then nodes on their way, then new ones.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::draft::{Draft, Stage};
+use super::purchase;
+use crate::model::{Reason, Shape, Task};
+
+/// Some tasks of one shape that need a place.
+#[derive(Clone)]
+pub(super) struct Demand<'a> {
+    pub shape: Arc<Shape>,
+    pub count: u32,
+    pub purpose: Purpose,
+    /// Which pools may hold it. Unset, any node may.
+    pub pools: Option<Arc<[bool]>>,
+    /// It is better not placed at all than on a pool whose launches fail.
+    pub optional: bool,
+    /// The tasks behind it, if they are real.
+    pub tasks: Vec<&'a Task>,
+    /// How many have no place.
+    pub left: u32,
+    pub on_ready_nodes: u32,
+    /// Why those have none.
+    pub blocker: Option<Reason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Purpose {
+    Pending,
+    /// They run on this bin, which is leaving.
+    Displaced(usize),
+    Headroom,
+}
+
+impl Purpose {
+    pub fn is_spare(self) -> bool {
+        !matches!(self, Purpose::Pending | Purpose::Displaced(_))
+    }
+}
+
+impl<'a> Demand<'a> {
+    pub fn new(shape: Arc<Shape>, count: u32, purpose: Purpose) -> Demand<'a> {
+        Demand {
+            shape,
+            count,
+            purpose,
+            pools: None,
+            optional: false,
+            tasks: Vec::new(),
+            left: count,
+            on_ready_nodes: 0,
+            blocker: None,
+        }
+    }
+
+    pub fn may_use(&self, pool: Option<usize>) -> bool {
+        self.pools.as_ref().is_none_or(|allowed| pool.is_some_and(|pool| allowed[pool]))
+    }
+}
+
+/// The tasks of each shape, the largest shape first, whatever order they came in.
+pub(super) fn by_shape<'a>(
+    tasks: impl Iterator<Item = &'a Task>,
+) -> Vec<(&'a Arc<Shape>, Vec<&'a Task>)> {
+    let mut groups: FxHashMap<*const Shape, (&Arc<Shape>, Vec<&Task>)> = FxHashMap::default();
+    for task in tasks {
+        groups
+            .entry(Arc::as_ptr(&task.shape))
+            .or_insert_with(|| (&task.shape, Vec::new()))
+            .1
+            .push(task);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by(|a, b| larger_first(a.0, b.0));
+    // Equal shapes that were interned apart.
+    groups.dedup_by(|later, earlier| {
+        let same = later.0 == earlier.0;
+        if same {
+            earlier.1.append(&mut later.1);
+        }
+        same
+    });
+    groups
+}
+
+pub(super) fn larger_first(a: &Shape, b: &Shape) -> std::cmp::Ordering {
+    b.requests.worth().total_cmp(&a.requests.worth()).then_with(|| a.cmp(b))
+}
+
+impl<'a> Draft<'a> {
+    /// Places `demands`, buying nodes if need be. They are then `self.demands[range]`.
+    pub fn place(&mut self, demands: Vec<Demand<'a>>) -> Range<usize> {
+        let start = self.demands.len();
+        // A task that few pools admit goes first, lest one that could run anywhere take its room.
+        let mut ranked: Vec<(usize, Demand<'a>)> =
+            demands.into_iter().map(|demand| (self.pools_open_to(&demand), demand)).collect();
+        ranked.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| larger_first(&a.1.shape, &b.1.shape)));
+        let ranks: Vec<usize> = ranked.iter().map(|(rank, _)| *rank).collect();
+        self.demands.extend(ranked.into_iter().map(|(_, demand)| demand));
+        let range = start..self.demands.len();
+        if !range.is_empty() {
+            self.place_on_existing(range.clone());
+            purchase::buy(self, range.clone(), &ranks);
+        }
+        range
+    }
+
+    fn pools_open_to(&self, demand: &Demand<'_>) -> usize {
+        let needs_gpu = demand.shape.requests.gpu > 0;
+        let open = self.pools.iter().enumerate().filter(|&(index, pool)| {
+            demand.may_use(Some(index))
+                && pool.admits(&demand.shape)
+                && (!needs_gpu || pool.holds_one(&demand.shape))
+        });
+        open.count()
+    }
+
+    fn place_on_existing(&mut self, range: Range<usize>) {
+        let order = self.bins_in_filling_order();
+        let mut cursor = 0;
+        for index in range.clone() {
+            let demand = &self.demands[index];
+            let shape = demand.shape.clone();
+            if shape.unmodelled.is_some() && demand.purpose == Purpose::Pending {
+                // The scheduler has turned the present nodes down, for a reason that cannot be seen.
+                continue;
+            }
+            let like_previous = index > range.start && {
+                let previous = &self.demands[index - 1];
+                previous.shape == shape && previous.pools == demand.pools
+            };
+            cursor = if like_previous { cursor } else { 0 };
+            while let Some(&bin) = order.get(cursor) {
+                let demand = &self.demands[index];
+                let room =
+                    if demand.may_use(self.bins[bin].pool) { self.fits(bin, &shape) } else { 0 };
+                self.put(bin, index, room.min(demand.left));
+                if self.demands[index].left == 0 {
+                    break;
+                }
+                cursor += 1;
+            }
+        }
+    }
+
+    /// Nodes that stay anyway come first and the emptiest last, so that those are left free to go.
+    fn bins_in_filling_order(&self) -> Vec<usize> {
+        let at_floor: Vec<bool> =
+            self.pools.iter().map(|pool| pool.floor_reached().is_some()).collect();
+        let unneeded = &self.memory.timers.unneeded;
+        let mut keyed: Vec<(u8, i64, usize)> = Vec::with_capacity(self.bins.len());
+        for (index, bin) in self.bins.iter().enumerate() {
+            let (mut rank, mut key) = (1, (bin.room_left() * 1e9) as i64);
+            match (bin.stage, bin.node) {
+                (Stage::Ready, Some(node)) => {
+                    let pinned = node.protected || node.job_count() + node.protected_count() > 0;
+                    if pinned || bin.pool.is_none_or(|pool| at_floor[pool]) {
+                        rank = 0;
+                    } else if let Some(since) = unneeded.get(&node.id) {
+                        (rank, key) = (2, since.millis().saturating_neg());
+                    }
+                }
+                (Stage::Draining, _)
+                    if bin.pool.is_some_and(|pool| self.pools[pool].hands_off.is_none()) =>
+                {
+                    rank = 3
+                }
+                (Stage::Coming | Stage::New, _)
+                    if !bin.placed.is_empty() || bin.has_workloads() =>
+                {
+                    rank = 4
+                }
+                _ => continue,
+            }
+            keyed.push((rank, key, index));
+        }
+        keyed.sort_unstable();
+        keyed.into_iter().map(|(.., index)| index).collect()
+    }
+
+    pub fn put(&mut self, bin: usize, demand: usize, count: u32) {
+        if count == 0 {
+            return;
+        }
+        if self.bins[bin].stage == Stage::Draining {
+            self.put_back(bin, Reason::NeededAgain);
+        }
+        let (bin, index, demand) = (&mut self.bins[bin], demand, &mut self.demands[demand]);
+        bin.take(&demand.shape, count);
+        bin.placed.push((index, count));
+        demand.left -= count;
+        if bin.stage == Stage::Ready {
+            demand.on_ready_nodes += count;
+        }
+    }
+}

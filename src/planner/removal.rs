@@ -1,0 +1,186 @@
+//! The one way by which a node leaves: replace it, await the replacement, drain it, then terminate
+//! it or undo the drain.
+
+mod budget;
+mod steps;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use budget::reserve_budgets;
+pub(super) use steps::advance;
+
+use super::draft::{Draft, Stage};
+use crate::model::{Cause, Lifecycle, Name, Node, NodeState, Op, Reason, Span, Time};
+
+/// How long a node is left alone after its removal was given up.
+const REST: Span = Span::minutes(10);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Removal {
+    pub cause: Cause,
+    pub since: Time,
+    #[serde(default)]
+    pub destination: Destination,
+    /// For a roll: when its batch's replacements were ready.
+    pub cleared: Option<Time>,
+    pub drained: Option<Time>,
+}
+
+/// Where a leaving node's tasks are meant to go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Destination {
+    #[default]
+    Anywhere,
+    Pool(Name),
+    Lifecycle(Lifecycle),
+}
+
+impl Destination {
+    /// By pool, whether it qualifies.
+    pub fn pools(&self, draft: &Draft<'_>) -> Option<Arc<[bool]>> {
+        let pools = draft.settings.pools.iter();
+        match self {
+            Destination::Anywhere => None,
+            Destination::Pool(name) => Some(pools.map(|pool| pool.name == *name).collect()),
+            Destination::Lifecycle(lifecycle) => {
+                Some(pools.map(|pool| pool.lifecycle == *lifecycle).collect())
+            }
+        }
+    }
+}
+
+/// Picks up the removals of earlier plans, and drains of ours that no memory explains.
+pub(super) fn resume(draft: &mut Draft<'_>) {
+    let removals = &draft.memory.commitments.removals;
+    for (bin, node, _) in draft.managed_where(|_, node| {
+        node.state == NodeState::Draining || removals.contains_key(&node.id)
+    }) {
+        let adopted = Removal {
+            cause: Cause::Unneeded,
+            since: draft.now,
+            destination: Destination::Anywhere,
+            cleared: None,
+            drained: None,
+        };
+        let removal = draft.memory.commitments.removals.entry(node.id.clone()).or_insert(adopted);
+        let cause = removal.cause;
+        removal.drained =
+            (node.state == NodeState::Draining).then(|| removal.drained.unwrap_or(draft.now));
+        let still_applies = match (cause, node.state) {
+            (Cause::Reclaim, _) => node.reclaim_at.is_some() || node.state == NodeState::Draining,
+            (_, NodeState::Cordoned) => false,
+            (Cause::Shutdown, _) => true,
+            (Cause::Unneeded, state) => state == NodeState::Draining,
+            (Cause::Unhealthy | Cause::NeverJoined, _) => false,
+            (_, state) => matches!(state, NodeState::Ready | NodeState::Draining),
+        };
+        if still_applies {
+            draft.show_cause(bin, cause);
+        } else {
+            // Health and launch failures are judged afresh in each plan.
+            draft.memory.commitments.removals.remove(&node.id);
+        }
+        // A job may have landed on the node, or protection been set, since it was chosen.
+        if still_applies
+            && (cause == Cause::Unneeded || cause.is_optional())
+            && why_pinned(node).is_some()
+        {
+            draft.put_back(bin, Reason::NeededAgain);
+        }
+    }
+}
+
+/// What no choice of ours may take a node from.
+pub(super) fn why_pinned(node: &Node) -> Option<Reason> {
+    if node.job_count() > 0 {
+        Some(Reason::HoldsJobs(node.job_count()))
+    } else if node.protected_count() > 0 {
+        Some(Reason::HoldsProtected(node.protected_count()))
+    } else if node.unmodelled_count() > 0 {
+        Some(Reason::HoldsUnmodelled)
+    } else if node.hosts_daemon {
+        Some(Reason::HostsDaemon)
+    } else {
+        node.protected.then_some(Reason::ProtectedNode)
+    }
+}
+
+impl Draft<'_> {
+    /// Why the node may not be removed for cost or for the spot mix.
+    pub fn why_immovable(&self, node: &Node) -> Option<Reason> {
+        let resting = || {
+            self.memory
+                .commitments
+                .resting
+                .get(&node.id)
+                .copied()
+                .filter(|_| !node.is_empty())
+                .map(Reason::Resting)
+        };
+        why_pinned(node)
+            .or_else(resting)
+            .or_else(|| budget::exceeded(&self.snapshot.budgets, node).map(Reason::Budget))
+    }
+
+    pub fn mark(&mut self, bin: usize, cause: Cause) {
+        self.mark_for(bin, cause, Destination::Anywhere);
+    }
+
+    /// Starts the node's removal, unless one with a weightier cause is under way.
+    pub fn mark_for(&mut self, bin: usize, cause: Cause, destination: Destination) {
+        let Some(node) = self.bins[bin].node.filter(|_| self.bins[bin].cause < Some(cause)) else {
+            return;
+        };
+        let drained = (node.state == NodeState::Draining).then_some(self.now);
+        self.memory.commitments.removals.insert(
+            node.id.clone(),
+            Removal { cause, since: self.now, destination, cleared: None, drained },
+        );
+        self.show_cause(bin, cause);
+    }
+
+    fn show_cause(&mut self, bin: usize, cause: Cause) {
+        self.bins[bin].cause = Some(cause);
+        self.set_stage(
+            bin,
+            if cause == Cause::Unneeded { Stage::Draining } else { Stage::Leaving },
+        );
+    }
+
+    pub fn drain(&mut self, bin: usize, reason: Reason) {
+        let Some(node) = self.bins[bin].node else { return };
+        self.spend_budget(node);
+        if let Some(removal) = self.memory.commitments.removals.get_mut(&node.id) {
+            removal.drained = Some(self.now);
+        }
+        self.bins[bin].verdict = Some(reason.clone());
+        self.act(Op::Drain { node: node.id.clone() }, reason);
+    }
+
+    /// Ends the node's removal, and undoes its drain.
+    pub fn put_back(&mut self, bin: usize, reason: Reason) {
+        let (Some(node), Some(pool)) = (self.bins[bin].node, self.bins[bin].pool) else { return };
+        self.memory.commitments.removals.remove(&node.id);
+        self.bins[bin].cause = None;
+        if node.state != NodeState::Draining {
+            self.set_stage(bin, Stage::of(node.state));
+        } else if self.pools[pool].hands_off.is_none() {
+            self.set_stage(bin, Stage::Ready);
+            self.act(Op::Undrain { node: node.id.clone() }, reason);
+        } else {
+            // It stays drained for now, and a later plan takes it up as unneeded.
+            self.set_stage(bin, Stage::Cordoned);
+        }
+    }
+
+    /// Puts the node back, and leaves it alone for a while so that the attempt does not repeat at once.
+    pub fn give_up_on(&mut self, bin: usize, reason: Reason) {
+        self.put_back(bin, reason);
+        if let Some(node) = self.bins[bin].node {
+            self.memory.commitments.resting.insert(node.id.clone(), self.now + REST);
+        }
+    }
+}

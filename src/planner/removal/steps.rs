@@ -1,0 +1,206 @@
+//! Takes each removal one step further.
+
+use super::{Destination, Removal};
+use crate::model::{Cause, Node, NodeState, Op, Reason, Span, TaskKind, Time};
+use crate::planner::draft::{Draft, Stage, because};
+use crate::planner::packing::Purpose;
+use crate::planner::roll;
+
+/// Before a reclaim, services get this long to stop, whether or not their replacement is ready.
+const RECLAIM_DRAIN: Span = Span::seconds(45);
+
+enum Step {
+    Wait(Reason),
+    Drain,
+    Terminate(Reason),
+    Undo(Reason),
+}
+
+/// How far the tasks of a leaving node have found another place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Room {
+    Ready,
+    OnItsWay,
+    Missing,
+}
+
+pub(in crate::planner) fn advance(draft: &mut Draft<'_>) {
+    let leaving = draft.managed_where(|bin, _| bin.cause.is_some());
+    if leaving.is_empty() {
+        return;
+    }
+    let mut rooms = vec![Room::Ready; draft.bins.len()];
+    for demand in &draft.demands {
+        if let Purpose::Displaced(bin) = demand.purpose {
+            let on_its_way =
+                if demand.on_ready_nodes < demand.count { Room::OnItsWay } else { Room::Ready };
+            rooms[bin] = rooms[bin].max(if demand.left > 0 { Room::Missing } else { on_its_way });
+        }
+    }
+    for (bin, node, pool) in leaving {
+        let Some(removal) = draft.memory.commitments.removals.get(&node.id).cloned() else {
+            continue;
+        };
+        let cause = removal.cause;
+        if removal.drained.is_some() && node.state == NodeState::Ready {
+            // This plan has just drained it.
+            continue;
+        }
+        match next_step(draft, node, pool, &removal, rooms[bin]) {
+            Step::Wait(reason) => draft.bins[bin].verdict = Some(reason),
+            Step::Drain => draft.drain(bin, Reason::Leaving(cause)),
+            Step::Terminate(reason) => {
+                draft.pools[pool].terminated += 1;
+                draft.bins[bin].verdict = Some(reason.clone());
+                draft.act(Op::Terminate { node: node.id.clone() }, reason);
+            }
+            Step::Undo(reason) => {
+                draft.bins[bin].verdict = Some(reason.clone());
+                if cause == Cause::Roll {
+                    roll::skip(draft, node);
+                }
+                draft.give_up_on(bin, reason);
+            }
+        }
+    }
+}
+
+fn held(cause: Cause, why: &Reason) -> Step {
+    Step::Wait(Reason::RemovalHeld { cause, why: because(why) })
+}
+
+fn next_step(
+    draft: &mut Draft<'_>,
+    node: &Node,
+    pool: usize,
+    removal: &Removal,
+    room: Room,
+) -> Step {
+    let cause = removal.cause;
+    if let Some(why) = &draft.pools[pool].hands_off {
+        return held(cause, why);
+    }
+    // A reclaim does not wait for a better view, and its drain destroys nothing.
+    if draft.snapshot.partial && !(cause == Cause::Reclaim && node.state == NodeState::Ready) {
+        return held(cause, &Reason::PartialRead);
+    }
+    match (node.state, removal.drained) {
+        (NodeState::Cordoned, _) => held(cause, &Reason::Cordoned),
+        (NodeState::Starting | NodeState::Unhealthy, _) => {
+            out_of_service(draft, node, pool, cause, room)
+        }
+        (_, Some(drained)) => draining(draft, node, pool, cause, drained),
+        (_, None) => replacing(draft, node, pool, removal, room),
+    }
+}
+
+/// What must end by itself before the node can be terminated.
+fn must_outlive(draft: &Draft<'_>, node: &Node, cause: Cause) -> Option<Reason> {
+    let stops_jobs = cause == Cause::Shutdown && draft.settings.shutdown_hours.stop_jobs;
+    if node.protected_count() > 0 {
+        Some(Reason::HoldsProtected(node.protected_count()))
+    } else if node.job_count() > 0 && !stops_jobs {
+        Some(Reason::HoldsJobs(node.job_count()))
+    } else {
+        node.protected.then_some(Reason::ProtectedNode)
+    }
+}
+
+/// A node that is starting or unhealthy cannot be drained.
+fn out_of_service(draft: &Draft<'_>, node: &Node, pool: usize, cause: Cause, room: Room) -> Step {
+    let many_unhealthy =
+        draft.pools[pool].many_unhealthy.clone().filter(|_| node.state == NodeState::Unhealthy);
+    match many_unhealthy.or_else(|| must_outlive(draft, node, cause)) {
+        Some(why) => held(cause, &why),
+        None if room == Room::OnItsWay => Step::Wait(Reason::AwaitsReplacement(cause)),
+        None => Step::Terminate(Reason::Leaving(cause)),
+    }
+}
+
+fn replacing(
+    draft: &mut Draft<'_>,
+    node: &Node,
+    pool: usize,
+    removal: &Removal,
+    room: Room,
+) -> Step {
+    let cause = removal.cause;
+    let waiting = Step::Wait(Reason::AwaitsReplacement(cause));
+    let policy = draft.pools[pool].policy;
+    if cause == Cause::Reclaim {
+        let last_call = draft.is_due(node.reclaim_at.unwrap_or(draft.now) - RECLAIM_DRAIN);
+        return if room != Room::OnItsWay || last_call { Step::Drain } else { waiting };
+    }
+    // Some schedulers stop even a protected task on a draining node.
+    if node.protected_count() > 0 {
+        return held(cause, &Reason::HoldsProtected(node.protected_count()));
+    }
+    if cause == Cause::Shutdown {
+        return Step::Drain;
+    }
+    let (ready_at, blocker) = if cause == Cause::Roll {
+        let Some(cleared) = removal.cleared else { return waiting };
+        let terms = roll::terms(draft);
+        let no_place =
+            (room == Room::Missing && !terms.drains_first).then_some(Reason::TasksFitNowhere);
+        if room == Room::OnItsWay && !terms.drains_first {
+            return waiting;
+        }
+        (
+            cleared,
+            no_place.or(draft.spent_budget(node).filter(|_| terms.respect_pdb).map(Reason::Budget)),
+        )
+    } else {
+        let deadline = removal.since + policy.scaling.launch_timeout;
+        // Marked in this plan, it has had no replacement bought yet.
+        if removal.since == draft.now {
+            draft.is_due(draft.now + Span::seconds(1));
+            return waiting;
+        }
+        if room != Room::Ready
+            || is_launching(draft, &removal.destination) && !draft.is_due(deadline)
+        {
+            return waiting;
+        }
+        (deadline, draft.short_budget(node).map(Reason::Budget))
+    };
+    match blocker {
+        None => Step::Drain,
+        Some(why) if draft.is_due(ready_at + policy.scale_down.draining_timeout) => Step::Undo(why),
+        Some(why) => held(cause, &why),
+    }
+}
+
+/// The node may have held headroom or made up a minimum, which its own tasks do not show.
+fn is_launching(draft: &Draft<'_>, destination: &Destination) -> bool {
+    let allowed = destination.pools(draft);
+    let qualifies = |pool: usize| allowed.as_ref().is_none_or(|allowed| allowed[pool]);
+    draft.bins.iter().any(|bin| {
+        matches!(bin.stage, Stage::Coming | Stage::New) && bin.pool.is_some_and(qualifies)
+    })
+}
+
+fn draining(draft: &mut Draft<'_>, node: &Node, pool: usize, cause: Cause, drained: Time) -> Step {
+    let waiting = Step::Wait(Reason::Draining { cause, tasks: node.workload_count() });
+    if node.unconfirmed {
+        return waiting;
+    }
+    let outlived_by = must_outlive(draft, node, cause);
+    if node.is_empty() && outlived_by.is_none() {
+        let frozen = draft.pools[pool].frozen.clone().filter(|_| cause == Cause::Unneeded);
+        return frozen.map_or(Step::Terminate(Reason::Drained(cause)), Step::Undo);
+    }
+    let timeout = draft.pools[pool].policy.scale_down.draining_timeout;
+    if cause == Cause::Reclaim || !draft.is_due(drained + timeout) {
+        return waiting;
+    }
+    let forced =
+        cause == Cause::Shutdown || cause == Cause::Roll && !roll::terms(draft).respect_pdb;
+    let services_are_stuck =
+        node.workloads().any(|task| task.kind == TaskKind::Service && !task.protected);
+    match outlived_by {
+        Some(why) if forced || cause == Cause::Roll && !services_are_stuck => held(cause, &why),
+        None if forced => Step::Terminate(Reason::DrainTimedOut { cause, timeout }),
+        _ => Step::Undo(Reason::DrainStuck(timeout)),
+    }
+}

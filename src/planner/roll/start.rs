@@ -1,0 +1,127 @@
+//! When a roll begins, and which nodes it covers.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::RollRun;
+use crate::model::{Name, Node, NodeState, Reason, Span, Time, count_of};
+use crate::planner::draft::Draft;
+use crate::policy::{RollRequest, ScheduledTask};
+
+/// A schedule's next firing. It is stored, so one that passes while the daemon is down still starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::planner) struct DueRoll {
+    /// The cron line and zone that it was worked out from.
+    basis: String,
+    at: Option<Time>,
+}
+
+pub(super) fn if_due(draft: &mut Draft<'_>) {
+    let snapshot = draft.snapshot;
+    let halted = &mut draft.memory.commitments.halted_rolls;
+    halted.retain(|pool, halt| {
+        snapshot.pools.get(pool).and_then(|state| state.version.as_ref()) == halt.version.as_ref()
+    });
+    draft.plan.notes.extend(
+        halted
+            .iter()
+            .filter(|(_, halt)| halt.failed)
+            .map(|(pool, _)| Reason::RollHalted(pool.clone())),
+    );
+
+    let (settings, now) = (draft.settings, draft.now);
+    for schedule in &settings.schedules {
+        let ScheduledTask::Roll(request) = &schedule.task else { continue };
+        let basis = format!("{} {}", schedule.cron, settings.timezone.name());
+        let after = |time: Time| DueRoll {
+            basis: basis.clone(),
+            at: schedule.cron.next_after(time, &settings.timezone),
+        };
+        let rolling = draft.memory.is_rolling();
+        let due = draft
+            .memory
+            .timers
+            .rolls_due
+            .entry(schedule.name.clone())
+            .or_insert_with(|| after(now - Span::seconds(1)));
+        if due.basis != basis {
+            *due = after(now);
+        }
+        // One that falls due during another waits its turn.
+        if due.at.is_some_and(|at| at <= now) && !rolling {
+            *due = after(now);
+            draft.memory.commitments.roll =
+                Some(RollRun::new(schedule.name.clone(), request.clone(), now));
+        }
+    }
+    let request = RollRequest { should_roll: Some(true), ..RollRequest::default() };
+    if settings.roll.should_roll
+        && !draft.memory.is_rolling()
+        && draft.managed().any(|(_, node, pool)| covers(draft, &request, node, pool, true))
+    {
+        draft.memory.commitments.roll = Some(RollRun::new(BY_VERSION.into(), request, now));
+    }
+}
+
+/// The name of a roll that `should_roll` starts.
+const BY_VERSION: &str = "new version";
+
+/// Lists the roll's nodes in its first plan, and afterwards drops those that have gone.
+pub(super) fn list_nodes(draft: &Draft<'_>, run: &mut RollRun) {
+    let by_version = run.name == BY_VERSION;
+    if run.remaining.is_none() {
+        let covered = draft
+            .managed()
+            .filter(|&(_, node, pool)| covers(draft, &run.request, node, pool, by_version));
+        let nodes: BTreeSet<Name> = covered.map(|(_, node, _)| node.id.clone()).collect();
+        (run.total, run.remaining) = (count_of(nodes.len()), Some(nodes));
+    }
+    let (only_outdated, mut spared) = (run.request.should_roll == Some(true), 0);
+    let Some(remaining) = &mut run.remaining else { return };
+    remaining.retain(|id| {
+        let Some(node) = draft.snapshot.nodes.get(id) else { return false };
+        // The version may have been rolled back, or the policy changed.
+        let wanted = |pool: usize| {
+            (!only_outdated || is_outdated(draft, node, pool))
+                && (!by_version || draft.settings.roll.should_roll)
+        };
+        let stays_listed = draft.settings.pool_index(&node.pool).is_some_and(wanted);
+        spared += u32::from(!stays_listed);
+        stays_listed
+    });
+    run.total = run.total.saturating_sub(spared);
+}
+
+fn is_outdated(draft: &Draft<'_>, node: &Node, pool: usize) -> bool {
+    let current = draft.pools[pool].state.and_then(|state| state.version.as_ref());
+    node.version.as_ref().zip(current).is_some_and(|(own, current)| own != current)
+}
+
+/// A node that a roll would have to leave behind.
+pub(super) fn is_untouchable(node: &Node) -> bool {
+    node.protected || node.state == NodeState::Cordoned || node.unmodelled_count() > 0
+}
+
+fn covers(
+    draft: &Draft<'_>,
+    request: &RollRequest,
+    node: &Node,
+    pool: usize,
+    by_version: bool,
+) -> bool {
+    let commitments = &draft.memory.commitments;
+    let outdated = is_outdated(draft, node, pool);
+    let halted =
+        commitments.halted_rolls.get(&node.pool).is_some_and(|halt| halt.failed || by_version);
+    // A roll that starts by itself must not keep trying what it cannot do.
+    let hopeless = || {
+        let still_blocked =
+            commitments.resting.contains_key(&node.id) || draft.spent_budget(node).is_some();
+        is_untouchable(node) || commitments.skipped_by_roll.contains(&node.id) && still_blocked
+    };
+    (outdated || request.should_roll != Some(true) && node.state != NodeState::Starting)
+        && request.pools.as_ref().is_none_or(|pools| pools.iter().any(|name| *name == node.pool))
+        && !halted
+        && !(by_version && hopeless())
+}

@@ -1,0 +1,171 @@
+//! Finds the nodes that are not needed, and lets them go at the policy's pace.
+
+mod pace;
+mod relocation;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::draft::{Draft, Stage, because};
+use super::spot::Mix;
+use crate::model::{Cause, Lifecycle, Name, Node, Reason, Time};
+use relocation::Relocation;
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    bin: usize,
+    node: &'a Node,
+    pool: usize,
+    since: Option<Time>,
+}
+
+pub(super) fn choose(draft: &mut Draft<'_>) {
+    let earlier = std::mem::take(&mut draft.memory.timers.unneeded);
+    let mut candidates = Vec::new();
+    for (bin, node, pool) in draft.managed_where(|bin, _| bin.stage == Stage::Ready) {
+        match why_kept(draft, bin, node, pool) {
+            Some(reason) => draft.bins[bin].verdict = Some(reason),
+            None => candidates.push(Candidate {
+                bin,
+                node,
+                pool,
+                since: earlier.get(&node.id).copied(),
+            }),
+        }
+    }
+    let draining = draft.managed_where(|bin, _| bin.stage == Stage::Draining);
+    if candidates.is_empty() && draining.is_empty() {
+        return;
+    }
+    sort_most_removable_first(draft, &mut candidates);
+    let mut relocation = Relocation::new(draft, candidates.iter().map(|candidate| candidate.bin));
+    for (bin, node, _) in draining {
+        if !draft.snapshot.partial && relocation.move_off(draft, bin, node).is_err() {
+            draft.give_up_on(bin, Reason::NeededAgain);
+        }
+    }
+
+    // On-demand nodes go first while the mix can spare them, so that it needs no repair afterwards.
+    let by_lifecycle = draft.pools.iter().any(|pool| pool.policy.lifecycle != Lifecycle::OnDemand);
+    let (mut on_demand, mut others): (VecDeque<_>, VecDeque<_>) =
+        candidates.into_iter().partition(|candidate| {
+            by_lifecycle && draft.bins[candidate.bin].lifecycle == Lifecycle::OnDemand
+        });
+    loop {
+        let can_spare = on_demand
+            .front()
+            .is_some_and(|next| Mix::around(draft, next.pool).can_lose_on_demand(draft));
+        let empty_first = others.front().is_some_and(|other| other.node.is_empty())
+            && on_demand.front().is_some_and(|next| !next.node.is_empty());
+        let next =
+            if can_spare && !empty_first { on_demand.pop_front() } else { others.pop_front() };
+        if let Some(candidate) = next {
+            let verdict = why_needed(draft, &candidate)
+                .or_else(|| relocation.move_off(draft, candidate.bin, candidate.node).err());
+            draft.bins[candidate.bin].verdict =
+                Some(verdict.unwrap_or_else(|| let_go(draft, &candidate)));
+        } else if let Some(kept) = on_demand.pop_front() {
+            draft.bins[kept.bin].verdict = Some(Reason::NeededOnDemand);
+        } else {
+            return;
+        }
+    }
+}
+
+/// What keeps the node whatever becomes of the others.
+fn why_kept(draft: &Draft<'_>, bin: usize, node: &Node, pool: usize) -> Option<Reason> {
+    let (bin, pool) = (&draft.bins[bin], &draft.pools[pool]);
+    let policy = pool.policy.scale_down;
+    if let Some(reason) = draft.why_immovable(node) {
+        return Some(reason);
+    }
+    // Headroom does not keep a pool above a lowered maximum.
+    let over_max = pool.staying > pool.policy.max_nodes;
+    if bin.placed.iter().any(|&(demand, _)| !draft.demands[demand].purpose.is_spare()) {
+        Some(Reason::AwaitedByTasks)
+    } else if !bin.placed.is_empty() && !over_max {
+        Some(Reason::HoldsHeadroom)
+    } else if !policy.is_enabled {
+        Some(Reason::ScaleDownOff)
+    } else if !node.is_empty() && !policy.consolidate {
+        Some(Reason::ConsolidationOff)
+    } else if !node.is_empty() && draft.in_force.exclusion.is_some() {
+        draft.in_force.exclusion.clone().map(Reason::Excluded)
+    } else {
+        pool.frozen.clone()
+    }
+}
+
+/// What keeps the node, given those that were let go before it.
+fn why_needed(draft: &Draft<'_>, candidate: &Candidate<'_>) -> Option<Reason> {
+    let pool = &draft.pools[candidate.pool];
+    if !draft.bins[candidate.bin].placed.is_empty() && pool.staying <= pool.policy.max_nodes {
+        return Some(Reason::HoldsHeadroom);
+    }
+    let floor = pool.floor_reached().map(|ask| Reason::Needed(because(&ask.reason)));
+    floor.or_else(|| draft.minimum_reached(candidate.pool).map(Reason::BelowMinimum))
+}
+
+fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
+    let &Candidate { bin, node, pool, since } = candidate;
+    let since = since.unwrap_or(draft.now);
+    draft.memory.timers.unneeded.insert(node.id.clone(), since);
+    draft.set_stage(bin, Stage::Unneeded);
+    draft.pools[pool].unneeded += 1;
+    if draft.steers() && node.is_empty() {
+        return Reason::LeftToNative;
+    }
+    let due = draft.earliest_removal(node, pool, since);
+    if !draft.is_due(due) {
+        return Reason::UnneededSince { since, due };
+    }
+    if let Some(hold) =
+        draft.pools[pool].hands_off.clone().or_else(|| draft.short_budget(node).map(Reason::Budget))
+    {
+        return hold;
+    }
+    if !draft.take_turn(pool) {
+        return Reason::Paced;
+    }
+    draft.mark(bin, Cause::Unneeded);
+    let reason = Reason::UnneededFor(draft.now - since);
+    draft.drain(bin, reason.clone());
+    reason
+}
+
+/// The largest zones first, then empty nodes, then the longest unneeded, then the emptiest.
+fn sort_most_removable_first(draft: &Draft<'_>, candidates: &mut [Candidate<'_>]) {
+    candidates.sort_by_cached_key(|candidate| {
+        let bin = &draft.bins[candidate.bin];
+        let dearest = -(draft.pools[candidate.pool].price * 1e6) as i64;
+        let emptiest = -(bin.room_left() * 1e6) as i64;
+        (
+            !bin.placed.is_empty(),
+            !candidate.node.is_empty(),
+            candidate.since.unwrap_or(Time::MAX),
+            emptiest,
+            dearest,
+            candidate.node.launched,
+        )
+    });
+    if candidates.iter().all(|candidate| candidate.node.zone.is_none()) {
+        return;
+    }
+    let mut sizes: BTreeMap<usize, BTreeMap<Option<&Name>, u32>> = BTreeMap::new();
+    for (_, node, pool) in draft.managed().filter(|&(bin, ..)| draft.bins[bin].stage.stays()) {
+        *sizes.entry(pool).or_default().entry(node.zone.as_ref()).or_default() += 1;
+    }
+    let largest: BTreeMap<usize, u32> = sizes
+        .iter()
+        .map(|(&pool, zones)| (pool, zones.values().copied().max().unwrap_or(0)))
+        .collect();
+    let mut ranks = vec![0; draft.bins.len()];
+    for candidate in candidates.iter() {
+        let Some(zones) = sizes.get_mut(&candidate.pool).filter(|zones| zones.len() > 1) else {
+            continue;
+        };
+        let size = zones.entry(candidate.node.zone.as_ref()).or_default();
+        ranks[candidate.bin] = largest.get(&candidate.pool).map_or(0, |largest| largest - *size);
+        *size = size.saturating_sub(1);
+    }
+    candidates.sort_by_key(|candidate| ranks[candidate.bin]);
+}

@@ -1,0 +1,133 @@
+//! Whether a node's services fit on the nodes that stay. Room that is promised is not promised again.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Lifecycle, Node, Reason, Resources, Shape, Task};
+use crate::planner::draft::{Draft, Stage};
+use crate::planner::packing::larger_first;
+
+/// Bins looked at in one plan. It keeps a plan of thousands of nodes to some tens of milliseconds.
+const EFFORT: usize = 2_000_000;
+
+pub(super) struct Relocation {
+    /// The surest to stay first.
+    hosts: Vec<usize>,
+    receives: Vec<bool>,
+    /// For a shape, and whether spot is barred to it: the first host that may still have room.
+    first_with_room: FxHashMap<(*const Shape, bool), usize>,
+    /// Over all hosts. Most nodes of a full cluster are ruled out by this alone.
+    free: Resources,
+    effort_left: usize,
+}
+
+impl Relocation {
+    /// `candidates` are the bins that may go, the likeliest first.
+    pub fn new(
+        draft: &Draft<'_>,
+        candidates: impl DoubleEndedIterator<Item = usize> + Clone,
+    ) -> Relocation {
+        let mut is_candidate = vec![false; draft.bins.len()];
+        candidates.clone().for_each(|bin| is_candidate[bin] = true);
+        let settled = (0..draft.bins.len())
+            .filter(|&bin| draft.bins[bin].stage == Stage::Ready && !is_candidate[bin]);
+        let hosts: Vec<usize> = settled.chain(candidates.rev()).collect();
+        Relocation {
+            free: hosts.iter().map(|&bin| countable(draft.bins[bin].free)).sum(),
+            hosts,
+            receives: vec![false; draft.bins.len()],
+            first_with_room: FxHashMap::default(),
+            effort_left: EFFORT,
+        }
+    }
+
+    /// Takes room for all of the node's tasks, or for none.
+    pub fn move_off(
+        &mut self,
+        draft: &mut Draft<'_>,
+        bin: usize,
+        node: &Node,
+    ) -> Result<(), Reason> {
+        if self.receives[bin] {
+            return Err(Reason::TakesMovedTasks);
+        }
+        let own_room = if draft.bins[bin].stage == Stage::Ready {
+            countable(draft.bins[bin].free)
+        } else {
+            Resources::ZERO
+        };
+        let load = countable(node.used() - node.used_by_daemons());
+        if !(self.free - own_room).holds(&load) {
+            return Err(Reason::TasksFitNowhere);
+        }
+        if !node.is_empty() {
+            if self.effort_left == 0 && draft.bins[bin].stage == Stage::Ready {
+                return Err(Reason::NotExamined);
+            }
+            self.place_each(draft, bin, node)?;
+        }
+        self.free -= own_room + load;
+        Ok(())
+    }
+
+    fn place_each(
+        &mut self,
+        draft: &mut Draft<'_>,
+        source: usize,
+        node: &Node,
+    ) -> Result<(), Reason> {
+        let shuns_spot = draft.settings.spot.percentage.is_none()
+            && draft.bins[source].lifecycle != Lifecycle::Spot;
+        let mut tasks: Vec<&Task> = node.workloads().collect();
+        tasks.sort_by(|a, b| larger_first(&a.shape, &b.shape));
+        let mut moves: Vec<(usize, &Arc<Shape>)> = Vec::with_capacity(tasks.len());
+        let mut advanced: Vec<((*const Shape, bool), usize)> = Vec::new();
+        for task in tasks {
+            let key = (Arc::as_ptr(&task.shape), shuns_spot);
+            let start = advanced
+                .last()
+                .filter(|(last, _)| *last == key)
+                .map(|&(_, at)| at)
+                .or(self.first_with_room.get(&key).copied())
+                .unwrap_or(0);
+            let has_room = |&host: &usize| {
+                let bin = &draft.bins[host];
+                bin.stage == Stage::Ready
+                    && !(shuns_spot && bin.lifecycle == Lifecycle::Spot)
+                    && draft.fits(host, &task.shape) > 0
+            };
+            let rest = self.hosts.get(start..).unwrap_or_default();
+            let first = rest.iter().position(has_room).unwrap_or(rest.len());
+            let found = rest
+                .iter()
+                .skip(first)
+                .position(|host| *host != source && has_room(host))
+                .map(|offset| first + offset);
+            self.effort_left = self.effort_left.saturating_sub(found.unwrap_or(rest.len()) + 1);
+            if moves.is_empty() {
+                // Nothing is tentative yet, so this holds even if the attempt fails.
+                self.first_with_room.insert(key, start + first);
+            }
+            let Some(found) = found else {
+                for (host, shape) in moves {
+                    let host = &mut draft.bins[host];
+                    host.free += shape.requests;
+                    host.taken.truncate(host.taken.len() - shape.exclusive.len());
+                }
+                return Err(Reason::TasksFitNowhere);
+            };
+            draft.bins[rest[found]].take(&task.shape, 1);
+            moves.push((rest[found], &task.shape));
+            advanced.push((key, start + first));
+        }
+        self.first_with_room.extend(advanced);
+        moves.into_iter().for_each(|(host, _)| self.receives[host] = true);
+        Ok(())
+    }
+}
+
+/// Without the resources that a node may offer without limit, whose sums would overflow.
+fn countable(resources: Resources) -> Resources {
+    Resources { disk: 0, slots: 0, enis: 0, ..resources.most(Resources::ZERO) }
+}

@@ -1,0 +1,120 @@
+//! Turns a plan's neutral asks into `set` actions on the knobs that each pool has.
+
+use crate::model::{
+    Action, Knob, KnobValue, Mode, Op, Plan, PoolReport, PoolState, Reason, Snapshot, count_of,
+};
+
+/// Adds the actions. A bound that makes way for the plan's other actions goes before them, and
+/// one that follows from them goes after.
+pub fn translate(plan: &mut Plan, snapshot: &Snapshot, mode: Mode) {
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for pool in plan.pools.iter().filter(|pool| !pool.hands_off) {
+        let Some(state) = snapshot.pools.get(&pool.name).filter(|state| !state.knobs.is_empty())
+        else {
+            continue;
+        };
+        for (knob, value, reason) in wanted(plan, snapshot, pool, state, mode) {
+            let Some(&current) = state.knobs.get(&knob).filter(|&&current| current != value) else {
+                continue;
+            };
+            let (narrows, shrinks) = match knob {
+                Knob::MinSize => (value > current, value < current),
+                Knob::MaxSize => (value < current, value < current),
+                Knob::TargetCapacity => (false, value > current),
+                _ => (false, false),
+            };
+            if !(shrinks && snapshot.partial) {
+                let action =
+                    Action { op: Op::Set { pool: pool.name.clone(), knob, value }, reason };
+                if narrows { &mut after } else { &mut before }.push(action);
+            }
+        }
+    }
+    plan.actions.splice(0..0, before);
+    plan.actions.append(&mut after);
+}
+
+fn wanted(
+    plan: &Plan,
+    snapshot: &Snapshot,
+    pool: &PoolReport,
+    state: &PoolState,
+    mode: Mode,
+) -> Vec<(Knob, KnobValue, Reason)> {
+    let number = |knob: Knob, value: u32, reason: Reason| (knob, KnobValue::Number(value), reason);
+    let current = |knob: Knob| state.knobs.get(&knob).and_then(|value| value.number());
+    let (peak, end) = sizes(plan, snapshot, pool);
+    let shutdown = pool.holds.iter().find(|hold| matches!(hold, Reason::ShutDown { .. })).cloned();
+    let winner = pool
+        .asks
+        .first()
+        .filter(|ask| mode == Mode::Steer && ask.nodes > 0)
+        .map(|ask| ask.reason.clone());
+    // A maximum under the size would let the fleet pick which nodes go.
+    let least_max = if current(Knob::MaxSize).is_some_and(|max| max < peak) { peak } else { end };
+    let max_reason = if pool.max < least_max {
+        Reason::BoundFollowsSize
+    } else {
+        shutdown.clone().unwrap_or(Reason::PolicyAsks)
+    };
+    let mut knobs = vec![
+        number(Knob::MinSize, pool.min, shutdown.or(winner).unwrap_or(Reason::PolicyAsks)),
+        number(Knob::MaxSize, pool.max.max(least_max).max(pool.min), max_reason),
+        // Scheduled actions would move the bounds under us in either mode.
+        (Knob::ScheduledActions, KnobValue::Switch(false), Reason::OneWriter),
+    ];
+    if let Some((base, percentage)) = pool.on_demand {
+        let failure = |hold: &&Reason| {
+            matches!(
+                hold,
+                Reason::LaunchRefused { .. }
+                    | Reason::LaunchOverdue { .. }
+                    | Reason::BackingOff { .. }
+            )
+        };
+        let reason = pool.holds.iter().find(failure).cloned().unwrap_or(Reason::PolicyAsks);
+        let mut split = [
+            number(Knob::OnDemandBase, base, reason.clone()),
+            number(Knob::OnDemandPercentage, percentage, reason),
+        ];
+        // Between the two writes the fleet should want too many on-demand nodes, not too few.
+        if current(Knob::OnDemandBase).is_some_and(|current| base < current) {
+            split.reverse();
+        }
+        knobs.extend(split);
+    }
+    if mode == Mode::Drive {
+        knobs.push((Knob::ZoneRebalance, KnobValue::Switch(false), Reason::OneWriter));
+        return knobs;
+    }
+    let mut steps = [
+        (Knob::MinScalingStep, pool.min_scaling_step),
+        (Knob::MaxScalingStep, pool.max_scaling_step),
+    ];
+    // The least step may never be above the most.
+    if current(Knob::MaxScalingStep).is_some_and(|most| pool.min_scaling_step > most) {
+        steps.reverse();
+    }
+    let warmup = u32::try_from(pool.warmup_period.millis() / 1000).unwrap_or(0);
+    let native = steps
+        .into_iter()
+        .chain([(Knob::TargetCapacity, pool.target_capacity), (Knob::WarmupPeriod, warmup)]);
+    knobs.extend(native.map(|(knob, value)| number(knob, value, Reason::PolicyAsks)));
+    knobs
+}
+
+/// The pool's size after the plan's resize, and after its terminations too.
+fn sizes(plan: &Plan, snapshot: &Snapshot, pool: &PoolReport) -> (u32, u32) {
+    let resized = plan.actions.iter().find_map(|action| match &action.op {
+        Op::Resize { pool: name, to } if *name == pool.name => Some(*to),
+        _ => None,
+    });
+    let is_ours = |op: &Op| matches!(op, Op::Terminate { node } if snapshot.nodes.get(node).is_some_and(|node| node.pool == pool.name));
+    let peak = resized.unwrap_or(pool.size);
+    (
+        peak,
+        peak.saturating_sub(count_of(
+            plan.actions.iter().filter(|action| is_ours(&action.op)).count(),
+        )),
+    )
+}

@@ -1,0 +1,108 @@
+//! The tasks that a cluster has run, kept so that they can be replayed as a trace.
+
+use super::{Store, StoreError};
+use crate::model::{Span, TaskChange, TaskEvent, Time};
+
+/// Five weeks hold four whole ones to learn from and judge by.
+const RETENTION: Span = Span::hours(35 * 24);
+const ENDED_TASKS_KEPT: i64 = 1_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordedTask {
+    pub id: String,
+    pub submitted: Time,
+    /// For a task that still runs, up to when the cluster was last seen.
+    pub duration: Span,
+    pub cpu: f64,
+    pub memory_mib: f64,
+    pub gpu: f64,
+    pub kind: String,
+    pub group: String,
+}
+
+impl Store {
+    /// Ends the tasks that an earlier run left open. Those that arrive again are reopened.
+    pub async fn close_history(&self, cluster: &str, last_seen: Time) -> Result<(), StoreError> {
+        let query =
+            sqlx::query("UPDATE demand SET ended = $2 WHERE cluster = $1 AND ended IS NULL");
+        query.bind(cluster).bind(last_seen.millis()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn record_history(
+        &self,
+        cluster: &str,
+        events: &[TaskEvent],
+    ) -> Result<(), StoreError> {
+        let mut transaction = self.pool.begin().await?;
+        for TaskEvent { at, change, task } in events {
+            let keyed = |statement: &'static str| {
+                sqlx::query(statement).bind(cluster).bind(task.id.as_str()).bind(at.millis())
+            };
+            let requests = task.shape.requests;
+            let query = match change {
+                TaskChange::Arrived => keyed(
+                    "INSERT INTO demand (cluster, task, submitted, cpu, memory_mib, gpu, kind, task_group) \
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (cluster, task) DO UPDATE SET ended = NULL",
+                )
+                .bind(requests.vcpus())
+                .bind(requests.memory_mib())
+                .bind(requests.gpus())
+                .bind(<&str>::from(task.kind))
+                .bind(task.group.as_str()),
+                TaskChange::Started => keyed("UPDATE demand SET started = $3 WHERE cluster = $1 AND task = $2 AND started IS NULL"),
+                TaskChange::Ended => keyed("UPDATE demand SET ended = $3 WHERE cluster = $1 AND task = $2"),
+                TaskChange::Evicted => continue,
+            };
+            query.execute(&mut *transaction).await?;
+        }
+        // A task that never ran has no duration, and its id may be a placeholder that comes back.
+        let never_ran = "DELETE FROM demand WHERE cluster = $1 AND ended >= $2 AND started IS NULL";
+        let earliest = events.iter().map(|event| event.at).min().unwrap_or(Time::MAX);
+        sqlx::query(never_ran)
+            .bind(cluster)
+            .bind(earliest.millis())
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// In order of submission.
+    pub async fn history(&self, cluster: &str) -> Result<Vec<RecordedTask>, StoreError> {
+        type Row = (String, i64, i64, f64, f64, f64, String, String);
+        let rows: Vec<Row> = sqlx::query_as(
+            "SELECT task, submitted, \
+             COALESCE(ended, (SELECT MAX(saved) FROM documents WHERE cluster = $1), started) - started, \
+             cpu, memory_mib, gpu, kind, task_group \
+             FROM demand WHERE cluster = $1 AND started IS NOT NULL ORDER BY submitted, task",
+        )
+        .bind(cluster)
+        .fetch_all(&self.pool)
+        .await?;
+        let task =
+            |(id, submitted, duration, cpu, memory_mib, gpu, kind, group): Row| RecordedTask {
+                id,
+                submitted: Time::from_millis(submitted),
+                duration: Span::from_millis(duration.max(0)),
+                cpu,
+                memory_mib,
+                gpu,
+                kind,
+                group,
+            };
+        Ok(rows.into_iter().map(task).collect())
+    }
+
+    pub(super) async fn prune_history(&self, cluster: &str, now: Time) -> Result<(), StoreError> {
+        sqlx::query(
+            "DELETE FROM demand WHERE cluster = $1 AND (ended < $2 OR ended <= \
+             (SELECT ended FROM demand WHERE cluster = $1 AND ended IS NOT NULL ORDER BY ended DESC LIMIT 1 OFFSET $3))",
+        )
+        .bind(cluster)
+        .bind((now - RETENTION).millis())
+        .bind(ENDED_TASKS_KEPT)
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Every write, with its reason, recorded before it is made.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::SqliteConnection;
+
+use super::{Store, StoreError};
+use crate::model::{Op, Time};
+
+const DECISIONS_KEPT: i64 = 20_000;
+/// An explanation is far larger than its entries.
+const EXPLANATIONS_KEPT: i64 = 2_000;
+
+/// The writes of one plan.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub id: i64,
+    pub time: Time,
+    pub entries: Vec<Entry>,
+    /// JSON.
+    pub explanation: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    pub decision: i64,
+    pub time: Time,
+    #[serde(flatten)]
+    pub op: Op,
+    pub reason: String,
+    /// `intended`, `accepted`, `refused`, `unknown`, `skipped` or `withheld`.
+    pub outcome: String,
+    pub detail: Option<String>,
+}
+
+pub(super) async fn insert(
+    connection: &mut SqliteConnection,
+    cluster: &str,
+    decision: &Decision,
+) -> Result<(), StoreError> {
+    sqlx::query("INSERT INTO decisions (cluster, id, time, explanation) VALUES ($1, $2, $3, $4)")
+        .bind(cluster)
+        .bind(decision.id)
+        .bind(decision.time.millis())
+        .bind(&decision.explanation)
+        .execute(&mut *connection)
+        .await?;
+    for (position, entry) in (0_i64..).zip(&decision.entries) {
+        sqlx::query(
+            "INSERT INTO journal (cluster, decision, position, time, action, reason, outcome, detail) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        )
+        .bind(cluster)
+        .bind(decision.id)
+        .bind(position)
+        .bind(entry.time.millis())
+        .bind(json!(entry.op).to_string())
+        .bind(&entry.reason)
+        .bind(&entry.outcome)
+        .bind(&entry.detail)
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    /// `entries` are one decision's, in order.
+    pub async fn record_outcomes(
+        &self,
+        cluster: &str,
+        entries: &[Entry],
+    ) -> Result<(), StoreError> {
+        let mut transaction = self.pool.begin().await?;
+        for (position, entry) in (0_i64..).zip(entries) {
+            sqlx::query("UPDATE journal SET outcome = $1, detail = $2 WHERE cluster = $3 AND decision = $4 AND position = $5")
+                .bind(&entry.outcome)
+                .bind(&entry.detail)
+                .bind(cluster)
+                .bind(entry.decision)
+                .bind(position)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// The latest `limit` entries of decisions up to `up_to`, oldest first.
+    pub async fn entries(
+        &self,
+        cluster: &str,
+        up_to: i64,
+        limit: u32,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let rows: Vec<(i64, i64, String, String, String, Option<String>)> = sqlx::query_as(
+            "SELECT decision, time, action, reason, outcome, detail FROM journal \
+             WHERE cluster = $1 AND decision <= $2 ORDER BY decision DESC, position DESC LIMIT $3",
+        )
+        .bind(cluster)
+        .bind(up_to)
+        .bind(i64::from(limit))
+        .fetch_all(&self.pool)
+        .await?;
+        let entries =
+            rows.into_iter().rev().map(|(decision, time, action, reason, outcome, detail)| {
+                Ok(Entry {
+                    decision,
+                    time: Time::from_millis(time),
+                    op: serde_json::from_str(&action)?,
+                    reason,
+                    outcome,
+                    detail,
+                })
+            });
+        entries.collect()
+    }
+
+    /// The id and explanation of the latest decision that is no later than both bounds.
+    pub async fn explanation(
+        &self,
+        cluster: &str,
+        id: i64,
+        time: Time,
+    ) -> Result<Option<(i64, String)>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT id, explanation FROM decisions WHERE cluster = $1 AND id <= $2 AND time <= $3 ORDER BY id DESC LIMIT 1",
+        );
+        Ok(query.bind(cluster).bind(id).bind(time.millis()).fetch_optional(&self.pool).await?)
+    }
+
+    pub(super) async fn prune_journal(&self, cluster: &str) -> Result<(), StoreError> {
+        let journal = "DELETE FROM journal WHERE cluster = $1 AND decision <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
+        let decisions = "DELETE FROM decisions WHERE cluster = $1 AND id <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
+        for (statement, kept) in [(journal, DECISIONS_KEPT), (decisions, EXPLANATIONS_KEPT)] {
+            sqlx::query(statement).bind(cluster).bind(kept).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+}
