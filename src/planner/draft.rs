@@ -15,7 +15,7 @@ use crate::policy::{InForce, Pool, ScaleDown, Scaling, Settings};
 /// Plan at least this often, so that a deadline nobody announced is late by no more.
 const LONGEST_SLEEP: Span = Span::minutes(1);
 /// What spot costs beside on-demand, for a pool with no known price.
-const SPOT_DISCOUNT: f64 = 0.35;
+pub const SPOT_DISCOUNT: f64 = 0.35;
 
 pub(super) struct Draft<'a> {
     pub now: Time,

@@ -25,6 +25,7 @@ mod spot;
 mod swap;
 mod target_capacity;
 
+pub use draft::SPOT_DISCOUNT;
 pub use memory::Memory;
 
 use crate::model::{Plan, Snapshot};
