@@ -4,6 +4,7 @@ mod calendar;
 mod failure;
 mod output;
 mod plan;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Plan offline, from a policy and a snapshot
     Plan(plan::Args),
+    /// Replay a trace, and report cost and waiting
+    Simulate(simulate::Args),
     /// List the coming shutdowns, overrides and rolls
     Calendar(calendar::Args),
     /// Print the policy file's JSON Schema
@@ -34,6 +37,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let done = match Cli::parse().command {
         Command::Plan(args) => plan::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Calendar(args) => calendar::run(&args),
         Command::Schema => output::json(&crate::policy::Policy::schema()),
     };

@@ -1,3 +1,36 @@
 //! A simulated cluster: the traces that load it, the autoscalers that run it, and what came of it.
 
+mod headroomd;
+mod ledger;
 pub mod native;
+mod offer;
+mod platform;
+mod replay;
+pub mod report;
+mod study;
+mod summary;
+mod timeline;
+mod trace;
+mod world;
+
+pub use ledger::Ledger;
+pub use offer::{Conditions, Offer};
+pub use platform::SimulatedPlatform;
+pub use replay::Simulation;
+pub use study::{Rival, Sweep, Trial};
+pub use summary::Summary;
+pub use timeline::write_timeline;
+pub use trace::{Trace, TraceError, TraceTask};
+pub use world::World;
+
+use crate::model::Resources;
+
+/// The shares that `used` is of `size`'s CPU, memory and GPUs.
+fn shares(used: &Resources, size: &Resources) -> [f64; 3] {
+    [(used.cpu, size.cpu), (used.memory, size.memory), (used.gpu, size.gpu)]
+        .map(|(used, size)| if size > 0 { used as f64 / size as f64 } else { 0.0 })
+}
+
+fn fullest_share(used: &Resources, size: &Resources) -> f64 {
+    shares(used, size).into_iter().fold(0.0, f64::max)
+}

@@ -46,7 +46,7 @@ impl Tuning {
         }
     }
 
-    fn bounded(&self, size: u32) -> u32 {
+    pub fn bounded(&self, size: u32) -> u32 {
         size.min(self.max_size).max(self.min_size)
     }
 }

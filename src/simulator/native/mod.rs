@@ -1,5 +1,124 @@
 //! Models of native autoscalers, written from their documentation. They are not the products.
 
+mod ecs;
+mod kubernetes;
 mod managed_scaling;
+mod packing;
 
+use std::str::FromStr;
+
+pub(super) use ecs::EcsModel;
+use kubernetes::{KubernetesModel, Placeholders};
 pub use managed_scaling::{ManagedScaling, Reading, Tuning};
+
+use super::Trace;
+use super::replay::Autoscaler;
+use crate::model::{Shape, Span};
+use crate::policy::did_you_mean;
+
+pub const MAX_PLACEHOLDERS: u32 = 10_000;
+
+/// A model at one setting. It reads back from the text that it prints.
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
+pub enum Model {
+    #[display("ecs target_capacity={target_capacity} min_nodes={min_nodes}")]
+    Ecs { target_capacity: u32, min_nodes: u32 },
+    #[display("cluster-autoscaler placeholders={placeholders}")]
+    ClusterAutoscaler { placeholders: u32 },
+    #[display("karpenter placeholders={placeholders} consolidate_after={consolidate_after}")]
+    Karpenter { placeholders: u32, consolidate_after: Span },
+}
+
+impl Model {
+    /// Each with its product's defaults.
+    pub const ALL: [Model; 3] = [
+        Model::Ecs { target_capacity: 100, min_nodes: 0 },
+        Model::ClusterAutoscaler { placeholders: 0 },
+        Model::Karpenter { placeholders: 0, consolidate_after: Span::ZERO },
+    ];
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Model::Ecs { .. } => "ecs",
+            Model::ClusterAutoscaler { .. } => "cluster-autoscaler",
+            Model::Karpenter { .. } => "karpenter",
+        }
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self {
+            Model::Ecs { .. } => "ECS managed scaling model",
+            Model::ClusterAutoscaler { .. } => "cluster-autoscaler model",
+            Model::Karpenter { .. } => "Karpenter model",
+        }
+    }
+
+    pub fn setting(&self) -> String {
+        self.to_string().trim_start_matches(self.name()).trim().to_owned()
+    }
+
+    pub(super) fn autoscaler(self, trace: &Trace) -> Box<dyn Autoscaler> {
+        let hold = |count: u32| Placeholders { shape: placeholder_shape(trace), count };
+        match self {
+            Model::Ecs { target_capacity, min_nodes } => {
+                Box::new(EcsModel::fixed(target_capacity, min_nodes))
+            }
+            Model::ClusterAutoscaler { placeholders } => {
+                Box::new(KubernetesModel::cluster_autoscaler(hold(placeholders)))
+            }
+            Model::Karpenter { placeholders, consolidate_after } => {
+                Box::new(KubernetesModel::karpenter(hold(placeholders), consolidate_after))
+            }
+        }
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let count = |least: u32, most: u32| {
+            let count = value.parse().ok().filter(|count| (least..=most).contains(count));
+            count.ok_or_else(|| format!("{key} is `{value}`; use {least} to {most}"))
+        };
+        match (&mut *self, key) {
+            (Model::Ecs { target_capacity, .. }, "target_capacity") => {
+                *target_capacity = count(1, 100)?;
+            }
+            (Model::Ecs { min_nodes, .. }, "min_nodes") => *min_nodes = count(0, 100_000)?,
+            (
+                Model::ClusterAutoscaler { placeholders } | Model::Karpenter { placeholders, .. },
+                "placeholders",
+            ) => *placeholders = count(0, MAX_PLACEHOLDERS)?,
+            (Model::Karpenter { consolidate_after, .. }, "consolidate_after") => {
+                *consolidate_after = value.parse()?;
+            }
+            _ => return Err(format!("the model has no `{key}`; write it like \"{self}\"")),
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Model {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Model, String> {
+        let text = text.to_lowercase();
+        let mut words = text.split([' ', ',']).filter(|word| !word.is_empty());
+        let name = words.next().unwrap_or_default();
+        let mut model =
+            Model::ALL.into_iter().find(|model| model.name() == name).ok_or_else(|| {
+                format!(
+                    "there is no such model{}",
+                    did_you_mean(name, &Model::ALL.map(|m| m.name()))
+                )
+            })?;
+        for word in words {
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            model.set(key, value)?;
+        }
+        Ok(model)
+    }
+}
+
+/// The trace's 75th-percentile task, as an operator who knows the load would choose.
+fn placeholder_shape(trace: &Trace) -> Shape {
+    let mut shapes: Vec<&Shape> = trace.tasks.iter().map(|task| &*task.shape).collect();
+    shapes.sort_by(|a, b| a.requests.worth().total_cmp(&b.requests.worth()));
+    shapes.get(shapes.len() * 3 / 4).map(|&shape| shape.clone()).unwrap_or_default()
+}

@@ -1,0 +1,135 @@
+//! `headroomd simulate`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Failure, output};
+use crate::model::Span;
+use crate::policy::Policy;
+use crate::simulator::native::Model;
+use crate::simulator::report::Report;
+use crate::simulator::{Conditions, Simulation, Sweep, Trace, Trial, write_timeline};
+
+const MAX_BOOT: Span = Span::hours(24);
+const MAX_RECLAIM_RATE: f64 = 100.0;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The policy. Its platform is not contacted
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// CSV, plain or gzipped: id, submit, duration, cpu, memory_mib, and optionally gpu, kind, group
+    #[arg(long, env = "HEADROOMD_TRACE", value_name = "FILE")]
+    trace: PathBuf,
+    /// From the request for a node until it is ready
+    #[arg(long, env = "HEADROOMD_BOOT", value_name = "DURATION", default_value = "120s", value_parser = boot)]
+    boot: Span,
+    /// Reclaims for each spot node and day, on average
+    #[arg(long, env = "HEADROOMD_RECLAIM_RATE", value_name = "N", default_value_t = 0.1, value_parser = reclaim_rate)]
+    reclaim_rate: f64,
+    /// How long a pool has no spot capacity after a reclaim notice
+    #[arg(long, env = "HEADROOMD_STOCKOUT", value_name = "DURATION", default_value = "10m")]
+    stockout: Span,
+    /// Picks the reclaims. The same seed gives the same result
+    #[arg(long, env = "HEADROOMD_SEED", value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Replay this much of the start without counting it, as time to learn
+    #[arg(long, env = "HEADROOMD_SCORE_AFTER", value_name = "DURATION", default_value = "0s")]
+    score_after: Span,
+    /// Also tune and run models of ECS managed scaling, cluster-autoscaler and Karpenter
+    #[arg(long, env = "HEADROOMD_COMPARE")]
+    compare: bool,
+    /// Run one model in headroomd's place, like "karpenter placeholders=3 consolidate_after=5m"
+    #[arg(long, env = "HEADROOMD_MODEL", conflicts_with_all = ["compare", "report"])]
+    model: Option<Model>,
+    /// Write a page with plots, over a sweep of settings. Implies --compare
+    #[arg(long, env = "HEADROOMD_REPORT", value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Write nodes.csv and runs.csv into this folder
+    #[arg(long, env = "HEADROOMD_TIMELINE", value_name = "DIR")]
+    timeline: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+}
+
+fn boot(text: &str) -> Result<Span, String> {
+    let span = text.parse()?;
+    if span <= MAX_BOOT { Ok(span) } else { Err(format!("use {MAX_BOOT} at most")) }
+}
+
+fn reclaim_rate(text: &str) -> Result<f64, String> {
+    let rate = text.trim().parse().ok().filter(|rate| (0.0..=MAX_RECLAIM_RATE).contains(rate));
+    rate.ok_or_else(|| format!("use a number from 0 to {MAX_RECLAIM_RATE}, like 0.1"))
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let simulation = args.simulation()?;
+    let trace = &simulation.trace;
+
+    let bar = progress_bar("Replaying", (trace.end() - trace.start).to_std().as_secs());
+    let ledger = simulation
+        .replay(args.model, &|now| bar.set_position((now - trace.start).to_std().as_secs()));
+    bar.finish_and_clear();
+    if let Some(folder) = &args.timeline {
+        write_timeline(folder, trace, &ledger).map_err(|error| cannot_write(folder, error))?;
+    }
+    let result = Trial::new(args.model, simulation.summarize(&ledger));
+
+    let objectives = Sweep::of_objectives().filter(|_| args.report.is_some());
+    let models = Sweep::of_models().filter(|_| args.compare || args.report.is_some());
+    let sweeps: Vec<Sweep> = objectives.chain(models).collect();
+    let bar = progress_bar("Trying settings", sweeps.len() as u64);
+    let trials = simulation.sweep(&sweeps, simulation.goal(&result), &|| bar.inc(1));
+    bar.finish_and_clear();
+
+    let report = Report::new(&simulation, &ledger, result, trials);
+    if let Some(path) = &args.report {
+        let page = report.html().map_err(Failure::Failed)?;
+        fs::write(path, page).map_err(|error| cannot_write(path, error))?;
+    }
+    if args.json {
+        output::json(&report)
+    } else {
+        report.to_string().lines().try_for_each(output::line)
+    }
+}
+
+impl Args {
+    fn simulation(&self) -> Result<Simulation, Failure> {
+        let policy = Policy::load(&self.config)?;
+        let settings = policy.base();
+        if let Some(pool) = settings.pools.iter().find(|pool| pool.allocatable.is_none()) {
+            return Err(Failure::BadInput(format!(
+                "{}: pools.{}: a simulation cannot ask the cloud for the size of a node; add \
+                 allocatable = {{ cpu = 2, memory_mib = 7680 }}, or a common instance_type",
+                self.config.display(),
+                pool.name
+            )));
+        }
+        let trace = Trace::load(&self.trace, &settings.timezone).map_err(Failure::bad_input)?;
+        let scored_from = trace.start + self.score_after;
+        if trace.tasks.iter().all(|task| task.submit < scored_from) {
+            let cause =
+                format!("no task arrives after --score-after {}; lower it", self.score_after);
+            return Err(Failure::BadInput(cause));
+        }
+        let Args { boot, reclaim_rate, stockout, seed, .. } = *self;
+        let conditions = Conditions { boot, reclaim_rate, stockout, seed };
+        Ok(Simulation { policy, trace: Arc::new(trace), conditions, scored_from })
+    }
+}
+
+/// Shows only on a terminal.
+fn progress_bar(message: &'static str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length).with_style(style).with_message(message)
+}
+
+fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Failure {
+    Failure::Failed(format!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,54 @@
+//! Our own planner, as the autoscaler of a replay.
+
+use super::Offer;
+use super::replay::{Autoscaler, Decision};
+use crate::model::{NodeState, Resources, Sample, Snapshot, Span, Time};
+use crate::planner::{self, Memory};
+use crate::platform::knobs;
+use crate::policy::{Metric, MetricGoal, Policy};
+
+/// How long the daemon takes to see what its own writes did.
+const REACTION: Span = Span::seconds(1);
+
+pub(super) struct Headroomd {
+    policy: Policy,
+    memory: Memory,
+}
+
+impl Headroomd {
+    pub fn new(policy: Policy) -> Headroomd {
+        Headroomd { policy, memory: Memory::default() }
+    }
+}
+
+impl Autoscaler for Headroomd {
+    fn decide(&mut self, snapshot: &mut Snapshot, _: &[Offer]) -> Decision {
+        let (settings, now) = (self.policy.base(), snapshot.time);
+        let mut wake = Time::MAX;
+        for metric in &settings.metrics {
+            // Zero asks for no nodes, where a missing sample would stop every scale-down.
+            let value = if is_utilization(metric) { utilization(snapshot, metric) } else { 0.0 };
+            let series = snapshot.metrics.entry(metric.name.clone()).or_default();
+            series.record(None, Sample { value, time: now });
+            wake = wake.min(now + metric.interval);
+        }
+        let mut plan = planner::plan(&self.policy, snapshot, &mut self.memory);
+        knobs::translate(&mut plan, snapshot, settings.mode);
+        let soonest = now + REACTION;
+        let wake = if plan.actions.is_empty() { wake.min(plan.wake).max(soonest) } else { soonest };
+        Decision { ops: plan.actions.into_iter().map(|action| action.op).collect(), wake }
+    }
+}
+
+/// Whether the metric reads as a percentage, for which the tasks' requests can stand in.
+pub(super) fn is_utilization(metric: &Metric) -> bool {
+    matches!(metric.goal, MetricGoal::Target(target) if target > 1.0 && target <= 100.0)
+}
+
+/// The percentage that tasks request of the pool's fullest resource.
+fn utilization(snapshot: &Snapshot, metric: &Metric) -> f64 {
+    let ready = || snapshot.nodes_of(&metric.pool).filter(|node| node.state == NodeState::Ready);
+    let size: Resources = ready().filter_map(|node| node.allocatable).sum();
+    let used: Resources = ready().map(|node| node.used()).sum();
+    100.0 * super::fullest_share(&used, &size)
+}

@@ -1,0 +1,102 @@
+//! A scratch packing, on which the models try tasks on nodes.
+
+use std::cmp::Reverse;
+
+use crate::model::{Node, NodeState, Resources, Shape, Snapshot, count_of};
+use crate::simulator::Offer;
+
+#[derive(Clone, Copy)]
+pub struct Bin<'a> {
+    pub offer: &'a Offer,
+    /// Unset for a node that is still to be bought.
+    pub node: Option<&'a Node>,
+    pub free: Resources,
+}
+
+impl Bin<'_> {
+    fn copies(&self, shape: &Shape) -> u32 {
+        if self.offer.admits(shape) { shape.copies_in(&self.free, &[]) } else { 0 }
+    }
+}
+
+#[derive(Clone)]
+pub struct Packing<'a> {
+    pub bins: Vec<Bin<'a>>,
+}
+
+impl<'a> Packing<'a> {
+    /// The room on the nodes that take tasks, or will once they have started.
+    pub fn of(snapshot: &'a Snapshot, offers: &'a [Offer]) -> Packing<'a> {
+        let open = |node: &&Node| matches!(node.state, NodeState::Ready | NodeState::Starting);
+        let bin = |node: &'a Node| {
+            let offer = Offer::find(offers, &node.pool)?;
+            Some(Bin { offer, node: Some(node), free: offer.size - node.used() })
+        };
+        Packing { bins: snapshot.nodes.values().filter(open).filter_map(bin).collect() }
+    }
+
+    /// Puts a task where the scheduler would, and says in which bin.
+    pub fn place(&mut self, shape: &Shape) -> Option<usize> {
+        let room = |bin: &Bin| bin.free.share_of(&bin.offer.size);
+        let fitting = self
+            .bins
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, bin)| bin.free.holds(&shape.requests) && bin.offer.admits(shape));
+        let (index, bin) = fitting.min_by(|a, b| room(a.1).total_cmp(&room(b.1)))?;
+        bin.free -= shape.requests;
+        Some(index)
+    }
+
+    /// Places `count` tasks, and buys from the cheapest pool that can sell what they need.
+    pub fn place_or_buy(&mut self, shape: &Shape, count: u32, shop: &mut Shop<'a>) {
+        for _ in 0..count {
+            if self.place(shape).is_none() {
+                let Some(offer) = shop.buy(shape) else { return };
+                self.bins.push(Bin { offer, node: None, free: offer.size - shape.requests });
+            }
+        }
+    }
+
+    pub fn copies(&self, shape: &Shape) -> u32 {
+        self.bins.iter().fold(0, |copies, bin| copies.saturating_add(bin.copies(shape)))
+    }
+
+    pub fn bought_from(&self, offer: &Offer) -> u32 {
+        let new = self.bins.iter().filter(|bin| bin.node.is_none() && bin.offer.pool == offer.pool);
+        count_of(new.count())
+    }
+}
+
+/// The pools, cheapest first, each with the number of nodes that it can still launch.
+#[derive(Clone)]
+pub struct Shop<'a>(Vec<(&'a Offer, u32)>);
+
+impl<'a> Shop<'a> {
+    /// `counts` picks the nodes that are taken off a pool's `max_nodes`.
+    pub fn of(snapshot: &Snapshot, offers: &'a [Offer], counts: fn(&Node) -> bool) -> Shop<'a> {
+        let stock = |offer: &'a Offer| {
+            let nodes = snapshot.nodes_of(&offer.pool).filter(|node| counts(node)).count();
+            let fails = snapshot.pools.get(&offer.pool).is_some_and(|pool| pool.error.is_some());
+            (offer, if fails { 0 } else { offer.max_nodes.saturating_sub(count_of(nodes)) })
+        };
+        let mut pools: Vec<_> = offers.iter().map(stock).collect();
+        let price = |offer: &Offer| offer.hourly_price(offer.lifecycle);
+        pools.sort_by(|a, b| price(a.0).total_cmp(&price(b.0)));
+        Shop(pools)
+    }
+
+    fn buy(&mut self, shape: &Shape) -> Option<&'a Offer> {
+        let (offer, left) = self.0.iter_mut().find(|(one, left)| *left > 0 && one.suits(shape))?;
+        *left -= 1;
+        Some(offer)
+    }
+}
+
+/// The shapes of the pending tasks with their counts, largest first.
+pub fn pending_shapes(snapshot: &Snapshot) -> Vec<(&Shape, u32)> {
+    let mut shapes: Vec<&Shape> = snapshot.pending.iter().map(|task| &*task.shape).collect();
+    shapes.sort_by_key(|&shape| Reverse(shape));
+    let alike = shapes.chunk_by(|a, b| a == b);
+    alike.filter_map(|alike| Some((*alike.first()?, count_of(alike.len())))).collect()
+}

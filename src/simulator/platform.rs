@@ -1,0 +1,57 @@
+//! The simulated cluster behind the seam that the daemon drives.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Conditions, Trace, World};
+use crate::model::{Capabilities, Clock, NodeState, Op, Snapshot};
+use crate::platform::{Outcome, Platform, PlatformError};
+use crate::policy::{PlatformKind, Settings};
+
+pub struct SimulatedPlatform {
+    world: Mutex<World>,
+    clock: Clock,
+}
+
+impl SimulatedPlatform {
+    /// A cluster with no nodes and no tasks.
+    pub fn new(settings: Arc<Settings>, clock: Clock) -> SimulatedPlatform {
+        let idle = Trace { start: clock.now(), ..Trace::default() };
+        let world = World::new(&settings, settings.mode, Arc::new(idle), Conditions::default());
+        SimulatedPlatform::over(world, clock)
+    }
+
+    pub fn over(world: World, clock: Clock) -> SimulatedPlatform {
+        SimulatedPlatform { world: Mutex::new(world), clock }
+    }
+
+    /// The world, brought up to the clock's time.
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        let mut world = self.world.lock().unwrap_or_else(PoisonError::into_inner);
+        world.advance(self.clock.now());
+        // The daemon works out events for itself, from one read to the next.
+        world.view().0.events.clear();
+        world
+    }
+}
+
+#[async_trait::async_trait]
+impl Platform for SimulatedPlatform {
+    fn capabilities(&self) -> Capabilities {
+        PlatformKind::Simulated.capabilities()
+    }
+
+    async fn observe(&self) -> Result<Snapshot, PlatformError> {
+        let mut snapshot = self.world().snapshot().clone();
+        for node in snapshot.nodes.values_mut().filter(|node| node.state == NodeState::Draining) {
+            node.state = NodeState::Cordoned;
+        }
+        Ok(snapshot)
+    }
+
+    async fn apply(&self, op: &Op) -> Outcome {
+        let mut world = self.world();
+        let outcome = world.apply(op).map_or_else(Outcome::Refused, |()| Outcome::Accepted);
+        world.schedule();
+        outcome
+    }
+}

@@ -1,0 +1,65 @@
+//! What a reader must know before trusting the figures.
+
+use rustc_hash::FxHashSet;
+
+use crate::model::{Lifecycle, counted};
+use crate::simulator::headroomd::is_utilization;
+use crate::simulator::{Ledger, Offer, Simulation, TraceTask};
+
+pub(super) fn of(simulation: &Simulation, ledger: &Ledger, has_models: bool) -> Vec<String> {
+    let (settings, tasks) = (simulation.policy.base(), &simulation.trace.tasks);
+    let offers = Offer::all(settings);
+    let mut notes = Vec::new();
+
+    let misfits = ledger.misfits.iter().filter_map(|&index| tasks.get(index));
+    notes.extend(about(misfits, "could not run: no pool has the size, labels and taints for it"));
+    let done = ledger.runs.iter().filter(|run| !run.cut_short).map(|run| run.task);
+    let settled: FxHashSet<usize> = done.chain(ledger.misfits.iter().copied()).collect();
+    let stuck = tasks.iter().enumerate().filter(|(index, _)| !settled.contains(index));
+    notes.extend(about(
+        stuck.map(|(_, task)| task),
+        "never finished: max_nodes, a limit or the spot settings allow no node for it",
+    ));
+
+    for metric in &settings.metrics {
+        let treatment = if is_utilization(metric) {
+            "is taken to be the percentage that tasks request of the pool's fullest resource"
+        } else {
+            "is left out"
+        };
+        notes.push(format!("A trace has no samples, so metric {} {treatment}.", metric.name));
+    }
+    for offer in offers.iter().filter(|offer| offer.price_is_estimate) {
+        notes.push(match offer.lifecycle {
+            Lifecycle::Mixed => format!("The spot price of pool {} is an estimate.", offer.pool),
+            _ => format!("The price of pool {} is an estimate; set its hourly_price.", offer.pool),
+        });
+    }
+    if offers.iter().any(|offer| offer.lifecycle != Lifecycle::OnDemand) {
+        let cloud = simulation.conditions;
+        notes.push(format!(
+            "Spot nodes are reclaimed at random, {} times a day each, and their pool then has no \
+             spot capacity for {} (seed {}).",
+            cloud.reclaim_rate, cloud.stockout, cloud.seed
+        ));
+    }
+    if has_models {
+        notes.push(
+            "The models are written from each product's documentation, and are not the products. \
+             Of the policy they follow only the pools, and they buy from the cheapest that fits."
+                .to_owned(),
+        );
+    }
+    notes
+}
+
+fn about<'a>(mut tasks: impl Iterator<Item = &'a TraceTask>, fate: &str) -> Option<String> {
+    let first = tasks.next()?;
+    let (id, needs) = (first.id.escape_debug(), first.shape.requests);
+    Some(match tasks.count() {
+        0 => format!("Task {id} ({needs}) {fate}."),
+        more => {
+            format!("Task {id} ({needs}) {fate}. So it was for {}.", counted(more as u64, "other"))
+        }
+    })
+}

@@ -1,0 +1,42 @@
+//! The report on a terminal.
+
+use std::fmt;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::Report;
+use super::wording::Grid;
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}\n", self.cluster, self.headline())?;
+        let figures = self.figures();
+        let width = figures.iter().map(|(_, figure, _)| figure.len()).max().unwrap_or(0);
+        for (label, figure, detail) in figures {
+            writeln!(f, " {label:12} {figure:width$}  {detail}")?;
+        }
+        if let Some(pools) = self.pools() {
+            writeln!(f, "\n{pools}")?;
+        }
+        if let Some((grid, caption)) = self.comparison() {
+            writeln!(f, "\n{grid}\n\n{caption}")?;
+        } else if !self.notes.is_empty() {
+            writeln!(f)?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_header(self.header.clone())
+            .add_rows(self.rows.clone());
+        for column in table.column_iter_mut().skip(self.text_columns) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        f.write_str(&table.trim_fmt())
+    }
+}

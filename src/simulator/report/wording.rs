@@ -1,0 +1,166 @@
+//! The figures in words, shared by the terminal and the HTML page.
+
+use super::Report;
+use crate::model::Span;
+use crate::simulator::Trial;
+
+/// A table whose first `text_columns` are words, and the rest numbers.
+pub(super) struct Grid {
+    pub header: Vec<&'static str>,
+    pub text_columns: usize,
+    pub rows: Vec<Vec<String>>,
+}
+
+/// `1234.5` with no decimals is `1,235`.
+pub(super) fn grouped(number: f64, decimals: usize) -> String {
+    format!("{:.decimals$}", indicatif::HumanFloatCount(number))
+}
+
+pub(super) fn money(amount: f64) -> String {
+    if amount < 1000.0 { format!("${amount:.2}") } else { format!("${}", grouped(amount, 0)) }
+}
+
+fn hours(hours: f64) -> String {
+    if hours < 100.0 { format!("{hours:.1}") } else { grouped(hours, 0) }
+}
+
+fn count(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count as f64, 0), if count == 1 { "" } else { "s" })
+}
+
+/// Rounds down, so that a missed goal never reads as met.
+pub(super) fn percent(percent: f64) -> String {
+    format!("{}%", (percent * 100.0 + 1e-6).floor() / 100.0)
+}
+
+fn wait(seconds: f64) -> String {
+    Span::from_seconds(seconds.round()).to_string()
+}
+
+impl Report<'_> {
+    pub(super) fn headline(&self) -> String {
+        let days = (self.end - self.start).as_seconds() / 86_400.0;
+        let length = if days < 2.0 {
+            format!("{:.1} hours", days * 24.0)
+        } else {
+            format!("{days:.1} days")
+        };
+        let who = match self.result.model {
+            Some(model) => format!("the {} ({})", model.title(), model.setting()),
+            None => format!("headroomd in {} mode", self.simulation.policy.base().mode),
+        };
+        format!("{} over {length}, under {who}", count(self.result.summary.tasks, "task"))
+    }
+
+    /// Each is a label, a figure and its detail.
+    pub(super) fn figures(&self) -> Vec<(&'static str, String, String)> {
+        let summary = &self.result.summary;
+        let idle = format!("{} paid for idle room", money(summary.idle_cost));
+        let waste = match summary.waste_node_hours {
+            Some(waste) => {
+                (format!("{} node-hours", hours(waste)), format!("above perfect packing; {idle}"))
+            }
+            None => (money(summary.idle_cost), "paid for idle room".to_owned()),
+        };
+        let verdict = self.objective_percent.map(|goal| {
+            let outcome = if self.result.on_time() >= goal { "met" } else { "missed" };
+            format!("; the objective of {goal}% is {outcome}")
+        });
+        let (within, waits) = (self.simulation.start_within(), summary.wait_seconds);
+        vec![
+            (
+                "Cost",
+                money(summary.cost),
+                format!(
+                    "{} node-hours on {}",
+                    hours(summary.node_hours),
+                    count(summary.launches, "launched node")
+                ),
+            ),
+            ("Waste", waste.0, waste.1),
+            (
+                "On time",
+                summary.percent_on_time.map_or_else(|| "-".to_owned(), percent),
+                format!("waited {within} at most{}", verdict.unwrap_or_default()),
+            ),
+            (
+                "Waits",
+                format!("{} at p99", wait(waits.p99)),
+                format!(
+                    "median {}, mean {}, longest {}",
+                    wait(waits.p50),
+                    wait(waits.mean),
+                    wait(waits.max)
+                ),
+            ),
+            (
+                "Disruptions",
+                count(summary.service_moves, "move"),
+                format!(
+                    "of services; {}, {}",
+                    count(summary.job_interruptions, "job interruption"),
+                    count(summary.spot_reclaims, "spot reclaim")
+                ),
+            ),
+        ]
+    }
+
+    /// Unset if one pool of one kind of node is all that there is to show.
+    pub(super) fn pools(&self) -> Option<Grid> {
+        let pools = &self.result.summary.pools;
+        let rows = pools.iter().map(|pool| {
+            vec![
+                pool.name.to_string(),
+                money(pool.cost),
+                hours(pool.node_hours),
+                hours(pool.spot_node_hours),
+                grouped(pool.launches as f64, 0),
+            ]
+        });
+        (pools.len() > 1 || pools.iter().any(|pool| pool.spot_node_hours > 0.0)).then(|| Grid {
+            header: vec!["Pool", "Cost", "Node-hours", "Of them spot", "Launches"],
+            text_columns: 1,
+            rows: rows.collect(),
+        })
+    }
+
+    pub(super) fn trials<'a>(&self, trials: impl Iterator<Item = (&'a Trial, &'a str)>) -> Grid {
+        let ours = self.result.summary.cost;
+        let row = |(trial, remark): (&Trial, &str)| {
+            let summary = &trial.summary;
+            let change = 100.0 * (summary.cost / ours - 1.0);
+            let differs = change.is_finite() && change != 0.0;
+            vec![
+                trial.title().to_owned(),
+                format!("{remark}{}", trial.setting),
+                money(summary.cost),
+                if differs { format!("{change:+.1}%") } else { String::new() },
+                percent(trial.on_time()),
+                wait(summary.wait_seconds.p99),
+                grouped(summary.service_moves as f64, 0),
+            ]
+        };
+        Grid {
+            header: vec!["Autoscaler", "Setting", "Cost", "Change", "On time", "p99 wait", "Moves"],
+            text_columns: 2,
+            rows: trials.map(row).collect(),
+        }
+    }
+
+    /// The table, and a sentence on how to read it.
+    pub(super) fn comparison(&self) -> Option<(Grid, String)> {
+        let mut rows = vec![(&self.result, "")];
+        for rival in &self.comparison {
+            if rival.tuned.model != rival.default.model {
+                rows.push((&rival.default, "default: "));
+            }
+            rows.push((&rival.tuned, if rival.tuned_meets_goal { "tuned: " } else { "nearest: " }));
+        }
+        let caption = format!(
+            "A tuned model has the cheapest setting found that starts {} of tasks on time, chosen \
+             with the whole trace known in advance.",
+            percent(self.comparison_percent?)
+        );
+        Some((self.trials(rows.into_iter()), caption))
+    }
+}

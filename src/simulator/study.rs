@@ -1,0 +1,197 @@
+//! Many replays of one trace: the policy, the native models at their best, and a sweep of settings.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::native::{MAX_PLACEHOLDERS, Model};
+use super::{Simulation, Summary};
+use crate::model::Span;
+use crate::policy::Policy;
+
+const SWEPT_PERCENTS: [f64; 6] = [80.0, 90.0, 95.0, 98.0, 99.0, 99.7];
+const ECS_MINIMUMS: [u32; 4] = [0, 2, 3, 4];
+const KARPENTER_DELAYS: [Span; 4] =
+    [Span::ZERO, Span::minutes(5), Span::minutes(20), Span::minutes(60)];
+/// A model that costs this many times its default is given no more headroom.
+const MAX_COST_RATIO: f64 = 8.0;
+
+/// One replay.
+#[derive(Clone, Debug, Serialize)]
+pub struct Trial {
+    #[serde(skip)]
+    pub model: Option<Model>,
+    /// `headroomd`, or the name of a model.
+    pub autoscaler: &'static str,
+    pub setting: String,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+/// A native model at its product's defaults, and as well tuned as hindsight allows.
+#[derive(Clone, Debug, Serialize)]
+pub struct Rival {
+    pub model: &'static str,
+    pub default: Trial,
+    /// The cheapest setting that starts enough tasks on time, or else the one that comes nearest.
+    pub tuned: Trial,
+    pub tuned_meets_goal: bool,
+}
+
+impl Trial {
+    pub fn new(model: Option<Model>, summary: Summary) -> Trial {
+        Trial {
+            model,
+            autoscaler: model.map_or("headroomd", |model| model.name()),
+            setting: model.map_or_else(|| "the policy".to_owned(), |model| model.setting()),
+            summary,
+        }
+    }
+
+    pub fn title(&self) -> &'static str {
+        self.model.map_or("headroomd", |model| model.title())
+    }
+
+    pub fn on_time(&self) -> f64 {
+        self.summary.percent_on_time.unwrap_or(100.0)
+    }
+}
+
+/// A row of settings, from no spare room to much.
+#[derive(Clone, Copy)]
+pub enum Sweep {
+    Model(Model),
+    /// headroomd, with an objective of this percentage.
+    Objective(f64),
+}
+
+impl Sweep {
+    pub fn of_models() -> impl Iterator<Item = Sweep> {
+        let ecs = ECS_MINIMUMS.map(|min_nodes| Model::Ecs { target_capacity: 100, min_nodes });
+        let karpenter = KARPENTER_DELAYS
+            .map(|consolidate_after| Model::Karpenter { placeholders: 0, consolidate_after });
+        let autoscaler = [Model::ClusterAutoscaler { placeholders: 0 }];
+        karpenter.into_iter().chain(autoscaler).chain(ecs).map(Sweep::Model)
+    }
+
+    pub fn of_objectives() -> impl Iterator<Item = Sweep> {
+        SWEPT_PERCENTS.into_iter().map(Sweep::Objective)
+    }
+}
+
+/// `model` with this much spare room, in its own terms, unless it cannot hold so much.
+fn with_spare(model: Model, spare: u32) -> Option<Model> {
+    match model {
+        Model::Ecs { min_nodes, .. } => {
+            (spare < 100).then(|| Model::Ecs { target_capacity: 100 - spare, min_nodes })
+        }
+        _ if spare > MAX_PLACEHOLDERS => None,
+        Model::ClusterAutoscaler { .. } => Some(Model::ClusterAutoscaler { placeholders: spare }),
+        Model::Karpenter { consolidate_after, .. } => {
+            Some(Model::Karpenter { placeholders: spare, consolidate_after })
+        }
+    }
+}
+
+impl Simulation {
+    /// The percentage on time that the models are tuned to: the objective's, or what `ours`
+    /// reached if that is less.
+    pub fn goal(&self, ours: &Trial) -> f64 {
+        self.objective().map_or(100.0, |objective| objective.percent).min(ours.on_time())
+    }
+
+    /// Runs the sweeps on every core. `done` is called after each.
+    pub fn sweep(&self, sweeps: &[Sweep], goal: f64, done: &(dyn Fn() + Sync)) -> Vec<Trial> {
+        let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let work = || {
+            loop {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let trials = match sweeps.get(index) {
+                    Some(&Sweep::Model(model)) => self.tune(model, goal),
+                    Some(&Sweep::Objective(percent)) => Vec::from_iter(self.try_objective(percent)),
+                    None => return,
+                };
+                if let Ok(mut results) = results.lock() {
+                    results.push((index, trials));
+                }
+                done();
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+                scope.spawn(work);
+            }
+        });
+        let mut results = results.into_inner().unwrap_or_default();
+        results.sort_by_key(|&(index, _)| index);
+        results.into_iter().flat_map(|(_, trials)| trials).collect()
+    }
+
+    fn trial(&self, model: Option<Model>) -> Trial {
+        Trial::new(model, self.summarize(&self.replay(model, &|_| ())))
+    }
+
+    /// Doubles the spare room until the goal is met, then halves the gap to the least that meets it.
+    fn tune(&self, model: Model, goal: f64) -> Vec<Trial> {
+        let mut trials: Vec<Trial> = Vec::new();
+        let (mut spare, mut too_little, mut enough) = (0, 0, None);
+        while let Some(model) = with_spare(model, spare) {
+            let trial = self.trial(Some(model));
+            let most = trials.first().unwrap_or(&trial).summary.cost * MAX_COST_RATIO;
+            let is_hopeless = trial.summary.cost > most;
+            if trial.on_time() >= goal {
+                enough = Some(spare);
+            } else {
+                too_little = spare;
+            }
+            trials.push(trial);
+            spare = match enough {
+                Some(enough) if enough - too_little > 1 => too_little.midpoint(enough),
+                None if !is_hopeless && matches!(model, Model::Ecs { .. }) && spare >= 64 => {
+                    spare + 16
+                }
+                None if !is_hopeless => (spare * 2).max(1),
+                _ => break,
+            };
+        }
+        trials
+    }
+
+    fn try_objective(&self, percent: f64) -> Option<Trial> {
+        let settings = self.policy.base();
+        let mut set =
+            json!({"objective": {"start_within": self.start_within(), "percent": percent}});
+        let own = settings.pools.iter().filter(|pool| pool.has_own_objective);
+        for pool in own.filter(|pool| pool.objective.is_some()) {
+            set["pools"][pool.name.as_str()] = json!({"objective": {"percent": percent}});
+        }
+        let layer = self.policy.check_override(&set).ok()?;
+        let policy = Policy::from_layer(self.policy.file().under(&layer)).ok()?;
+        let trial = Simulation { policy, ..self.clone() }.trial(None);
+        Some(Trial { setting: format!("objective.percent={percent}"), ..trial })
+    }
+}
+
+impl Rival {
+    /// One for each model that was swept.
+    pub fn among(trials: &[Trial], goal: f64) -> Vec<Rival> {
+        let rival = |model: &Model| {
+            let own = || trials.iter().filter(|trial| trial.autoscaler == model.name());
+            let shortfall = |trial: &Trial| (goal - trial.on_time()).max(0.0);
+            let tuned = own().min_by(|a, b| {
+                shortfall(a)
+                    .total_cmp(&shortfall(b))
+                    .then(a.summary.cost.total_cmp(&b.summary.cost))
+            })?;
+            Some(Rival {
+                model: model.name(),
+                default: own().find(|trial| trial.model == Some(*model))?.clone(),
+                tuned: tuned.clone(),
+                tuned_meets_goal: tuned.on_time() >= goal,
+            })
+        };
+        Model::ALL.iter().filter_map(rival).collect()
+    }
+}

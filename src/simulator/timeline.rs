@@ -1,0 +1,38 @@
+//! A replay as two CSV files, for anyone to check.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+
+use super::{Ledger, Trace};
+use crate::model::Time;
+
+/// Writes `nodes.csv` and `runs.csv`, in seconds from the trace's origin.
+pub fn write_timeline(folder: &Path, trace: &Trace, ledger: &Ledger) -> csv::Result<()> {
+    fs::create_dir_all(folder)?;
+    let second = |time: Time| (time - trace.origin).as_seconds().to_string();
+
+    let mut nodes = csv::Writer::from_path(folder.join("nodes.csv"))?;
+    nodes.write_record(["node", "pool", "launched", "ready", "terminated"])?;
+    for machine in &ledger.machines {
+        let [launched, ready, terminated] =
+            [Some(machine.launched), machine.ready, machine.terminated]
+                .map(|time| time.map(second).unwrap_or_default());
+        nodes.write_record([&*machine.name, &machine.pool, &launched, &ready, &terminated])?;
+    }
+    nodes.flush()?;
+
+    let mut runs = csv::Writer::from_path(folder.join("runs.csv"))?;
+    runs.write_record(["task", "node", "start", "end"])?;
+    for (run, task, machine) in ledger.stays(trace) {
+        let id = as_text(&task.id);
+        runs.write_record([&*id, &machine.name, &second(run.start), &second(run.end)])?;
+    }
+    Ok(runs.flush()?)
+}
+
+/// Keeps a spreadsheet from taking the cell for a formula.
+fn as_text(cell: &str) -> Cow<'_, str> {
+    let is_formula = cell.starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
+    if is_formula { format!("'{cell}").into() } else { cell.into() }
+}

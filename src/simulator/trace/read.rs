@@ -1,0 +1,267 @@
+//! Reads a trace from CSV, as users export it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use csv::StringRecord;
+use encoding_rs_io::DecodeReaderBytes;
+use flate2::bufread::MultiGzDecoder;
+use rustc_hash::FxHashMap;
+
+use super::cells::{self, DecimalMark, Dialect, Submit};
+use super::{Trace, TraceTask};
+use crate::model::{Name, Resources, Shape, Shapes, Span, Time};
+use crate::policy::Zone;
+
+const MAX_MIB: u64 = 256;
+const MAX_TASKS: usize = 2_000_000;
+const MAX_DAYS: i64 = 400;
+const MAX_LINE_BYTES: usize = 64 << 10;
+/// How far down the header may be.
+const MAX_TITLE_LINES: usize = 50;
+const DAY: Span = Span::hours(24);
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+const REQUIRED: [&str; 5] = ["id", "submit", "duration", "cpu", "memory_mib"];
+const OPTIONAL: [&str; 5] = ["gpu", "kind", "group", "node_selector", "tolerations"];
+const NUMERIC: [&str; 5] = ["submit", "duration", "cpu", "memory_mib", "gpu"];
+/// Kubernetes gives this toleration to every pod that asks for a GPU.
+const GPU_TAINT: &str = "nvidia.com/gpu";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TraceError(String);
+
+/// What is wrong, and on which line if it is one line's fault.
+struct Fault(Option<u64>, String);
+
+impl Trace {
+    /// `zone` places dates that have no offset.
+    pub fn load(path: &Path, zone: &Zone) -> Result<Trace, TraceError> {
+        let text = text_of(path).map_err(|error| Fault(None, format!("cannot read it: {error}")));
+        text.and_then(|text| parse(&text, zone)).map_err(|Fault(line, cause)| {
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            TraceError(format!("{}{line}: {cause}", path.display()))
+        })
+    }
+}
+
+fn text_of(path: &Path) -> io::Result<String> {
+    let mut file = BufReader::new(File::open(path)?);
+    let unpacked: Box<dyn Read> = if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        Box::new(MultiGzDecoder::new(file))
+    } else {
+        Box::new(file)
+    };
+    let mut bytes = Vec::new();
+    DecodeReaderBytes::new(unpacked).take((MAX_MIB << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_MIB << 20 {
+        let advice = format!("a trace may unpack to {MAX_MIB} MiB at most; keep fewer days");
+        return Err(io::Error::other(advice));
+    }
+    // One kind of line end, so that lines are counted as an editor counts them.
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn parse(text: &str, zone: &Zone) -> Result<Trace, Fault> {
+    if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, text)| text.len() > MAX_LINE_BYTES) {
+        return Err(Fault(Some(line), "a line may be 64 KiB at most; is this a CSV file?".into()));
+    }
+    let table = Table::find(text.trim_start_matches('\u{feff}'))?;
+    let dialect = Dialect { mark: table.decimal_mark(), zone };
+    let mut shapes = Shapes::default();
+    let mut lines: FxHashMap<Name, u64> = FxHashMap::default();
+    let (mut tasks, mut is_dated) = (Vec::new(), None);
+    for row in table.rows() {
+        let row = row?;
+        let at_line = |cause: String| Fault(Some(row.line), cause);
+        let (task, dated) = row.task(&dialect, &mut shapes).map_err(at_line)?;
+        if *is_dated.get_or_insert(dated) != dated {
+            return Err(at_line("`submit` mixes dates and seconds; use one of them".into()));
+        }
+        if let Some(first) = lines.insert(task.id.clone(), row.line) {
+            let id = quoted(&task.id);
+            return Err(at_line(format!("id {id} is on line {first} too; give each task its own")));
+        }
+        if tasks.len() == MAX_TASKS {
+            return Err(at_line(format!("a trace may have {MAX_TASKS} tasks at most")));
+        }
+        tasks.push(task);
+    }
+    // Ids break ties, so that the order of the rows does not matter. Shorter first puts 9 before 10.
+    tasks.sort_by(|a, b| (a.submit, a.id.len(), &a.id).cmp(&(b.submit, b.id.len(), &b.id)));
+    let first = tasks.first().ok_or(Fault(None, "it has a header and no tasks".into()))?.submit;
+    let (origin, start) = match is_dated {
+        Some(true) => (last_start_of(DAY.times(7), first), last_start_of(DAY, first)),
+        _ => (Trace::UNDATED_ORIGIN, Trace::UNDATED_ORIGIN),
+    };
+    let too_late = |task: &&TraceTask| task.submit + task.duration > start + DAY.times(MAX_DAYS);
+    if let Some(task) = tasks.iter().find(too_late) {
+        let cause = format!(
+            "the task ends over {MAX_DAYS} days after the trace starts, which is the limit; \
+             check that times are in seconds, and that the earliest `submit` is right"
+        );
+        return Err(Fault(lines.get(&task.id).copied(), cause));
+    }
+    Ok(Trace { origin, start, tasks })
+}
+
+/// The start, in UTC, of the day or the week that `time` is in.
+fn last_start_of(period: Span, time: Time) -> Time {
+    time - Span::from_millis((time - Trace::UNDATED_ORIGIN).millis().rem_euclid(period.millis()))
+}
+
+/// A cell for a message, cut to one short line.
+fn quoted(cell: &str) -> String {
+    format!("`{}`", cell.chars().take(60).flat_map(char::escape_debug).collect::<String>())
+}
+
+fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+/// The header, and the text below it.
+struct Table<'a> {
+    names: Vec<String>,
+    delimiter: u8,
+    header_line: u64,
+    body: &'a str,
+}
+
+impl<'a> Table<'a> {
+    /// The header is the first line that has the most of the required columns.
+    fn find(text: &'a str) -> Result<Table<'a>, Fault> {
+        let (mut best, mut most, mut rest) = (None, 0, text);
+        for header_line in (1..).take(MAX_TITLE_LINES) {
+            let (line, body) = rest.split_once('\n').unwrap_or((rest, ""));
+            for delimiter in *b",;\t|" {
+                let cells = reader(line, delimiter).into_records().flatten().next();
+                let names = cells.iter().flatten().map(column_name).collect();
+                let table = Table { names, delimiter, header_line, body };
+                let found = REQUIRED.iter().filter(|name| table.column(name).is_some()).count();
+                if found > most {
+                    (best, most) = (Some(table), found);
+                }
+            }
+            rest = body;
+        }
+        let columns = format!("a trace is CSV with the columns {}", REQUIRED.join(", "));
+        let table = best.ok_or_else(|| Fault(None, format!("it has no header; {columns}")))?;
+        let at_header = |cause: String| Err(Fault(Some(table.header_line), cause));
+        if let Some(missing) = REQUIRED.iter().find(|name| table.column(name).is_none()) {
+            return at_header(format!("the header has no `{missing}`; {columns}"));
+        }
+        let is_twice = |name: &&&str| table.names.iter().filter(|one| one == *name).count() > 1;
+        match REQUIRED.iter().chain(&OPTIONAL).find(is_twice) {
+            Some(name) => at_header(format!("two columns are named `{name}`; keep one")),
+            None => Ok(table),
+        }
+    }
+
+    fn column(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|one| one == name)
+    }
+
+    /// Leaves out empty rows, and the header where files were joined.
+    fn rows(&self) -> impl Iterator<Item = Result<Row<'_>, Fault>> {
+        let row = |cells: csv::Result<StringRecord>| {
+            let cells = cells.map_err(|error| Fault(None, error.to_string()))?;
+            // The reader's position is before the blank lines that it skipped.
+            let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte()));
+            let ahead = self.body.get(byte as usize..).unwrap_or_default();
+            let blank = ahead.bytes().take_while(|&byte| byte == b'\n').count() as u64;
+            Ok(Row { table: self, line: self.header_line + line + blank, cells })
+        };
+        let holds_task = |row: &Row<'_>| {
+            row.cells.iter().any(|cell| !cell.trim().is_empty())
+                && !row.cell("submit").eq_ignore_ascii_case("submit")
+        };
+        let rows = reader(self.body, self.delimiter).into_records().map(row);
+        rows.filter(move |row| row.as_ref().map_or(true, holds_task))
+    }
+
+    fn decimal_mark(&self) -> Option<DecimalMark> {
+        let mut rows = self.rows().flatten();
+        let shown =
+            rows.find_map(|row| NUMERIC.iter().find_map(|at| DecimalMark::shown_by(row.cell(at))));
+        shown.or((self.delimiter == b',').then_some(DecimalMark::Point))
+    }
+}
+
+/// `Memory MiB` and `memory-mib` are `memory_mib`.
+fn column_name(cell: &str) -> String {
+    let cell = cell.to_lowercase();
+    let words = cell.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_")
+}
+
+struct Row<'a> {
+    table: &'a Table<'a>,
+    line: u64,
+    cells: StringRecord,
+}
+
+impl Row<'_> {
+    fn cell(&self, column: &str) -> &str {
+        let cell = self.table.column(column).and_then(|at| self.cells.get(at)).unwrap_or("").trim();
+        // A quote that follows a space is left in place by the CSV reader.
+        cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell)
+    }
+
+    fn read<T>(&self, column: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+        let cell = self.cell(column);
+        if cell.is_empty() && REQUIRED.contains(&column) {
+            return Err(format!("`{column}` is empty; fill it in, or remove the row"));
+        }
+        read(cell).map_err(|cause| format!("{column} {} {cause}", quoted(cell)))
+    }
+
+    /// Also tells whether its `submit` is a date.
+    fn task(&self, dialect: &Dialect, shapes: &mut Shapes) -> Result<(TraceTask, bool), String> {
+        if self.cells.iter().skip(self.table.names.len()).any(|cell| !cell.trim().is_empty()) {
+            return Err("the row has more cells than the header; quote a cell that holds the \
+                        separator"
+                .into());
+        }
+        if self.cells.iter().any(|cell| cell.contains('\n') && self.looks_like_rows(cell)) {
+            return Err("a quote opens here and takes in the rows below; close it".into());
+        }
+        let (submit, is_dated) = match self.read("submit", |cell| dialect.submit(cell))? {
+            Submit::After(span) => (Trace::UNDATED_ORIGIN + span, false),
+            Submit::At(time) => (time, true),
+        };
+        let duration = self.read("duration", |cell| dialect.duration(cell))?;
+        let amount = |cell: &str| if cell.is_empty() { Ok(0.0) } else { dialect.amount(cell) };
+        let requests = Resources::request(
+            self.read("cpu", amount)?,
+            self.read("memory_mib", amount)?,
+            self.read("gpu", amount)?,
+        );
+        let implied = (requests.gpu > 0).then(|| GPU_TAINT.into());
+        let shape = shapes.intern(Shape {
+            selector: self.read("node_selector", cells::selector)?,
+            tolerations: cells::list(self.cell("tolerations")).chain(implied).collect(),
+            ..Shape::requesting(requests)
+        });
+        let task = TraceTask {
+            id: self.read("id", |cell| Ok(cell.into()))?,
+            group: self.cell("group").into(),
+            kind: self.read("kind", cells::kind)?,
+            shape,
+            submit,
+            duration,
+        };
+        Ok((task, is_dated))
+    }
+
+    /// Tells a stray quote, which would silently drop tasks, from a note of several lines.
+    fn looks_like_rows(&self, cell: &str) -> bool {
+        let separators = |line: &str| line.matches(char::from(self.table.delimiter)).count();
+        cell.lines().skip(1).any(|line| separators(line) + 1 == self.table.names.len())
+    }
+}

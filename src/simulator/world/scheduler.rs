@@ -1,0 +1,128 @@
+//! Tasks arrive, get a node, lose it and end.
+
+use std::sync::Arc;
+
+use super::{Due, Waiting, World};
+use crate::model::{Name, Node, NodeState, Shape, Task, TaskChange, TaskEvent};
+use crate::simulator::Offer;
+use crate::simulator::ledger::Run;
+
+impl World {
+    pub(super) fn admit_arrivals(&mut self) {
+        let now = self.snapshot.time;
+        while let Some(task) = self.trace.tasks.get(self.arrived).filter(|task| task.submit <= now)
+        {
+            if self.offers.iter().any(|offer| offer.suits(&task.shape)) {
+                let waiting = Waiting { task: self.arrived, remaining: task.duration };
+                self.enqueue(waiting, TaskChange::Arrived);
+            } else {
+                self.ledger.misfits.push(self.arrived);
+            }
+            self.arrived += 1;
+        }
+    }
+
+    fn enqueue(&mut self, waiting: Waiting, change: TaskChange) {
+        let Some(task) = self.trace.tasks.get(waiting.task) else { return };
+        let task = task.as_seen(self.snapshot.time);
+        self.note(change, &task);
+        let place = self.waiting.partition_point(|other| other.task < waiting.task);
+        self.waiting.insert(place, waiting);
+        self.snapshot.pending.insert(place, task);
+    }
+
+    fn note(&mut self, change: TaskChange, task: &Task) {
+        let at = self.snapshot.time;
+        self.snapshot.events.push(TaskEvent { at, change, task: task.clone() });
+        self.ledger.end = at;
+    }
+
+    /// Takes pending tasks in order of arrival, and skips those that do not fit.
+    pub fn schedule(&mut self) {
+        let mut pending = std::mem::take(&mut self.snapshot.pending);
+        let mut queue = std::mem::take(&mut self.waiting).into_iter();
+        // Room only shrinks during a pass, so a shape that failed once need not be tried again.
+        let mut failed: Vec<Arc<Shape>> = Vec::new();
+        pending.retain(|task| {
+            let Some(waiting) = queue.next() else { return false };
+            if !failed.iter().any(|shape| Arc::ptr_eq(shape, &task.shape)) {
+                match self.fullest_with_room(&task.shape) {
+                    Some(node) => {
+                        self.start(task, waiting, &node);
+                        return false;
+                    }
+                    None => failed.push(task.shape.clone()),
+                }
+            }
+            self.waiting.push(waiting);
+            true
+        });
+        self.snapshot.pending = pending;
+    }
+
+    /// The ready node with the least room left, and the oldest on a tie.
+    fn fullest_with_room(&self, shape: &Shape) -> Option<Name> {
+        let admitted_by_all = self.offers.iter().all(|offer| offer.admits(shape));
+        let room_left = |node: &Node| {
+            let size = node.allocatable.filter(|_| node.state == NodeState::Ready)?;
+            let free = size - node.used();
+            let fits = free.holds(&shape.requests)
+                && (admitted_by_all || Offer::find(&self.offers, &node.pool)?.admits(shape));
+            fits.then(|| (free - shape.requests).share_of(&size))
+        };
+        let fitting =
+            self.snapshot.nodes.values().filter_map(|node| Some((room_left(node)?, node)));
+        let best = fitting.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.launched.cmp(&b.1.launched)));
+        best.map(|(_, node)| node.id.clone())
+    }
+
+    fn start(&mut self, task: &Task, waiting: Waiting, node: &Name) {
+        let (Some(live), Some(node)) = (self.live.get_mut(node), self.snapshot.nodes.get_mut(node))
+        else {
+            return;
+        };
+        let (run, start) = (self.ledger.runs.len(), self.snapshot.time);
+        let end = start + waiting.remaining;
+        let machine = live.machine;
+        self.ledger.runs.push(Run { task: waiting.task, machine, start, end, cut_short: false });
+        self.agenda.insert((end, Due::RunEnds(run)));
+        self.running += 1;
+        live.runs.push(run);
+        node.add_task(task.clone());
+        self.note(TaskChange::Started, task);
+    }
+
+    pub(super) fn finish(&mut self, run: usize) {
+        if let Some(task) = self.take_off_node(run) {
+            self.note(TaskChange::Ended, &task);
+        }
+    }
+
+    /// Stops the tasks on `node` that `chosen` picks. Each waits for a node for its remaining time.
+    pub(super) fn evict(&mut self, node: &Name, chosen: impl Fn(&Task) -> bool) {
+        let now = self.snapshot.time;
+        let (Some(live), Some(node)) = (self.live.get(node), self.snapshot.nodes.get(node)) else {
+            return;
+        };
+        // A node lists its tasks in the order of their runs.
+        let stays = live.runs.iter().zip(node.tasks());
+        let runs: Vec<usize> =
+            stays.filter(|(_, task)| chosen(task)).map(|(&run, _)| run).collect();
+        for index in runs {
+            self.take_off_node(index);
+            let Some(run) = self.ledger.runs.get_mut(index) else { continue };
+            self.agenda.remove(&(run.end, Due::RunEnds(index)));
+            let waiting = Waiting { task: run.task, remaining: run.end - now };
+            (run.end, run.cut_short) = (now, true);
+            self.enqueue(waiting, TaskChange::Evicted);
+        }
+    }
+
+    fn take_off_node(&mut self, index: usize) -> Option<Task> {
+        let run = self.ledger.runs.get(index)?;
+        let node = &self.ledger.machines.get(run.machine)?.name;
+        self.running -= 1;
+        self.live.get_mut(node)?.runs.retain(|&other| other != index);
+        self.snapshot.nodes.get_mut(node)?.remove_task(&self.trace.tasks.get(run.task)?.id)
+    }
+}
