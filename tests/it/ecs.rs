@@ -1,0 +1,80 @@
+//! ECS: the adapter against a fake of ours, and the daemon against that fake and against moto.
+
+mod demand;
+mod events;
+mod faults;
+mod pools;
+mod writes;
+
+use std::sync::Arc;
+
+use headroomd::model::{Notice, Op, Snapshot, Task};
+use headroomd::platform::ecs::Ecs;
+use headroomd::platform::{Absorbed, Outcome, Platform, PlatformError};
+use headroomd::policy::Policy;
+use serde_json::Value;
+
+use crate::rig::aws::{FakeAws, World};
+use crate::rig::{self, TestClock};
+
+const ONE_POOL: &str = "pools.general.max_nodes = 10\n";
+
+/// A cloud that stands still unless the test moves it.
+fn cloud(set_up: impl FnOnce(&mut World)) -> FakeAws {
+    let aws = FakeAws::start(TestClock::wall());
+    set_up(&mut aws.world());
+    aws.world().freeze();
+    aws
+}
+
+/// What `headroomd snapshot` prints.
+fn snapshot(aws: &FakeAws, pools: &str) -> Snapshot {
+    Adapter::new(aws, pools).read()
+}
+
+fn pending<'a>(snapshot: &'a Snapshot, name: &str) -> Vec<&'a Task> {
+    snapshot.pending.iter().filter(|task| task.group.split_once(':').unwrap().1 == name).collect()
+}
+
+/// The adapter in this process, for what one run of a command cannot show.
+struct Adapter {
+    ecs: Arc<Ecs>,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Adapter {
+    fn new(aws: &FakeAws, pools: &str) -> Adapter {
+        // Only tests/run starts moto, and it also gives this process its dummy credentials.
+        rig::moto();
+        let policy = Policy::parse(&aws.policy("drive", pools), "test").unwrap();
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let ecs = runtime.block_on(Ecs::connect(policy.base().clone(), aws.clock.clock())).unwrap();
+        Adapter { ecs: Arc::new(ecs), runtime }
+    }
+
+    fn try_read(&self) -> Result<Snapshot, PlatformError> {
+        self.runtime.block_on(self.ecs.observe())
+    }
+
+    fn read(&self) -> Snapshot {
+        self.try_read().unwrap()
+    }
+
+    fn cached(&self) -> Snapshot {
+        self.ecs.cached().unwrap()
+    }
+
+    fn apply(&self, op: Op) -> Outcome {
+        self.runtime.block_on(self.ecs.apply(&op))
+    }
+
+    fn absorb(&self, event: &Value) -> Absorbed {
+        self.ecs.absorb(&Notice {
+            source: event["source"].as_str().unwrap().to_owned(),
+            detail_type: event["detail-type"].as_str().unwrap().to_owned(),
+            time: event["time"].as_str().unwrap().parse().ok(),
+            resources: Vec::new(),
+            detail: event["detail"].clone(),
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! The integration tests, as one binary. Run them with `tests/run`.
+
+#[cfg(feature = "aws")]
+mod ecs;
+pub mod rig;

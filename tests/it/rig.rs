@@ -1,0 +1,92 @@
+//! What the tests share: the real binary, its clock, and the servers that stand in for a cloud.
+
+#[cfg(feature = "aws")]
+pub mod aws;
+mod daemon;
+
+use std::fmt::Display;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use daemon::{Daemon, Home, Ran};
+use headroomd::model::{Clock, Span, Time};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `check` gives a value. Its last error says what was seen instead.
+#[track_caller]
+pub fn wait_for<T, Seen: Display>(what: &str, mut check: impl FnMut() -> Result<T, Seen>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(seen) if Instant::now() > deadline => panic!("gave up waiting for {what}: {seen}"),
+            Err(_) => std::thread::sleep(Duration::from_millis(25)),
+        }
+    }
+}
+
+/// The binary, in an environment from which it can find no real account.
+pub fn headroomd() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_headroomd"));
+    command.env_clear().envs([
+        ("AWS_ACCESS_KEY_ID", "test"),
+        ("AWS_SECRET_ACCESS_KEY", "test"),
+        ("AWS_REGION", "us-east-1"),
+        ("AWS_CONFIG_FILE", "/dev/null"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ]);
+    command.env("AWS_ENDPOINT_URL", moto());
+    command
+}
+
+/// The address of the moto server that all tests share.
+pub fn moto() -> String {
+    std::env::var("HEADROOMD_TEST_MOTO").expect("moto is not running; run the tests with tests/run")
+}
+
+/// A clock that a test, its fake cloud and its daemon all read.
+#[derive(Clone, Copy)]
+pub struct TestClock {
+    start: Time,
+    anchor: Time,
+    speed: f64,
+}
+
+impl TestClock {
+    pub fn wall() -> TestClock {
+        let now = Clock::WALL.now();
+        TestClock { start: now, anchor: now, speed: 1.0 }
+    }
+
+    pub fn hurried(start: &str, speed: f64) -> TestClock {
+        TestClock { start: start.parse().unwrap(), anchor: Clock::WALL.now(), speed }
+    }
+
+    pub fn clock(&self) -> Clock {
+        Clock::hurried(Some(self.start), Some(self.anchor), self.speed)
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock().now()
+    }
+
+    /// When the wall clock has this one show `time`.
+    pub fn on_the_wall(&self, time: Time) -> Time {
+        self.anchor + Span::from_seconds((time - self.start).as_seconds() / self.speed)
+    }
+
+    pub fn sleep(&self, span: Span) {
+        std::thread::sleep(self.clock().real(span));
+    }
+
+    fn flags(&self) -> [String; 3] {
+        [
+            format!("--clock-start={}", self.start.timestamp()),
+            format!("--clock-anchor={}", self.anchor.timestamp()),
+            format!("--clock-speed={}", self.speed),
+        ]
+    }
+}

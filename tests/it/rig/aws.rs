@@ -1,0 +1,193 @@
+//! A fake of ECS, Auto Scaling, EC2, STS and IAM, for the behaviour that moto lacks.
+//!
+//! It keeps AWS's documented page and batch sizes, places and drains tasks, runs the model of
+//! managed scaling, fails on request, and records every call.
+
+mod ecs_api;
+mod fleet;
+mod query_api;
+mod scheduler;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+
+pub use world::{Group, Needs, Service, Status, World};
+
+use super::{TestClock, wait_for};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// As IAM names it, such as `ecs:ListTasks`.
+    pub action: String,
+    pub input: Value,
+    pub access_key: String,
+    pub at: Instant,
+}
+
+impl Call {
+    pub fn is_write(&self) -> bool {
+        let verb = self.action.split_once(':').unwrap().1;
+        !["Describe", "List", "Get", "Simulate", "Assume"].iter().any(|read| verb.starts_with(read))
+    }
+}
+
+/// Each is keyed by action.
+#[derive(Default)]
+pub struct Faults {
+    pub denied: BTreeSet<String>,
+    /// How many more calls are throttled.
+    pub throttled: BTreeMap<&'static str, u32>,
+    /// These take effect, and then answer HTTP 500.
+    pub answer_lost: BTreeSet<&'static str>,
+    /// These take effect, and their answers wait until they are taken out of here.
+    pub held: BTreeSet<&'static str>,
+}
+
+/// An error's code and message.
+type Refusal = (&'static str, String);
+
+pub struct FakeAws {
+    pub url: String,
+    pub clock: TestClock,
+    world: Arc<Mutex<World>>,
+    _server: tokio::runtime::Runtime,
+}
+
+impl FakeAws {
+    /// Serves one cluster, named `shop`.
+    pub fn start(clock: TestClock) -> FakeAws {
+        let world = Arc::new(Mutex::new(World::new(clock)));
+        let server = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = axum::Router::new()
+            .route("/", axum::routing::post(serve))
+            .route("/metadata/{task}/task", axum::routing::get(ecs_api::task_metadata));
+        server.spawn(axum::serve(listener, routes.with_state(world.clone())).into_future());
+        FakeAws { url, clock, world, _server: server }
+    }
+
+    /// The cloud as it is now. It answers no call while this is held.
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        present(&self.world)
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&World) -> bool) {
+        wait_for(what, || {
+            let world = self.world();
+            if holds(&world) { Ok(()) } else { Err(world.to_string()) }
+        });
+    }
+
+    /// The head of a policy for this cloud.
+    pub fn policy(&self, mode: &str, rest: &str) -> String {
+        let url = &self.url;
+        format!(
+            "name = 'shop'\nmode = '{mode}'\nplatform = {{ kind = 'ecs', endpoint = '{url}' }}\n{rest}"
+        )
+    }
+}
+
+fn present(world: &Mutex<World>) -> MutexGuard<'_, World> {
+    let mut world = world.lock().unwrap_or_else(PoisonError::into_inner);
+    world.catch_up();
+    world
+}
+
+async fn serve(
+    State(world): State<Arc<Mutex<World>>>,
+    headers: HeaderMap,
+    body: String,
+) -> (StatusCode, String) {
+    let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap());
+    let scope: Vec<&str> =
+        header("authorization").unwrap().split_once("Credential=").unwrap().1.split('/').collect();
+    let (access_key, service) = (scope[0].to_owned(), scope[3]);
+    let (name, input) = match header("x-amz-target") {
+        Some(target) => {
+            (target.split_once('.').unwrap().1.to_owned(), serde_json::from_str(&body).unwrap())
+        }
+        None => {
+            let form = reqwest::Url::parse(&format!("form:?{body}")).unwrap();
+            let input = Value::Object(
+                form.query_pairs().map(|(key, value)| (key.into(), value.into())).collect(),
+            );
+            (input["Action"].as_str().unwrap().to_owned(), input)
+        }
+    };
+    let call = Call { action: format!("{service}:{name}"), input, access_key, at: Instant::now() };
+    let result = perform(&mut present(&world), service, &name, &call);
+    while present(&world).faults.held.contains(call.action.as_str()) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    if present(&world).faults.answer_lost.contains(call.action.as_str()) {
+        return (StatusCode::INTERNAL_SERVER_ERROR, String::new());
+    }
+    let status = if result.is_ok() { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+    let fault = |(code, message): Refusal| json!({"Error": {"Code": code, "Message": message}});
+    let body = match (service, result) {
+        ("ecs", Ok(output)) => output.to_string(),
+        ("ecs", Err((code, message))) => json!({"__type": code, "message": message}).to_string(),
+        ("ec2", Ok(output)) => xml(&format!("{name}Response"), &output, "item"),
+        ("ec2", Err(refusal)) => xml("Response", &json!({"Errors": fault(refusal)}), "item"),
+        (_, Ok(output)) => {
+            xml(&format!("{name}Response"), &json!({format!("{name}Result"): output}), "member")
+        }
+        (_, Err(refusal)) => xml("ErrorResponse", &fault(refusal), "member"),
+    };
+    (status, body)
+}
+
+fn perform(world: &mut World, service: &str, name: &str, call: &Call) -> Result<Value, Refusal> {
+    world.calls.push(call.clone());
+    let (denied, throttled) = match service {
+        "ecs" => ("AccessDeniedException", "ThrottlingException"),
+        "ec2" => ("UnauthorizedOperation", "RequestLimitExceeded"),
+        _ => ("AccessDenied", "Throttling"),
+    };
+    if world.faults.denied.contains(&call.action) {
+        return Err((denied, "You are not authorized to perform this operation".into()));
+    }
+    if let Some(left @ 1..) = world.faults.throttled.get_mut(call.action.as_str()) {
+        *left -= 1;
+        return Err((throttled, "Rate exceeded".into()));
+    }
+    match service {
+        "ecs" => ecs_api::perform(world, name, &call.input),
+        _ => query_api::perform(world, name, &call.input),
+    }
+}
+
+/// `item` is the tag of a list's elements.
+fn xml(tag: &str, value: &Value, item: &str) -> String {
+    let mut inner = String::new();
+    match value {
+        Value::Null => return inner,
+        Value::Object(fields) => {
+            inner.extend(fields.iter().map(|(tag, value)| xml(tag, value, item)))
+        }
+        Value::Array(values) => inner.extend(values.iter().map(|value| xml(item, value, item))),
+        Value::String(text) => inner.push_str(&quick_xml::escape::escape(text)),
+        plain => write!(inner, "{plain}").unwrap(),
+    }
+    format!("<{tag}>{inner}</{tag}>")
+}
+
+/// The page that starts at `token`, and the next one's token.
+fn page<T>(items: Vec<T>, token: &Value, size: usize) -> (Vec<T>, Option<String>) {
+    let start: usize = token.as_str().map_or(0, |token| token.parse().unwrap());
+    let next = (start + size < items.len()).then(|| (start + size).to_string());
+    (items.into_iter().skip(start).take(size).collect(), next)
+}

@@ -1,0 +1,266 @@
+//! The Query APIs over the fake's state: Auto Scaling, EC2, STS and IAM.
+
+use serde_json::{Value, json};
+
+use super::scheduler::architecture;
+use super::world::{Group, Machine, World, ZONES};
+use super::{Refusal, page};
+
+/// AWS may return any page short, and small ones make sure that every token is followed.
+const SHORT_PAGE: usize = 2;
+const IMAGE_PARAMETER: &str = "resolve:ssm:/images/ecs";
+
+pub(super) fn group_arn(name: &str) -> String {
+    format!(
+        "arn:aws:autoscaling:us-east-1:123456789012:autoScalingGroup:0000:autoScalingGroupName/{name}"
+    )
+}
+
+fn invalid(message: impl Into<String>) -> Refusal {
+    ("ValidationError", message.into())
+}
+
+struct Form<'a>(&'a Value);
+
+impl<'a> Form<'a> {
+    fn text(&self, key: &str) -> &'a str {
+        self.0[key].as_str().unwrap_or_default()
+    }
+
+    fn number(&self, key: &str) -> Option<u32> {
+        self.text(key).parse().ok()
+    }
+
+    fn list(&self, key: &str) -> Vec<&'a str> {
+        (1..).map_while(|n| self.0[format!("{key}.{n}")].as_str()).collect()
+    }
+}
+
+pub(super) fn perform(world: &mut World, action: &str, input: &Value) -> Result<Value, Refusal> {
+    let form = Form(input);
+    let paged = |key: &str, token_key: &str, items: Vec<Value>| {
+        let (items, token) = page(items, &input["NextToken"], SHORT_PAGE);
+        json!({key: items, token_key: token})
+    };
+    Ok(match action {
+        "DescribeAutoScalingGroups" => {
+            let names = form.list("AutoScalingGroupNames.member");
+            if names.len() > 50 {
+                return Err(invalid("at most 50 names"));
+            }
+            let groups = names
+                .iter()
+                .filter_map(|name| Some(world.group_json(name, world.groups.get(*name)?)));
+            paged("AutoScalingGroups", "NextToken", groups.collect())
+        }
+        "TerminateInstanceInAutoScalingGroup" => terminate(world, &form)?,
+        "DescribeInstances" => {
+            let ids = form.list("Filter.1.Value");
+            if ids.len() > 200 {
+                return Err(("FilterLimitExceeded", "at most 200 values".into()));
+            }
+            paged(
+                "reservationSet",
+                "nextToken",
+                ids.iter().filter_map(|id| world.reservation_json(id)).collect(),
+            )
+        }
+        "DescribeInstanceTypes" => {
+            let types: Option<Vec<Value>> =
+                form.list("InstanceType").into_iter().map(type_json).collect();
+            paged(
+                "instanceTypeSet",
+                "nextToken",
+                types.ok_or(("InvalidInstanceType", "no such type".into()))?,
+            )
+        }
+        "DescribeLaunchTemplateVersions" => template(world, &form)?,
+        "DescribeSpotPriceHistory" => {
+            let prices =
+                [(ZONES[0], "0.030000"), (ZONES[1], "0.040000"), ("us-east-1f", "0.900000")];
+            paged(
+                "spotPriceHistorySet",
+                "nextToken",
+                prices
+                    .map(|(zone, price)| json!({"availabilityZone": zone, "spotPrice": price}))
+                    .into(),
+            )
+        }
+        "GetCallerIdentity" => {
+            json!({"Arn": "arn:aws:sts::123456789012:assumed-role/headroomd/session"})
+        }
+        "AssumeRole" => json!({"Credentials": {
+            "AccessKeyId": format!("assumed-{}", form.text("RoleArn").rsplit('/').next().unwrap()),
+            "SecretAccessKey": "secret", "SessionToken": "token", "Expiration": "2100-01-01T00:00:00Z",
+        }}),
+        "SimulatePrincipalPolicy"
+            if !form.text("PolicySourceArn").starts_with("arn:aws:iam::123456789012:role/") =>
+        {
+            return Err(("InvalidInput", "not a user, group or role".into()));
+        }
+        "SimulatePrincipalPolicy" => {
+            let denied = world.faults.denied.contains(form.text("ActionNames.member.1"));
+            json!({"EvaluationResults": [{"EvalDecision": if denied { "implicitDeny" } else { "allowed" }}]})
+        }
+        _ => on_one_group(world, action, &form)?,
+    })
+}
+
+fn on_one_group(world: &mut World, action: &str, form: &Form) -> Result<Value, Refusal> {
+    let name = form.text("AutoScalingGroupName");
+    let group =
+        world.groups.get_mut(name).ok_or_else(|| invalid("AutoScalingGroup name not found"))?;
+    let processes = form.list("ScalingProcesses.member");
+    match action {
+        "DescribeScalingActivities" => {
+            let newest = group
+                .inner
+                .activities
+                .iter()
+                .rev()
+                .take(form.number("MaxRecords").unwrap_or(100) as usize);
+            return Ok(json!({"Activities": Vec::from_iter(newest)}));
+        }
+        "DescribePolicies" => {
+            let names = group
+                .policies
+                .iter()
+                .chain(group.managed_scaling.map(|_| &"ECSManagedAutoScalingPolicy-0000"));
+            return Ok(
+                json!({"ScalingPolicies": Vec::from_iter(names.map(|name| json!({"PolicyName": name, "Enabled": true})))}),
+            );
+        }
+        "DescribeScheduledActions" => {
+            let actions =
+                group.scheduled_actions.iter().map(|name| json!({"ScheduledActionName": name}));
+            return Ok(json!({"ScheduledUpdateGroupActions": Vec::from_iter(actions)}));
+        }
+        "SuspendProcesses" | "ResumeProcesses" if processes.is_empty() => {
+            return Err(invalid("this would mean every process"));
+        }
+        "SuspendProcesses" => group.suspended.extend(processes.into_iter().map(str::to_owned)),
+        "ResumeProcesses" => {
+            group.suspended.retain(|process| !processes.contains(&process.as_str()))
+        }
+        "SetDesiredCapacity" => {
+            let desired = form
+                .number("DesiredCapacity")
+                .filter(|desired| (group.min..=group.max).contains(desired));
+            let desired = desired.ok_or_else(|| {
+                invalid("New SetDesiredCapacity value is outside the group's bounds")
+            })?;
+            world.set_desired(
+                name,
+                desired,
+                "a user request explicitly set group desired capacity",
+            );
+        }
+        "UpdateAutoScalingGroup" => {
+            let (min, max) = (
+                form.number("MinSize").unwrap_or(group.min),
+                form.number("MaxSize").unwrap_or(group.max),
+            );
+            if min > max {
+                return Err(invalid("Max bound must be greater than or equal to min bound"));
+            }
+            let split = |key: &str| {
+                form.number(&format!("MixedInstancesPolicy.InstancesDistribution.{key}"))
+            };
+            group.split = group.split.map(|(base, percentage)| {
+                (
+                    split("OnDemandBaseCapacity").unwrap_or(base),
+                    split("OnDemandPercentageAboveBaseCapacity").unwrap_or(percentage),
+                )
+            });
+            let desired = group.desired.clamp(min, max);
+            world.update_group(name, min, desired, max);
+        }
+        _ => return Err(("InvalidAction", action.into())),
+    }
+    Ok(json!({}))
+}
+
+fn terminate(world: &mut World, form: &Form) -> Result<Value, Refusal> {
+    let id = form.text("InstanceId");
+    let name =
+        world.machines.get(id).ok_or_else(|| invalid("Instance Id not found"))?.group.clone();
+    let group = world.group(&name);
+    if form.text("ShouldDecrementDesiredCapacity") == "true" {
+        if group.desired <= group.min {
+            return Err(invalid(
+                "Terminating instance without replacement will violate group's min size constraint",
+            ));
+        }
+        group.desired -= 1;
+    }
+    world.terminate(id);
+    Ok(json!({}))
+}
+
+fn template(world: &World, form: &Form) -> Result<Value, Refusal> {
+    let id = form.text("LaunchTemplateId");
+    let group = id.strip_prefix("lt-").and_then(|name| world.groups.get(name));
+    let group =
+        group.ok_or(("InvalidLaunchTemplateName.NotFoundException", "no such template".into()))?;
+    let image = match form.text("ResolveAlias") {
+        "true" if world.faults.denied.contains("ssm:GetParameters") => {
+            return Err(("SsmAccessDenied", "denied".into()));
+        }
+        "true" => group.image,
+        _ => IMAGE_PARAMETER,
+    };
+    let version = if form.text("LaunchTemplateVersion.1") == "$Latest" { group.version } else { 1 };
+    Ok(json!({"launchTemplateVersionSet": [{
+        "launchTemplateId": id, "versionNumber": version,
+        "launchTemplateData": {"imageId": image, "instanceType": group.instance_type},
+    }]}))
+}
+
+fn type_json(name: &str) -> Option<Value> {
+    let (vcpus, memory, gpus, interfaces) = Machine::size(name)?;
+    Some(json!({
+        "instanceType": name, "vCpuInfo": {"defaultVCpus": vcpus}, "memoryInfo": {"sizeInMiB": memory},
+        "networkInfo": {"maximumNetworkInterfaces": interfaces}, "processorInfo": {"supportedArchitectures": [architecture(name)]},
+        "gpuInfo": (gpus > 0).then(|| json!({"gpus": [{"count": gpus}]})),
+    }))
+}
+
+impl World {
+    fn reservation_json(&self, id: &str) -> Option<Value> {
+        let machine = self.machines.get(id)?;
+        Some(json!({"instancesSet": [{
+            "instanceId": id, "imageId": machine.image, "launchTime": self.clock.on_the_wall(machine.launched),
+            "instanceLifecycle": machine.spot.then_some("spot"),
+        }]}))
+    }
+
+    fn group_json(&self, name: &str, group: &Group) -> Value {
+        let template =
+            |version: &str| json!({"LaunchTemplateId": format!("lt-{name}"), "Version": version});
+        let is_protected = group.managed_scaling.is_some();
+        let members = self.machines.iter().filter(|(_, machine)| machine.group == name).map(|(id, machine)| {
+            json!({
+                "InstanceId": id, "InstanceType": machine.instance_type, "AvailabilityZone": machine.zone,
+                "LifecycleState": if machine.terminating.is_some() { "Terminating" } else { "InService" },
+                "HealthStatus": "Healthy", "ProtectedFromScaleIn": is_protected,
+                "LaunchTemplate": template(&machine.version.to_string()),
+            })
+        });
+        let mixed = group.split.map(|(base, percentage)| {
+            json!({
+                "InstancesDistribution": {"OnDemandBaseCapacity": base, "OnDemandPercentageAboveBaseCapacity": percentage},
+                "LaunchTemplate": {
+                    "LaunchTemplateSpecification": template("$Latest"),
+                    "Overrides": [{"InstanceType": group.instance_type, "WeightedCapacity": group.weight}],
+                },
+            })
+        });
+        json!({
+            "AutoScalingGroupName": name, "AutoScalingGroupARN": group_arn(name), "AvailabilityZones": ZONES,
+            "MinSize": group.min, "MaxSize": group.max, "DesiredCapacity": group.desired,
+            "LaunchTemplate": mixed.is_none().then(|| template("$Latest")), "MixedInstancesPolicy": mixed,
+            "NewInstancesProtectedFromScaleIn": is_protected, "Instances": Vec::from_iter(members),
+            "SuspendedProcesses": Vec::from_iter(group.suspended.iter().map(|process| json!({"ProcessName": process}))),
+        })
+    }
+}

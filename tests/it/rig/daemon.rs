@@ -1,0 +1,161 @@
+//! Runs the real binary in a folder of its own.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{TestClock, headroomd, wait_for};
+
+/// A folder with `policy.toml` and `state.db`, which outlives any one process.
+pub struct Home(TempDir);
+
+/// A command that has ended.
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Ran {
+        let output = command.output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    /// Everything that it printed, once it is known to have ended with `code`.
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> String {
+        let printed = format!("{}{}", self.stdout, self.stderr);
+        assert_eq!(self.code, Some(code), "{printed}");
+        printed
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        self.exits(0);
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+impl Home {
+    pub fn with_policy(policy: &str) -> Home {
+        let home = Home(TempDir::new().unwrap());
+        home.write("policy.toml", policy);
+        home
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// The binary, set to use this folder's policy and state.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = headroomd();
+        command.current_dir(self.0.path()).args(arguments);
+        command.env("HEADROOMD_CONFIG", "policy.toml").env("HEADROOMD_STATE", "state.db");
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(arguments))
+    }
+
+    /// Starts `headroomd run` with these further flags.
+    pub fn start(&self, clock: &TestClock, flags: &[&str]) -> Daemon {
+        Daemon::start(self.command(&["run"]).args(flags).args(clock.flags()))
+    }
+}
+
+/// It is killed when dropped, and its log is printed if the test fails.
+pub struct Daemon {
+    child: Child,
+    log: tempfile::NamedTempFile,
+    pub address: String,
+    http: reqwest::blocking::Client,
+}
+
+impl Daemon {
+    /// `run` is a `headroomd run` command. Returns once the daemon listens.
+    pub fn start(run: &mut Command) -> Daemon {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let sink = || File::options().append(true).open(log.path()).unwrap();
+        let run =
+            run.args(["--listen=127.0.0.1:0", "--log-format=json"]).stdout(sink()).stderr(sink());
+        let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let mut daemon = Daemon { child: run.spawn().unwrap(), log, address: String::new(), http };
+        daemon.address = wait_for("the daemon to listen", || {
+            assert_eq!(daemon.child.try_wait().unwrap(), None, "the daemon ended");
+            let log = daemon.log();
+            let line = log.lines().find(|line| line.contains("listening")).ok_or("no such line")?;
+            let line: Value = serde_json::from_str(line).map_err(|_| "half a line")?;
+            let address = line["address"].as_str().or(line["fields"]["address"].as_str());
+            address.map(str::to_owned).ok_or("no address")
+        });
+        daemon
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_for(text, || self.log().contains(text).then_some(()).ok_or("not in the log"));
+    }
+
+    /// The status and the body.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        answer(self.http.get(format!("http://{}{path}", self.address)))
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> (u16, String) {
+        answer(self.http.post(format!("http://{}{path}", self.address)).json(body))
+    }
+
+    #[track_caller]
+    pub fn send(&self, event: &Value) {
+        let (status, body) = self.post("/v1/events", event);
+        assert!((200..300).contains(&status), "{status}: {body}");
+    }
+
+    /// Runs a command that talks to this daemon, such as `pause`.
+    pub fn ask(&self, arguments: &[&str]) -> Ran {
+        Ran::of(headroomd().args(arguments).env("HEADROOMD_ADDRESS", &self.address))
+    }
+
+    /// `name` is as `kill` takes it, such as `HUP`.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Sends SIGTERM, and expects a clean end.
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.signal("TERM");
+        let status =
+            wait_for("the daemon to end", || self.child.try_wait().unwrap().ok_or("it runs"));
+        assert!(status.success(), "{status}");
+    }
+}
+
+fn answer(request: reqwest::blocking::RequestBuilder) -> (u16, String) {
+    let response = request.send().unwrap();
+    (response.status().as_u16(), response.text().unwrap())
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+        if std::thread::panicking() {
+            eprintln!("The daemon's log:\n{}", self.log());
+        }
+    }
+}
