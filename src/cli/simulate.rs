@@ -4,14 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Failure, output};
 use crate::model::Span;
 use crate::policy::Policy;
 use crate::simulator::native::Model;
 use crate::simulator::report::Report;
-use crate::simulator::{Conditions, Simulation, Sweep, Trace, Trial, write_timeline};
+use crate::simulator::{Breadth, Conditions, Simulation, Trace, Trial, write_timeline};
 
 const MAX_BOOT: Span = Span::hours(24);
 const MAX_RECLAIM_RATE: f64 = 100.0;
@@ -79,12 +79,15 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     }
     let result = Trial::new(args.model, simulation.summarize(&ledger));
 
-    let objectives = Sweep::of_objectives().filter(|_| args.report.is_some());
-    let models = Sweep::of_models().filter(|_| args.compare || args.report.is_some());
-    let sweeps: Vec<Sweep> = objectives.chain(models).collect();
-    let bar = progress_bar("Trying settings", sweeps.len() as u64);
-    let trials = simulation.sweep(&sweeps, simulation.goal(&result), &|| bar.inc(1));
-    bar.finish_and_clear();
+    let breadth = match args.report {
+        Some(_) => Some(Breadth::Frontiers),
+        None => args.compare.then_some(Breadth::Comparison),
+    };
+    let trials = breadth.map_or_else(Vec::new, |breadth| {
+        let bar = progress_bar("Trying settings", 1000);
+        let progress = |share: f64| bar.inc((share * 1000.0) as u64);
+        simulation.sweep(breadth, simulation.goal(&result), &progress)
+    });
 
     let report = Report::new(&simulation, &ledger, result, trials);
     if let Some(path) = &args.report {
@@ -127,7 +130,10 @@ impl Args {
 fn progress_bar(message: &'static str, length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(length).with_style(style).with_message(message)
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Failure {

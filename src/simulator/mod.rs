@@ -17,7 +17,7 @@ pub use ledger::Ledger;
 pub use offer::{Conditions, Offer};
 pub use platform::SimulatedPlatform;
 pub use replay::Simulation;
-pub use study::{Rival, Sweep, Trial};
+pub use study::{Breadth, Rival, Trial};
 pub use summary::Summary;
 pub use timeline::write_timeline;
 pub use trace::{Trace, TraceError, TraceTask};

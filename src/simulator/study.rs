@@ -12,6 +12,7 @@ use crate::model::Span;
 use crate::policy::Policy;
 
 const SWEPT_PERCENTS: [f64; 6] = [80.0, 90.0, 95.0, 98.0, 99.0, 99.7];
+const PLOTTED_PERCENT: f64 = 99.5;
 const ECS_MINIMUMS: [u32; 4] = [0, 2, 3, 4];
 const KARPENTER_DELAYS: [Span; 4] =
     [Span::ZERO, Span::minutes(5), Span::minutes(20), Span::minutes(60)];
@@ -59,24 +60,38 @@ impl Trial {
     }
 }
 
-/// A row of settings, from no spare room to much.
+/// A job for one core.
 #[derive(Clone, Copy)]
-pub enum Sweep {
-    Model(Model),
+enum Sweep {
+    /// A model from no spare room up, until it starts this percentage of tasks on time.
+    Model(Model, f64),
     /// headroomd, with an objective of this percentage.
     Objective(f64),
 }
 
+/// How many replays to make beside the policy's own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Breadth {
+    /// Enough to tune each model.
+    Comparison,
+    /// Enough to plot each autoscaler's cost against waiting.
+    Frontiers,
+}
+
 impl Sweep {
-    pub fn of_models() -> impl Iterator<Item = Sweep> {
+    fn of_models(reach: f64) -> impl Iterator<Item = Sweep> {
         let ecs = ECS_MINIMUMS.map(|min_nodes| Model::Ecs { target_capacity: 100, min_nodes });
         let karpenter = KARPENTER_DELAYS
             .map(|consolidate_after| Model::Karpenter { placeholders: 0, consolidate_after });
         let autoscaler = [Model::ClusterAutoscaler { placeholders: 0 }];
-        karpenter.into_iter().chain(autoscaler).chain(ecs).map(Sweep::Model)
+        karpenter
+            .into_iter()
+            .chain(autoscaler)
+            .chain(ecs)
+            .map(move |model| Sweep::Model(model, reach))
     }
 
-    pub fn of_objectives() -> impl Iterator<Item = Sweep> {
+    fn of_objectives() -> impl Iterator<Item = Sweep> {
         SWEPT_PERCENTS.into_iter().map(Sweep::Objective)
     }
 }
@@ -102,21 +117,32 @@ impl Simulation {
         self.objective().map_or(100.0, |objective| objective.percent).min(ours.on_time())
     }
 
-    /// Runs the sweeps on every core. `done` is called after each.
-    pub fn sweep(&self, sweeps: &[Sweep], goal: f64, done: &(dyn Fn() + Sync)) -> Vec<Trial> {
+    /// Runs on every core. `progress` is told each share of the work as it is done.
+    pub fn sweep(
+        &self,
+        breadth: Breadth,
+        goal: f64,
+        progress: &(dyn Fn(f64) + Sync),
+    ) -> Vec<Trial> {
+        let sweeps: Vec<Sweep> = match breadth {
+            Breadth::Comparison => Sweep::of_models(goal).collect(),
+            Breadth::Frontiers => {
+                Sweep::of_objectives().chain(Sweep::of_models(goal.max(PLOTTED_PERCENT))).collect()
+            }
+        };
         let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let work = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let trials = match sweeps.get(index) {
-                    Some(&Sweep::Model(model)) => self.tune(model, goal),
+                    Some(&Sweep::Model(model, reach)) => self.tune(model, goal, reach),
                     Some(&Sweep::Objective(percent)) => Vec::from_iter(self.try_objective(percent)),
                     None => return,
                 };
                 if let Ok(mut results) = results.lock() {
                     results.push((index, trials));
                 }
-                done();
+                progress(1.0 / sweeps.len() as f64);
             }
         };
         std::thread::scope(|scope| {
@@ -133,28 +159,34 @@ impl Simulation {
         Trial::new(model, self.summarize(&self.replay(model, &|_| ())))
     }
 
-    /// Doubles the spare room until the goal is met, then halves the gap to the least that meets it.
-    fn tune(&self, model: Model, goal: f64) -> Vec<Trial> {
+    /// Adds spare room until `reach` is met, then bisects for the least that meets `goal`.
+    fn tune(&self, model: Model, goal: f64, reach: f64) -> Vec<Trial> {
         let mut trials: Vec<Trial> = Vec::new();
-        let (mut spare, mut too_little, mut enough) = (0, 0, None);
-        while let Some(model) = with_spare(model, spare) {
+        let (mut too_little, mut enough) = (0, None);
+        for spare in std::iter::successors(Some(0), |spare| Some(spare + 1 + spare * 2 / 3)) {
+            let Some(model) = with_spare(model, spare) else { break };
             let trial = self.trial(Some(model));
             let most = trials.first().unwrap_or(&trial).summary.cost * MAX_COST_RATIO;
-            let is_hopeless = trial.summary.cost > most;
+            let is_last = trial.on_time() >= reach || trial.summary.cost > most;
+            match enough {
+                None if trial.on_time() >= goal => enough = Some(spare),
+                None => too_little = spare,
+                Some(_) => {}
+            }
+            trials.push(trial);
+            if is_last {
+                break;
+            }
+        }
+        while let Some(upper) = enough.filter(|upper| upper - too_little > 1) {
+            let spare = too_little.midpoint(upper);
+            let trial = self.trial(with_spare(model, spare));
             if trial.on_time() >= goal {
                 enough = Some(spare);
             } else {
                 too_little = spare;
             }
             trials.push(trial);
-            spare = match enough {
-                Some(enough) if enough - too_little > 1 => too_little.midpoint(enough),
-                None if !is_hopeless && matches!(model, Model::Ecs { .. }) && spare >= 64 => {
-                    spare + 16
-                }
-                None if !is_hopeless => (spare * 2).max(1),
-                _ => break,
-            };
         }
         trials
     }

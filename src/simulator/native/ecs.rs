@@ -26,7 +26,7 @@ impl EcsModel {
         EcsModel { fixed: None, groups: Vec::new(), next_reading: Time::MIN }
     }
 
-    /// For comparisons, and kinder than the product: no warm-up blocks it, and it buys for every
+    /// For comparisons, and simpler than the product: no warm-up blocks it, and it buys for every
     /// shape of waiting task at once.
     pub fn fixed(target_capacity: u32, min_nodes: u32) -> EcsModel {
         EcsModel { fixed: Some(Fixed { target_capacity, min_nodes }), ..EcsModel::steered() }
@@ -34,7 +34,8 @@ impl EcsModel {
 
     /// Takes one reading of each pool.
     pub fn read(&mut self, snapshot: &Snapshot, offers: &[Offer]) -> Vec<Op> {
-        self.groups.resize(offers.len(), ManagedScaling::default());
+        let new = if self.fixed.is_some() { ManagedScaling::simplified } else { Default::default };
+        self.groups.resize_with(offers.len(), new);
         let purchases = self.purchases(snapshot, offers);
         let mut ops = Vec::new();
         for (offer, group) in offers.iter().zip(&mut self.groups) {

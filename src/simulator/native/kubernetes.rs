@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::packing::{Bin, Packing, Shop, pending_shapes};
-use crate::model::{Name, Node, NodeState, Op, Shape, Snapshot, Span, TaskChange, Time, count_of};
+use crate::model::{Name, Node, Op, Shape, Snapshot, Span, TaskChange, Time, count_of};
 use crate::simulator::replay::{Autoscaler, Decision};
 use crate::simulator::{Offer, fullest_share};
 
@@ -83,10 +83,10 @@ impl KubernetesModel {
     fn is_candidate(&self, bin: &Bin) -> bool {
         let (size, used) = (bin.offer.size, bin.offer.size - bin.free);
         // A node that the packing has given more tasks is needed.
-        let is_free = |node: &Node| {
-            node.state == NodeState::Ready && node.job_count() == 0 && node.used() == used
-        };
-        bin.node.is_some_and(is_free) && fullest_share(&used, &size) < self.utilization_threshold
+        let is_free = |node: &Node| node.job_count() == 0 && node.used() == used;
+        bin.is_ready()
+            && bin.node.is_some_and(is_free)
+            && fullest_share(&used, &size) < self.utilization_threshold
     }
 
     /// The nodes that could all go, emptiest first.
@@ -116,7 +116,7 @@ impl KubernetesModel {
             |rest: &Packing| rest.copies(&self.placeholders.shape) >= self.placeholders.count;
         let fits = count_of(left) >= offer.min_nodes
             && has_spare(&rest)
-            && node.tasks().iter().all(|task| rest.place(&task.shape).is_some())
+            && node.tasks().iter().all(|task| rest.place(&task.shape, |bin| bin.is_ready()))
             && has_spare(&rest);
         fits.then_some(rest)
     }

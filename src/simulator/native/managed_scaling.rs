@@ -68,16 +68,24 @@ pub struct Reading {
 #[derive(Clone, Debug, Default)]
 pub struct ManagedScaling {
     low_readings: u32,
+    is_simplified: bool,
 }
 
 impl ManagedScaling {
     /// How often `desired_size` is to be called.
     pub const PERIOD: Span = Span::minutes(1);
 
+    /// Leaves out two details: the second instance of an empty group, and the pace of scale-in.
+    pub(super) fn simplified() -> ManagedScaling {
+        ManagedScaling { is_simplified: true, ..ManagedScaling::default() }
+    }
+
     /// The caller removes only empty instances to reach a lower size.
     pub fn desired_size(&mut self, tuning: &Tuning, reading: &Reading) -> u32 {
         let desired = tuning.bounded(reading.desired);
-        let wanted = tuning.bounded(wanted(tuning, reading));
+        // The metric of an empty group with waiting tasks is 200, which launches two.
+        let starts_two = !self.is_simplified && desired == 0 && reading.needed_by_waiting > 0;
+        let wanted = tuning.bounded(wanted(tuning, reading).max(if starts_two { 2 } else { 0 }));
         if wanted >= desired {
             self.low_readings = 0;
             let warming = reading.since_last_launch.is_some_and(|age| age < tuning.warmup);
@@ -88,7 +96,7 @@ impl ManagedScaling {
             return desired;
         }
         let under_half = ((desired - 1) / 2).max(1);
-        wanted.max(desired - under_half)
+        if self.is_simplified { wanted } else { wanted.max(desired - under_half) }
     }
 }
 
@@ -98,13 +106,7 @@ fn wanted(tuning: &Tuning, reading: &Reading) -> u32 {
         more => reading.running.saturating_add(more.min(tuning.max_step).max(tuning.min_step)),
     };
     let target = tuning.target_capacity.clamp(1, 100);
-    let least = match (reading.desired, needed) {
-        (_, 0) => u32::from(target < 100),
-        // The metric of an empty group with waiting tasks is 200, which launches two.
-        (0, _) => 2,
-        _ => 0,
-    };
-    needed.saturating_mul(100).div_ceil(target).max(least)
+    needed.saturating_mul(100).div_ceil(target).max(u32::from(target < 100))
 }
 
 #[cfg(test)]

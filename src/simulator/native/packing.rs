@@ -14,6 +14,10 @@ pub struct Bin<'a> {
 }
 
 impl Bin<'_> {
+    pub fn is_ready(&self) -> bool {
+        self.node.is_some_and(|node| node.state == NodeState::Ready)
+    }
+
     fn copies(&self, shape: &Shape) -> u32 {
         if self.offer.admits(shape) { shape.copies_in(&self.free, &[]) } else { 0 }
     }
@@ -35,23 +39,21 @@ impl<'a> Packing<'a> {
         Packing { bins: snapshot.nodes.values().filter(open).filter_map(bin).collect() }
     }
 
-    /// Puts a task where the scheduler would, and says in which bin.
-    pub fn place(&mut self, shape: &Shape) -> Option<usize> {
+    /// Puts a task where the scheduler would, among the bins that are `open`, if it fits.
+    pub fn place(&mut self, shape: &Shape, open: fn(&Bin) -> bool) -> bool {
         let room = |bin: &Bin| bin.free.share_of(&bin.offer.size);
         let fitting = self
             .bins
             .iter_mut()
-            .enumerate()
-            .filter(|(_, bin)| bin.free.holds(&shape.requests) && bin.offer.admits(shape));
-        let (index, bin) = fitting.min_by(|a, b| room(a.1).total_cmp(&room(b.1)))?;
-        bin.free -= shape.requests;
-        Some(index)
+            .filter(|bin| bin.free.holds(&shape.requests) && bin.offer.admits(shape) && open(bin));
+        let best = fitting.min_by(|a, b| room(a).total_cmp(&room(b)));
+        best.map(|bin| bin.free -= shape.requests).is_some()
     }
 
     /// Places `count` tasks, and buys from the cheapest pool that can sell what they need.
     pub fn place_or_buy(&mut self, shape: &Shape, count: u32, shop: &mut Shop<'a>) {
         for _ in 0..count {
-            if self.place(shape).is_none() {
+            if !self.place(shape, |_| true) {
                 let Some(offer) = shop.buy(shape) else { return };
                 self.bins.push(Bin { offer, node: None, free: offer.size - shape.requests });
             }

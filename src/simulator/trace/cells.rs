@@ -1,5 +1,7 @@
 //! One cell of a trace, as spreadsheets and scripts write it.
 
+use jiff::civil::DateTime;
+
 use crate::model::{LabelExpr, Name, Span, TaskKind, Time};
 use crate::policy::Zone;
 
@@ -8,6 +10,9 @@ const FIRST_UNIX_TIME: f64 = 1e9;
 /// The year 5138 in seconds, and 1973 in milliseconds.
 const LAST_UNIX_TIME: f64 = 1e11;
 const MAX_AMOUNT: f64 = 1e9;
+/// Beside ISO 8601. `02/03/2026` is not among them, since it has two readings.
+const DATE_FORMATS: [&str; 4] =
+    ["%d.%m.%Y %H:%M:%S%.f", "%d.%m.%Y %H:%M", "%d %b %Y %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"];
 
 /// The mark before a number's fraction. The other one of the two may group its thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +78,7 @@ impl Dialect<'_> {
             (None, Some(one), Some(other)) if one == other => one,
             (None, Some(one), Some(other)) => {
                 let (fraction, thousands) = (one.min(other), one.max(other));
-                return Err(format!("could be {fraction}0 or {thousands}; write one of those"));
+                return Err(format!("could be {fraction:.4} or {thousands}; write one of those"));
             }
             _ => return Err("has another decimal mark than the file's other numbers".into()),
         };
@@ -112,13 +117,23 @@ impl Dialect<'_> {
         let text = text.replace(" -", "-");
         let local = || {
             let zone = self.zone.local(Time::default()).time_zone().clone();
-            zone.to_timestamp(text.parse().ok()?).ok()
+            let in_format = |format: &&str| DateTime::strptime(format, &text).ok();
+            let clock = text.parse().ok().or_else(|| DATE_FORMATS.iter().find_map(in_format))?;
+            zone.to_timestamp(clock).ok()
         };
         text.parse::<jiff::Timestamp>().ok().or_else(local).map(Time::from).ok_or_else(|| {
             "is neither seconds nor a date with its year first; write it like 2026-03-02T09:00:00Z"
                 .into()
         })
     }
+}
+
+pub fn id(cell: &str) -> Result<Name, String> {
+    if ["total", "totals", "grand total", "sum"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+    {
+        return Err("looks like a row of sums; remove the row, or rename the task".into());
+    }
+    Ok(cell.into())
 }
 
 pub fn kind(cell: &str) -> Result<TaskKind, String> {

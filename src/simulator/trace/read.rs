@@ -21,6 +21,8 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 /// How far down the header may be.
 const MAX_TITLE_LINES: usize = 50;
 const DAY: Span = Span::hours(24);
+/// The years 2009 to 2050, as a spreadsheet counts days.
+const DAY_NUMBERS: std::ops::Range<f64> = 40_000.0..55_000.0;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 const REQUIRED: [&str; 5] = ["id", "submit", "duration", "cpu", "memory_mib"];
@@ -96,6 +98,10 @@ fn parse(text: &str, zone: &Zone) -> Result<Trace, Fault> {
         Some(true) => (last_start_of(DAY.times(7), first), last_start_of(DAY, first)),
         _ => (Trace::UNDATED_ORIGIN, Trace::UNDATED_ORIGIN),
     };
+    if are_day_numbers(&tasks) {
+        let cause = "`submit` looks like a spreadsheet's day numbers; format the column as dates like 2026-03-02 09:00:00";
+        return Err(Fault(None, cause.into()));
+    }
     let too_late = |task: &&TraceTask| task.submit + task.duration > start + DAY.times(MAX_DAYS);
     if let Some(task) = tasks.iter().find(too_late) {
         let cause = format!(
@@ -105,6 +111,15 @@ fn parse(text: &str, zone: &Zone) -> Result<Trace, Fault> {
         return Err(Fault(lines.get(&task.id).copied(), cause));
     }
     Ok(Trace { origin, start, tasks })
+}
+
+/// A spreadsheet's dates, saved unformatted, would pass for a few seconds around noon of day 0.
+fn are_day_numbers(sorted: &[TraceTask]) -> bool {
+    let number = |task: &TraceTask| (task.submit - Trace::UNDATED_ORIGIN).as_seconds();
+    let first = sorted.first().map_or(0.0, number);
+    DAY_NUMBERS.contains(&first)
+        && sorted.iter().all(|task| number(task) < first + MAX_DAYS as f64)
+        && sorted.iter().any(|task| number(task).fract() != 0.0)
 }
 
 /// The start, in UTC, of the day or the week that `time` is in.
@@ -231,6 +246,7 @@ impl Row<'_> {
         if self.cells.iter().any(|cell| cell.contains('\n') && self.looks_like_rows(cell)) {
             return Err("a quote opens here and takes in the rows below; close it".into());
         }
+        let id = self.read("id", cells::id)?;
         let (submit, is_dated) = match self.read("submit", |cell| dialect.submit(cell))? {
             Submit::After(span) => (Trace::UNDATED_ORIGIN + span, false),
             Submit::At(time) => (time, true),
@@ -249,7 +265,7 @@ impl Row<'_> {
             ..Shape::requesting(requests)
         });
         let task = TraceTask {
-            id: self.read("id", |cell| Ok(cell.into()))?,
+            id,
             group: self.cell("group").into(),
             kind: self.read("kind", cells::kind)?,
             shape,
