@@ -3,3 +3,4 @@
 #[cfg(feature = "aws")]
 mod ecs;
 pub mod rig;
+mod simulate;

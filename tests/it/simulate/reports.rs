@@ -1,0 +1,140 @@
+//! What `simulate` prints and writes, and the native models.
+
+use std::fs;
+
+use super::{Case, POOL, mixed_load, rows_of};
+
+fn with_objective() -> Case {
+    let policy = format!("objective = {{ start_within = '30s', percent = 80 }}\n{POOL}");
+    Case::new(&policy, &rows_of(&mixed_load(11, 40)))
+}
+
+#[test]
+fn the_summary_gives_cost_waste_waits_and_disruptions() {
+    let text = Case::new(POOL, "a,0,7080,4,1,0,job,\nb,7200,3600,4,1,0,job,\n").text(&[]);
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for part in [
+        "test: 2 tasks over 3.0 hours, under headroomd in drive mode",
+        "Cost $3.00 3.0 node-hours",
+        "$0.03 paid for idle room",
+        "On time 50% waited 30s at most",
+        "Waits 2m at p99",
+        "Disruptions 0 moves",
+    ] {
+        assert!(words.contains(part), "{part}: {text}");
+    }
+}
+
+#[test]
+fn score_after_leaves_out_the_start() {
+    let case = Case::new(POOL, "a,0,7080,4,1,0,job,\nb,7200,3600,4,1,0,job,\n");
+    let replay = case.replay(&["--score-after", "1h"]);
+    assert_eq!(
+        ["cost", "tasks", "percent_on_time"].map(|key| replay.figure(key)),
+        [2.0, 1.0, 100.0]
+    );
+}
+
+#[test]
+fn each_model_launches_and_removes_at_its_own_pace() {
+    let case = Case::new(POOL, "a,5,100,1,1,0,job,\nlast,9000,1,1,1,0,job,\n");
+    for (model, launched, terminated) in [
+        ("ecs", 60.0, 300.0 + 14.0 * 60.0),
+        ("cluster-autoscaler", 10.0, 230.0 + 600.0),
+        ("karpenter", 5.0, 230.0),
+        ("karpenter consolidate_after=5m", 5.0, 230.0 + 300.0),
+    ] {
+        let node = &case.replay(&["--model", model]).nodes[0];
+        assert_eq!((node.launched, node.terminated), (launched, Some(terminated)), "{model}");
+    }
+    for model in ["ecs target_capacity=90", "cluster-autoscaler placeholders=1"] {
+        assert_eq!(case.replay(&["--model", model]).only_stay("last").start, 9000.0, "{model}");
+    }
+}
+
+#[test]
+fn only_karpenter_consolidates_a_node_that_is_half_full() {
+    let rows = "1,0,600,2,1,0,job,\n2,0,7200,2,1,0,service,web\n3,0,7200,2,1,0,job,\n";
+    let case = Case::new(POOL, rows);
+    let moves = |model| case.replay(&["--model", model]).figure("service_moves");
+    assert_eq!(["ecs", "cluster-autoscaler", "karpenter"].map(moves), [0.0, 0.0, 1.0]);
+}
+
+#[test]
+fn compare_finds_each_models_cheapest_setting_that_meets_the_goal() {
+    let case = with_objective();
+    let summary = case.replay(&["--compare"]).summary;
+    let goal = summary["comparison_percent"].as_f64().unwrap();
+    let rivals = summary["comparison"].as_array().unwrap();
+    assert_eq!(rivals.len(), 3);
+    for rival in rivals {
+        let (model, tuned) = (rival["model"].as_str().unwrap(), &rival["tuned"]);
+        let alone = format!("{model} {}", tuned["setting"].as_str().unwrap());
+        let alone = case.replay(&["--model", &alone]);
+        assert_eq!(alone.summary["cost"], tuned["cost"]);
+        assert!(alone.figure("percent_on_time") >= goal, "{rival}");
+        let tried = summary["sweep"].as_array().unwrap().iter();
+        let mut cheaper = tried.filter(|trial| {
+            trial["autoscaler"] == model && trial["cost"].as_f64() < tuned["cost"].as_f64()
+        });
+        assert!(cheaper.all(|trial| trial["percent_on_time"].as_f64() < Some(goal)));
+    }
+}
+
+#[test]
+fn the_report_is_one_page_and_users_text_stays_text() {
+    let rows = "\"<script>alert(1)</script>\u{1b}[2J\",0,60,99,1,0,job,\n=1+1,0,600,1,1,0,job,\n";
+    let case = Case::new(POOL, rows);
+    let text = case.text(&["--report", "report.html", "--timeline", "out"]);
+    assert!(text.contains("Karpenter model") && !text.contains('\u{1b}'), "{text}");
+    assert!(fs::read_to_string(case.path("out/runs.csv")).unwrap().contains("\n'=1+1,"));
+
+    let page = fs::read_to_string(case.path("report.html")).unwrap();
+    assert_eq!(page.matches("<svg").count(), 2);
+    for part in ["&lt;script&gt;", "ECS managed scaling model", "objective.percent=95"] {
+        assert!(page.contains(part), "{part}");
+    }
+    for part in ["<script", "src=", "href=", "url(", "NaN"] {
+        assert!(!page.contains(part), "{part}");
+    }
+}
+
+#[test]
+fn a_report_can_be_made_when_no_task_ran() {
+    let case = Case::new(POOL, "huge,0,0,99,1,0,job,\n");
+    assert!(case.text(&["--report", "report.html"]).contains("could not run"));
+    assert!(!fs::read_to_string(case.path("report.html")).unwrap().contains("NaN"));
+}
+
+#[test]
+fn bad_flags_are_refused() {
+    let case = with_objective();
+    for (flags, cause) in [
+        (["--boot", "soon"], "is not a duration"),
+        (["--boot", "9000h"], "24h at most"),
+        (["--reclaim-rate", "NaN"], "from 0 to 100"),
+        (["--score-after", "30d"], "no task arrives after"),
+        (["--model", "carpenter"], "did you mean `karpenter`"),
+        (["--model", "ecs placeholders=1"], "has no `placeholders`"),
+        (["--model", "ecs target_capacity=0"], "use 1 to 100"),
+    ] {
+        let message = case.refusal(&flags);
+        assert!(message.contains(cause), "{cause}: {message}");
+    }
+}
+
+#[test]
+fn a_policy_for_a_real_platform_is_simulated_if_its_nodes_can_be_sized() {
+    let case = Case::new(POOL, "a,0,60,1,1,0,job,\n");
+    let use_type = |name: &str| {
+        let policy = format!(
+            "name = 'shop'\nmode = 'drive'\nplatform.kind = 'ecs'\n\
+             [pools.web]\ninstance_type = '{name}'\nmax_nodes = 2"
+        );
+        fs::write(case.path("policy.toml"), policy).unwrap();
+    };
+    use_type("x2iedn.metal");
+    assert!(case.refusal(&[]).contains("pools.web: a simulation cannot ask the cloud"));
+    use_type("m6a.large");
+    assert_eq!(case.replay(&[]).runs.len(), 1);
+}
