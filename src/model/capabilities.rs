@@ -23,6 +23,9 @@ pub enum Mode {
 pub struct Capabilities {
     /// Whether the scheduler honours taints.
     pub taints: bool,
+    /// The scheduler moves services off a cordoned node by itself, so they need a place.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub cordon_evicts: bool,
     /// The label that names a node's zone, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone_label: Option<Name>,

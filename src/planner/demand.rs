@@ -58,7 +58,11 @@ pub(super) fn place_displaced(draft: &mut Draft<'_>) {
         });
         moving.map(|(index, _)| index).collect::<Vec<usize>>()
     };
-    let (forced, mut optional) = (leaving(false), leaving(true));
+    let (mut forced, mut optional) = (leaving(false), leaving(true));
+    if draft.snapshot.capabilities.cordon_evicts {
+        forced
+            .extend((0..draft.bins.len()).filter(|&bin| draft.bins[bin].stage == Stage::Cordoned));
+    }
     let demands = forced.into_iter().flat_map(|bin| displaced(draft, bin)).collect();
     draft.place(demands);
 
@@ -83,9 +87,8 @@ pub(super) fn place_displaced(draft: &mut Draft<'_>) {
 }
 
 fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
-    let (Some(node), Some(cause)) = (draft.bins[bin].node, draft.bins[bin].cause) else {
-        return Vec::new();
-    };
+    let Some(node) = draft.bins[bin].node else { return Vec::new() };
+    let cause = draft.bins[bin].cause;
     let destination = draft
         .memory
         .commitments
@@ -94,13 +97,13 @@ fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
         .map_or(&Destination::Anywhere, |removal| &removal.destination);
     let pools = destination.pools(draft);
     // A job is waited for, unless its node is lost anyway; then whoever started it will want the room.
-    let lost = cause == Cause::Reclaim || node.state == NodeState::Unhealthy;
+    let lost = cause == Some(Cause::Reclaim) || node.state == NodeState::Unhealthy;
     let tasks = by_shape(node.workloads().filter(|task| lost || task.kind == TaskKind::Service));
     tasks
         .into_iter()
         .map(|(shape, tasks)| Demand {
             pools: pools.clone(),
-            optional: cause.is_optional(),
+            optional: cause.is_some_and(Cause::is_optional),
             ..Demand::new(shape.clone(), count_of(tasks.len()), Purpose::Displaced(bin))
         })
         .collect()

@@ -23,10 +23,12 @@ pub enum PlatformKind {
 impl PlatformKind {
     pub fn capabilities(self) -> Capabilities {
         match self {
-            PlatformKind::Ecs => {
-                Capabilities { taints: false, zone_label: Some("ecs.availability-zone".into()) }
-            }
-            PlatformKind::Simulated => Capabilities { taints: true, zone_label: None },
+            PlatformKind::Ecs => Capabilities {
+                taints: false,
+                cordon_evicts: true,
+                zone_label: Some("ecs.availability-zone".into()),
+            },
+            PlatformKind::Simulated => Capabilities { taints: true, ..Capabilities::default() },
         }
     }
 }
