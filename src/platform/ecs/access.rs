@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::Ecs;
 use super::read::Known;
-use super::view::View;
+use super::view::{Provider, View};
 use crate::aws::{AwsError, Service};
 use crate::model::{Mode, count_of, counted};
 use crate::platform::asg::{self, Probe, probe};
@@ -79,6 +79,10 @@ impl Ecs {
         let instances = view.cluster_arn.replacen(":cluster/", ":container-instance/", 1);
         let mut writes =
             vec![("ecs:UpdateContainerInstancesState", format!("{instances}/{NO_SUCH_ID}"))];
+        if view.providers.iter().any(Provider::has_managed_draining) {
+            let tasks = view.cluster_arn.replacen(":cluster/", ":task/", 1);
+            writes.push(("ecs:StopTask", format!("{tasks}/{NO_SUCH_ID}")));
+        }
         for group in view.fleet.groups.values() {
             let needed = asg::WRITES.into_iter().filter(|&(_, in_steer)| in_steer || !steers);
             writes.extend(needed.map(|(action, _)| (action, group.arn().to_owned())));

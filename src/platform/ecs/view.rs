@@ -79,6 +79,10 @@ impl Provider {
         })
     }
 
+    pub fn has_managed_draining(&self) -> bool {
+        self.settings.managed_draining == Some(sdk::ManagedDraining::Enabled)
+    }
+
     pub fn managed_scaling(&self) -> Option<&ManagedScaling> {
         self.settings
             .managed_scaling()

@@ -20,19 +20,7 @@ impl Ecs {
             Op::Resize { pool, to } => self.fleet.resize(self.group_of(pool)?, *to).await,
             Op::Drain { node } => self.set_status(node, ContainerInstanceStatus::Draining).await,
             Op::Undrain { node } => self.set_status(node, ContainerInstanceStatus::Active).await,
-            Op::Terminate { node } => {
-                let group =
-                    self.look_up(&format!("{node} is in none of the policy's groups"), |view| {
-                        let mut groups = view.fleet.groups.values();
-                        Some(
-                            groups
-                                .find(|group| group.members().any(|(id, _)| id == node))?
-                                .name()
-                                .to_owned(),
-                        )
-                    })?;
-                self.fleet.terminate(&group, node).await
-            }
+            Op::Terminate { node } => self.terminate(node).await,
             Op::Set {
                 pool,
                 knob:
@@ -63,6 +51,35 @@ impl Ecs {
             .as_ref()
             .and_then(find)
             .ok_or_else(|| Outcome::Refused(or_else.to_owned()))
+    }
+
+    async fn terminate(&self, node: &str) -> Result<(), Outcome> {
+        let foreign = format!("{node} is in none of the policy's groups");
+        let (group, holding) = self.look_up(&foreign, |view| {
+            let group = view
+                .fleet
+                .groups
+                .values()
+                .find(|group| group.members().any(|(id, _)| id == node))?;
+            let has_hook = view.provider_of(group).is_some_and(Provider::has_managed_draining);
+            Some((
+                group.name().to_owned(),
+                if has_hook { workloads_on(view, node) } else { Vec::new() },
+            ))
+        })?;
+        self.fleet.terminate(&group, node).await?;
+        // Managed draining keeps the instance for as long as a service cannot spare a task on it.
+        // In a shutdown that is until its hook times out, up to two days later.
+        for task in holding {
+            let call = self.writer.stop_task().cluster(&self.api.cluster).task(task);
+            let call = call.reason("headroomd terminated its instance");
+            if let Err(Outcome::Refused(error) | Outcome::Unknown(error)) =
+                write("ecs:StopTask", || call.clone().send()).await
+            {
+                tracing::warn!(cluster = %self.settings.name, node, error, "a task may hold up the termination");
+            }
+        }
+        Ok(())
     }
 
     async fn set_status(&self, node: &str, status: ContainerInstanceStatus) -> Result<(), Outcome> {
@@ -129,4 +146,14 @@ impl Ecs {
             "the capacity provider `{name}` is still busy with an update"
         )))
     }
+}
+
+/// The ARNs of its tasks other than daemons.
+fn workloads_on(view: &View, node: &str) -> Vec<String> {
+    let tasks = view.tasks.values().filter(|task| {
+        let instance = task.instance.as_ref().and_then(|arn| view.instances.get(arn));
+        let is_daemon = view.services.get(&task.group).is_some_and(|service| service.is_daemon);
+        task.is_wanted() && !is_daemon && instance.is_some_and(|instance| instance.ec2_id == node)
+    });
+    tasks.map(|task| task.arn.clone()).collect()
 }

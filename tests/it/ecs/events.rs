@@ -87,7 +87,7 @@ fn spot_notices_survive_later_reads() {
         "EC2 Instance Rebalance Recommendation",
         json!({"instance-id": node}),
     );
-    let warning = aws.world().interrupt(&node);
+    let warning = aws.world().interruption_warning(&node);
     let sent: headroomd::model::Time = warning["time"].as_str().unwrap().parse().unwrap();
     let restarted = Adapter::new(&aws, ONE_POOL);
     for adapter in [adapter, restarted] {

@@ -95,7 +95,7 @@ impl FakeAws {
     pub fn policy(&self, mode: &str, rest: &str) -> String {
         let url = &self.url;
         format!(
-            "name = 'shop'\nmode = '{mode}'\nplatform = {{ kind = 'ecs', endpoint = '{url}' }}\n{rest}"
+            "name = 'shop'\nmode = '{mode}'\nplatform = {{ kind = 'ecs', endpoint = '{url}', poll_interval = '30s' }}\n{rest}"
         )
     }
 }

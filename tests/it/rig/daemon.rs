@@ -55,6 +55,10 @@ impl Home {
         path
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
     /// The binary, set to use this folder's policy and state.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = headroomd();
@@ -69,7 +73,13 @@ impl Home {
 
     /// Starts `headroomd run` with these further flags.
     pub fn start(&self, clock: &TestClock, flags: &[&str]) -> Daemon {
-        Daemon::start(self.command(&["run"]).args(flags).args(clock.flags()))
+        Daemon::start(self.run_command(clock).args(flags))
+    }
+
+    pub fn run_command(&self, clock: &TestClock) -> Command {
+        let mut command = self.command(&["run"]);
+        command.args(clock.flags());
+        command
     }
 }
 
@@ -99,6 +109,15 @@ impl Daemon {
             address.map(str::to_owned).ok_or("no address")
         });
         daemon
+    }
+
+    /// Waits until it has read every cluster.
+    pub fn once_ready(self) -> Daemon {
+        wait_for("the daemon to be ready", || match self.get("/readyz") {
+            (200, _) => Ok(()),
+            (_, body) => Err(body),
+        });
+        self
     }
 
     pub fn log(&self) -> String {

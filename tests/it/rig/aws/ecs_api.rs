@@ -110,6 +110,10 @@ pub(super) fn perform(world: &mut World, action: &str, input: &Value) -> Result<
                 world.instance_json(id)
             })
         }
+        "StopTask" => {
+            world.stop_task(name_in(&input["task"]));
+            Ok(json!({}))
+        }
         "UpdateCapacityProvider" => update_provider(world, input),
         _ => Err(("UnknownOperationException", action.into())),
     }

@@ -20,8 +20,7 @@ impl World {
             let drains = self.groups[&machine.group].has_provider;
             let is_spared =
                 drains && self.tasks_on(&id).any(|task| task.group.starts_with("service:"));
-            let is_reclaimed = machine.reclaim_at.is_some_and(|at| at <= self.now);
-            if is_reclaimed || (machine.terminating.is_some() && !is_spared) {
+            if machine.terminating.is_some() && !is_spared {
                 self.power_off(&id);
             }
             if !machine.registered
@@ -37,9 +36,7 @@ impl World {
     }
 
     fn power_off(&mut self, id: &str) {
-        let machine = self.machines.get_mut(id).unwrap();
-        machine.registered = false;
-        machine.terminating.get_or_insert(self.now);
+        self.machines.get_mut(id).unwrap().registered = false;
         for (task_id, task) in &mut self.tasks {
             if task.machine.as_deref() == Some(id) && task.status != Status::Stopped {
                 self.lost.push(format!("{task_id} of {}", task.group));
@@ -149,7 +146,6 @@ impl World {
             draining: false,
             trunked: self.trunking,
             terminating: None,
-            reclaim_at: None,
             revision: 1,
         };
         self.machines.insert(id.clone(), machine);

@@ -136,9 +136,11 @@ impl World {
 
     pub fn stop_task(&mut self, id: &str) {
         let task = self.tasks.get_mut(id).unwrap();
-        let status =
-            if task.status == Status::Running { Status::Deactivating } else { Status::Stopped };
-        task.enter(status, self.now);
+        match task.status {
+            Status::Provisioning | Status::Pending => task.enter(Status::Stopped, self.now),
+            Status::Running => task.enter(Status::Deactivating, self.now),
+            Status::Deactivating | Status::Stopped => {}
+        }
     }
 
     /// A task that fits nowhere waits only if its provider has managed scaling.
@@ -230,7 +232,7 @@ impl World {
         attributes
     }
 
-    pub(super) fn tasks_on(&self, machine: &str) -> impl Iterator<Item = &Task> {
+    pub fn tasks_on(&self, machine: &str) -> impl Iterator<Item = &Task> {
         self.tasks.values().filter(move |task| {
             task.status != Status::Stopped && task.machine.as_deref() == Some(machine)
         })

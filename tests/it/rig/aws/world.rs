@@ -119,7 +119,6 @@ pub struct Machine {
     pub draining: bool,
     pub trunked: bool,
     pub terminating: Option<Time>,
-    pub reclaim_at: Option<Time>,
     /// ECS's `version`.
     pub revision: u32,
 }
@@ -334,9 +333,8 @@ impl World {
         name
     }
 
-    /// Starts the two minutes to a reclaim, and gives EventBridge's warning.
-    pub fn interrupt(&mut self, id: &str) -> Value {
-        self.machines.get_mut(id).unwrap().reclaim_at = Some(self.now + Span::minutes(2));
+    /// EventBridge's warning. The instance stays until someone terminates it.
+    pub fn interruption_warning(&self, id: &str) -> Value {
         let detail = json!({"instance-id": id, "instance-action": "terminate"});
         self.event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
     }
