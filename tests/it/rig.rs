@@ -3,6 +3,8 @@
 #[cfg(feature = "aws")]
 pub mod aws;
 mod daemon;
+#[cfg(feature = "aws")]
+pub mod tender;
 
 use std::fmt::Display;
 use std::process::Command;

@@ -1,0 +1,178 @@
+//! Does for moto what ECS does by itself: instances join, and a service's tasks start and stop.
+
+use std::cell::RefCell;
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
+use aws_sdk_ecs::types::{ContainerDefinition, ContainerInstance, DesiredStatus, Task};
+use headroomd::aws::{QueryClient, Service, load_config};
+use headroomd::policy::PlatformSettings;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{moto, wait_for};
+
+/// Two fill a `c5.xlarge`, which is the size that moto registers for any instance.
+const TASK_CPU: i32 = 2048;
+
+/// A cluster, a group, a launch template and a service, all with one name.
+pub struct Tender {
+    pub name: String,
+    /// Every instance that has joined, in order.
+    pub joined: RefCell<Vec<String>>,
+    ecs: aws_sdk_ecs::Client,
+    groups: aws_sdk_autoscaling::Client,
+    runtime: tokio::runtime::Runtime,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Counts {
+    pub instances: usize,
+    pub tasks: usize,
+}
+
+impl Tender {
+    pub fn create(name: &str) -> Tender {
+        let name = format!("{name}-{}", std::process::id());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let settings = PlatformSettings { endpoint: Some(moto()), ..PlatformSettings::default() };
+        let config = runtime.block_on(load_config(&settings)).unwrap();
+        let (ecs, groups) =
+            (aws_sdk_ecs::Client::new(&config), aws_sdk_autoscaling::Client::new(&config));
+        runtime.block_on(async {
+            let template = [
+                ("LaunchTemplateName", name.as_str()),
+                ("LaunchTemplateData.ImageId", "ami-760aaa0f"),
+                ("LaunchTemplateData.InstanceType", "c5.xlarge"),
+            ];
+            let template = template.map(|(key, value)| (key.to_owned(), value.to_owned()));
+            let ec2 = QueryClient::new(&config).unwrap();
+            ec2.call::<IgnoredAny>(Service::EC2, "CreateLaunchTemplate", &template).await.unwrap();
+            let template = LaunchTemplateSpecification::builder()
+                .launch_template_name(&name)
+                .version("$Latest");
+            let group = groups
+                .create_auto_scaling_group()
+                .auto_scaling_group_name(&name)
+                .launch_template(template.build());
+            group
+                .min_size(0)
+                .max_size(1)
+                .desired_capacity(0)
+                .availability_zones("us-east-1a")
+                .send()
+                .await
+                .unwrap();
+            ecs.create_cluster().cluster_name(&name).send().await.unwrap();
+            let container =
+                ContainerDefinition::builder().name("app").image("app").cpu(TASK_CPU).memory(1024);
+            ecs.register_task_definition()
+                .family(&name)
+                .container_definitions(container.build())
+                .send()
+                .await
+                .unwrap();
+            let service =
+                ecs.create_service().cluster(&name).service_name(&name).task_definition(&name);
+            service.desired_count(0).send().await.unwrap();
+        });
+        Tender { name, joined: RefCell::default(), ecs, groups, runtime }
+    }
+
+    pub fn scale_service(&self, desired: i32) {
+        let call = self.ecs.update_service().cluster(&self.name).service(&self.name);
+        self.runtime.block_on(call.desired_count(desired).send()).unwrap();
+    }
+
+    pub fn group(&self) -> AutoScalingGroup {
+        let call = self.groups.describe_auto_scaling_groups().auto_scaling_group_names(&self.name);
+        self.runtime.block_on(call.send()).unwrap().auto_scaling_groups.unwrap().remove(0)
+    }
+
+    #[track_caller]
+    pub fn tend_until(&self, wanted: Counts) {
+        wait_for(&format!("{wanted:?}"), || {
+            let group = self.group();
+            let members =
+                Vec::from_iter(group.instances().iter().filter_map(|member| member.instance_id()));
+            let seen = self.runtime.block_on(self.tend(&members));
+            if seen == wanted { Ok(()) } else { Err(format!("{seen:?}")) }
+        });
+    }
+
+    /// Tells what it found, and makes one change of each kind that is due.
+    async fn tend(&self, members: &[&str]) -> Counts {
+        let (ecs, name) = (&self.ecs, &self.name);
+        let (instances, tasks) = (self.instances().await, self.tasks().await);
+        let tasks_on = |instance: &ContainerInstance| {
+            Vec::from_iter(
+                tasks
+                    .iter()
+                    .filter(|task| task.container_instance_arn == instance.container_instance_arn),
+            )
+        };
+        for member in members {
+            if !self.joined.borrow().iter().any(|id| id == member) {
+                let call = ecs.register_container_instance().cluster(name);
+                call.instance_identity_document(json!({"instanceId": member}).to_string())
+                    .send()
+                    .await
+                    .unwrap();
+                self.joined.borrow_mut().push(member.to_string());
+            }
+        }
+        for gone in
+            instances.iter().filter(|one| !members.contains(&one.ec2_instance_id().unwrap()))
+        {
+            assert!(tasks_on(gone).is_empty(), "an instance was terminated under its tasks");
+            let call = ecs.deregister_container_instance().cluster(name);
+            call.container_instance(gone.container_instance_arn().unwrap()).send().await.unwrap();
+        }
+        let services = ecs.describe_services().cluster(name).services(name).send().await.unwrap();
+        let desired = services.services()[0].desired_count as usize;
+        let (active, draining): (Vec<_>, Vec<_>) =
+            instances.iter().partition(|one| one.status() == Some("ACTIVE"));
+        let leaving = Vec::from_iter(draining.into_iter().flat_map(tasks_on));
+        let with_room = active.into_iter().find(|instance| tasks_on(instance).len() < 2);
+        if tasks.len() > desired {
+            let task = leaving.first().copied().or(tasks.last()).unwrap();
+            ecs.stop_task().cluster(name).task(task.task_arn().unwrap()).send().await.unwrap();
+        } else if let Some(instance) = with_room.filter(|_| tasks.len() - leaving.len() < desired) {
+            let call = ecs
+                .start_task()
+                .cluster(name)
+                .task_definition(name)
+                .group(format!("service:{name}"));
+            call.container_instances(instance.container_instance_arn().unwrap())
+                .send()
+                .await
+                .unwrap();
+        }
+        Counts { instances: instances.len(), tasks: tasks.len() }
+    }
+
+    async fn instances(&self) -> Vec<ContainerInstance> {
+        let listed = self.ecs.list_container_instances().cluster(&self.name).send().await.unwrap();
+        let Some(arns) = listed.container_instance_arns.filter(|arns| !arns.is_empty()) else {
+            return Vec::new();
+        };
+        let call = self.ecs.describe_container_instances().cluster(&self.name);
+        call.set_container_instances(Some(arns)).send().await.unwrap().container_instances.unwrap()
+    }
+
+    async fn tasks(&self) -> Vec<Task> {
+        let call = self.ecs.list_tasks().cluster(&self.name).desired_status(DesiredStatus::Running);
+        let Some(arns) = call.send().await.unwrap().task_arns.filter(|arns| !arns.is_empty())
+        else {
+            return Vec::new();
+        };
+        self.ecs
+            .describe_tasks()
+            .cluster(&self.name)
+            .set_tasks(Some(arns))
+            .send()
+            .await
+            .unwrap()
+            .tasks
+            .unwrap()
+    }
+}
