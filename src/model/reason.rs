@@ -130,6 +130,8 @@ pub enum Reason {
     Unmodelled(Name),
     #[display("{} of headroom {} no place: {why}", counted(*units, "unit"), if *units == 1 { "has" } else { "have" })]
     HeadroomShort { units: u32, why: Arc<Reason> },
+    #[display("the start-time objective is out of reach: {_0}")]
+    ObjectiveUnreachable(Arc<Reason>),
 
     // Where a pending task will go.
     #[display("it fits on {_0}, and waits for the scheduler")]

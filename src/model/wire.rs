@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Capabilities, LabelExpr, Labels, Lifecycle, Name, Node, NodeState, Plan, PoolState,
-    Quantities, Reason, Resources, Sample, Shape, Shapes, Snapshot, Taint, Task, TaskKind, Time,
+    Action, Capabilities, LabelExpr, Labels, Lifecycle, Name, Node, NodeState, ObjectiveReport,
+    Plan, PoolState, Quantities, Reason, Resources, Sample, Shape, Shapes, Snapshot, Taint, Task,
+    TaskKind, Time,
 };
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -282,6 +283,8 @@ pub struct WirePlan<'a> {
     actions: &'a [Action],
     unplaced: Vec<Unplaced<'a>>,
     pools: BTreeMap<&'a Name, Sizes>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    objectives: &'a [ObjectiveReport],
     wake: Time,
 }
 
@@ -311,6 +314,7 @@ impl<'a> From<&'a Plan> for WirePlan<'a> {
                 .iter()
                 .map(|pool| (&pool.name, Sizes { size: pool.size, wanted: pool.wanted }))
                 .collect(),
+            objectives: &plan.objectives,
             wake: plan.wake,
         }
     }

@@ -14,6 +14,8 @@ use crate::policy::{InForce, Pool, ScaleDown, Scaling, Settings};
 
 /// Plan at least this often, so that a deadline nobody announced is late by no more.
 const LONGEST_SLEEP: Span = Span::minutes(1);
+/// Until a launch has been seen.
+pub(super) const ASSUMED_START_UP: Span = Span::minutes(5);
 /// What spot costs beside on-demand, for a pool with no known price.
 pub const SPOT_DISCOUNT: f64 = 0.35;
 
@@ -44,6 +46,8 @@ pub(super) struct PoolDraft<'a> {
     pub warmup: Span,
     pub evaluation_period: Span,
     pub max_scale_down_percentage: u32,
+    /// The objective chose its evaluation period.
+    pub released_by_objective: bool,
     /// Nodes that exist.
     pub listed: u32,
     /// Its bins, which is what counts against the limits.
@@ -164,6 +168,7 @@ impl<'a> PoolDraft<'a> {
                 .scale_down
                 .max_percentage
                 .unwrap_or(ScaleDown::DEFAULT_MAX_PERCENTAGE),
+            released_by_objective: false,
             listed: 0,
             size: 0,
             staying: 0,
@@ -364,7 +369,7 @@ impl<'a> Draft<'a> {
         if copies > 0 && self.admits(bin, shape) { copies } else { 0 }
     }
 
-    fn admits(&self, bin: &Bin<'_>, shape: &Shape) -> bool {
+    pub fn admits(&self, bin: &Bin<'_>, shape: &Shape) -> bool {
         let pool = bin.pool.map(|pool| &self.pools[pool]);
         let own_taints = bin.node.and_then(|node| node.taints.as_deref());
         let taints = own_taints.or(pool.map(|pool| &pool.policy.taints[..])).unwrap_or_default();

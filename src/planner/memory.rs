@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::launches::LaunchRecord;
 use super::learn::LearnedPool;
 use super::metrics::Reading;
+use super::objective::LearnedLoad;
 use super::removal::Removal;
 use super::roll::{DueRoll, Halt, RollRun};
 use crate::model::{Name, RollState, Snapshot, Time};
@@ -31,6 +32,7 @@ pub struct Memory {
 #[serde(default)]
 pub(super) struct Learned {
     pub pools: BTreeMap<Name, LearnedPool>,
+    pub load: LearnedLoad,
 }
 
 /// Since when things have been as they are.
@@ -55,6 +57,8 @@ pub(super) struct Commitments {
     pub removals: BTreeMap<Name, Removal>,
     /// When each of the last minute's scale-downs began, with its pool.
     pub recent_removals: Vec<(Time, Name)>,
+    /// Tasks moved by consolidation at the pace that an objective chose.
+    pub moves_made: u64,
     /// Nodes whose removal was undone, and until when they are left alone.
     pub resting: BTreeMap<Name, Time>,
     /// For each group of unmodelled tasks that has had its trial launch, how many were pending.

@@ -13,6 +13,7 @@ mod learn;
 mod limits;
 mod memory;
 mod metrics;
+mod objective;
 mod packing;
 mod purchase;
 mod removal;
@@ -42,6 +43,7 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     // Which nodes must be replaced.
     removal::resume(&mut draft);
     shutdown::mark(&mut draft);
+    objective::learn(&mut draft);
     health::mark(&mut draft);
     launches::review(&mut draft);
     roll::advance(&mut draft);
@@ -56,6 +58,7 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     target_capacity::ask(&mut draft);
     limits::keep_minimums(&mut draft);
     headroom::place(&mut draft);
+    objective::place(&mut draft);
 
     // What can go, on the same packing.
     removal::reserve_budgets(&mut draft);

@@ -34,6 +34,8 @@ pub(super) enum Purpose {
     /// They run on this bin, which is leaving.
     Displaced(usize),
     Headroom,
+    /// Spare room for the tasks that count towards this pool.
+    Objective(usize),
 }
 
 impl Purpose {

@@ -168,6 +168,8 @@ fn launch_reason(draft: &Draft<'_>, pool: usize, first_new: usize) -> Option<Rea
     let placed = || {
         bought().flat_map(|bin| &bin.placed).map(|&(demand, count)| (&draft.demands[demand], count))
     };
+    let room =
+        || placed().map(|(demand, count)| demand.shape.requests.times(count)).sum::<Resources>();
     let (lead, _) = placed().next()?;
     Some(match lead.purpose {
         Purpose::Pending => {
@@ -196,8 +198,7 @@ fn launch_reason(draft: &Draft<'_>, pool: usize, first_new: usize) -> Option<Rea
                 cause: bin.cause.unwrap_or(Cause::Unneeded),
             }
         }
-        Purpose::Headroom => Reason::Headroom(
-            placed().map(|(demand, count)| demand.shape.requests.times(count)).sum::<Resources>(),
-        ),
+        Purpose::Headroom => Reason::Headroom(room()),
+        Purpose::Objective(_) => Reason::Objective(room()),
     })
 }

@@ -66,6 +66,7 @@ fn report_pending(draft: &mut Draft<'_>) {
 #[derive(Clone, Default)]
 struct Tally {
     with_tasks: u32,
+    with_tasks_or_headroom: u32,
     with_tasks_or_spare: u32,
     being_replaced: u32,
     takes_displaced: bool,
@@ -73,22 +74,29 @@ struct Tally {
     allocatable: Resources,
     requested: Resources,
     spare: Resources,
+    /// The part of `spare` that an objective holds.
+    for_objective: Resources,
 }
 
 fn tallies(draft: &Draft<'_>) -> Vec<Tally> {
     let mut tallies = vec![Tally::default(); draft.pools.len()];
     for (bin, pool) in draft.bins.iter().filter_map(|bin| Some((bin, bin.pool?))) {
         let tally = &mut tallies[pool];
-        let mut has_tasks = bin.has_workloads();
+        let (mut has_tasks, mut has_headroom) = (bin.has_workloads(), false);
         for &(demand, count) in &bin.placed {
             let demand = &draft.demands[demand];
             has_tasks |= !demand.purpose.is_spare();
+            has_headroom |= demand.purpose == Purpose::Headroom;
             tally.takes_displaced |= matches!(demand.purpose, Purpose::Displaced(_));
             if demand.purpose.is_spare() {
                 tally.spare += demand.shape.requests.times(count);
             }
+            if matches!(demand.purpose, Purpose::Objective(_)) {
+                tally.for_objective += demand.shape.requests.times(count);
+            }
         }
         tally.with_tasks += u32::from(bin.stage.stays() && has_tasks);
+        tally.with_tasks_or_headroom += u32::from(bin.stage.stays() && (has_tasks || has_headroom));
         tally.with_tasks_or_spare +=
             u32::from(bin.stage.stays() && (has_tasks || !bin.placed.is_empty()));
         tally.being_replaced += u32::from(matches!(bin.stage, Stage::Leaving | Stage::Cordoned));
@@ -142,11 +150,18 @@ fn asks(draft: &Draft<'_>, index: usize, tally: &Tally) -> Vec<Ask> {
         nodes: tally.with_tasks,
         reason: Reason::Occupied { nodes: tally.with_tasks },
     }];
-    if tally.spare != Resources::ZERO {
+    if tally.spare != tally.for_objective {
         asks.push(Ask {
             rule: Rule::Headroom,
+            nodes: tally.with_tasks_or_headroom,
+            reason: Reason::Headroom(tally.spare - tally.for_objective),
+        });
+    }
+    if tally.for_objective != Resources::ZERO {
+        asks.push(Ask {
+            rule: Rule::Objective,
             nodes: tally.with_tasks_or_spare,
-            reason: Reason::Headroom(tally.spare),
+            reason: Reason::Objective(tally.for_objective),
         });
     }
     asks.extend(draft.pools[index].asks.iter().cloned());
@@ -173,7 +188,9 @@ fn minimum(draft: &Draft<'_>, index: usize, tally: &Tally) -> u32 {
         return pool.policy.min_nodes.min(at_most);
     }
     let floor = pool.largest_ask(|rule| rule != Rule::TargetCapacity).map_or(0, |ask| ask.nodes);
-    let packed = tally.spare != Resources::ZERO || tally.takes_displaced || pool.waking;
+    // Under an objective, tasks cannot wait for the native autoscaler to notice them.
+    let hurries = pool.waking || pool.policy.objective.is_some();
+    let packed = tally.spare != Resources::ZERO || tally.takes_displaced || hurries;
     let held = pool.frozen.is_some() || draft.minimum_reached(index).is_some();
     let least = floor.max(if packed { tally.with_tasks_or_spare } else { 0 }).max(if held {
         pool.staying

@@ -5,7 +5,7 @@ mod relocation;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::draft::{Draft, Stage, because};
+use super::draft::{Bin, Draft, Stage, because};
 use super::spot::Mix;
 use crate::model::{Cause, Lifecycle, Name, Node, Reason, Time};
 use relocation::Relocation;
@@ -20,6 +20,7 @@ struct Candidate<'a> {
 
 pub(super) fn choose(draft: &mut Draft<'_>) {
     let earlier = std::mem::take(&mut draft.memory.timers.unneeded);
+    time_idle_launches(draft, &earlier);
     let mut candidates = Vec::new();
     for (bin, node, pool) in draft.managed_where(|bin, _| bin.stage == Stage::Ready) {
         match why_kept(draft, bin, node, pool) {
@@ -71,6 +72,19 @@ pub(super) fn choose(draft: &mut Draft<'_>) {
     }
 }
 
+/// An objective launches for tasks that may not come. Such a node is unneeded from the moment that
+/// nothing waits for it, though it leaves only once it is ready.
+fn time_idle_launches(draft: &mut Draft<'_>, earlier: &BTreeMap<Name, Time>) {
+    let is_idle = |bin: &Bin<'_>, _: &Node| bin.stage == Stage::Coming && bin.placed.is_empty();
+    for (_, node, pool) in draft.managed_where(is_idle) {
+        let pool = &draft.pools[pool];
+        if pool.released_by_objective && pool.frozen.is_none() && pool.floor_reached().is_none() {
+            let since = earlier.get(&node.id).copied().unwrap_or(draft.now);
+            draft.memory.timers.unneeded.insert(node.id.clone(), since);
+        }
+    }
+}
+
 /// What keeps the node whatever becomes of the others.
 fn why_kept(draft: &Draft<'_>, bin: usize, node: &Node, pool: usize) -> Option<Reason> {
     let (bin, pool) = (&draft.bins[bin], &draft.pools[pool]);
@@ -111,7 +125,7 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
     draft.memory.timers.unneeded.insert(node.id.clone(), since);
     draft.set_stage(bin, Stage::Unneeded);
     draft.pools[pool].unneeded += 1;
-    if draft.steers() && node.is_empty() {
+    if draft.steers() && node.is_empty() && !draft.pools[pool].released_by_objective {
         return Reason::LeftToNative;
     }
     let due = draft.earliest_removal(node, pool, since);
@@ -126,6 +140,7 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
     if !draft.take_turn(pool) {
         return Reason::Paced;
     }
+    draft.spend_moves(node, pool);
     draft.mark(bin, Cause::Unneeded);
     let reason = Reason::UnneededFor(draft.now - since);
     draft.drain(bin, reason.clone());

@@ -1,12 +1,10 @@
 //! Shutdown hours: pools drain to zero inside a window, and wake in time for its end.
 
-use super::draft::Draft;
+use super::draft::{ASSUMED_START_UP, Draft};
 use super::memory::SizeBeforeShutdown;
 use crate::model::{Cause, NodeState, Reason, Rule, Span};
 use crate::policy::MetricGoal;
 
-/// Until a launch has been seen.
-const ASSUMED_START_UP: Span = Span::minutes(5);
 /// Added to a learned start-up time, for tasks to start and for a launch a little slower than usual.
 const WAKE_MARGIN: Span = Span::seconds(30);
 

@@ -24,6 +24,11 @@ impl Zone {
         jiff::ZonedDateTime::new(time.timestamp(), self.0.clone())
     }
 
+    /// How far local time is ahead of UTC.
+    pub fn offset_seconds(&self, time: Time) -> i64 {
+        self.0.to_offset(time.timestamp()).seconds().into()
+    }
+
     pub fn name(&self) -> &str {
         self.0.iana_name().unwrap_or("UTC")
     }

@@ -28,7 +28,7 @@ impl Draft<'_> {
             .max()
             .map(|at| at + pool.policy.scale_down.cooldown);
         let warm = node.launched.map(|launched| launched + pool.warmup);
-        cooled.into_iter().chain(warm).fold(since + pool.evaluation_period, Time::max)
+        cooled.into_iter().chain(warm).fold(since + self.evaluation_period(node, index), Time::max)
     }
 
     /// Claims one of this minute's removals, if any is left.

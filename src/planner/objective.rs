@@ -1,0 +1,92 @@
+//! The start-time objective: the least spare room with which enough tasks start in time.
+//!
+//! A forecast says how many late tasks each further node would avoid. A budget of late tasks says
+//! how many that must be for the node to be worth holding. `docs/objective.md` has the whole story.
+
+mod average;
+mod budget;
+mod classes;
+mod forecast;
+mod learner;
+mod release;
+mod report;
+mod rhythm;
+mod signals;
+mod site;
+mod stream;
+mod waits;
+mod worth;
+
+use serde::{Deserialize, Serialize};
+
+use super::draft::Draft;
+use super::packing::{Demand, Purpose};
+use crate::model::Resources;
+use learner::Learner;
+use site::Site;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct LearnedLoad {
+    learner: Learner,
+    /// Set against `Commitments::moves_made`.
+    moves_earned: f64,
+}
+
+/// Takes in what tasks did, and chooses the scale-down settings that the file leaves unset.
+pub(super) fn learn(draft: &mut Draft<'_>) {
+    if !has_objective(draft) {
+        return;
+    }
+    let sites: Vec<Site> = draft.pools.iter().map(Site::of).collect();
+    let learner = &mut draft.memory.learned.load.learner;
+    let next_bucket = learner.observe(draft.snapshot, &sites, &draft.settings.timezone);
+    let holds: Vec<_> = sites.iter().map(|site| release::hold(site, learner)).collect();
+    draft.is_due(next_bucket);
+    release::choose_settings(draft, &holds);
+    release::earn_moves(draft);
+}
+
+/// Finds a place for the spare room, and reports on each objective.
+pub(super) fn place(draft: &mut Draft<'_>) {
+    if !has_objective(draft) {
+        return;
+    }
+    let mut demands = Vec::new();
+    for (home, pool) in draft.pools.iter().enumerate() {
+        for spare in draft.memory.learned.load.learner.spare(&Site::of(pool), draft.now) {
+            let purpose = Purpose::Objective(home);
+            demands.extend(draft.spare(spare.shape, spare.count, purpose, |other| {
+                let is_shared = !pool.policy.has_own_objective && !other.has_own_objective;
+                other.name == pool.policy.name || is_shared && other.objective.is_some()
+            }));
+        }
+    }
+    use_headroom(draft, &mut demands);
+    let placed = draft.place(demands);
+    report::add(draft, placed);
+}
+
+fn has_objective(draft: &Draft<'_>) -> bool {
+    draft.settings.pools.iter().any(|pool| pool.objective.is_some())
+}
+
+/// Headroom that the policy holds anyway starts tasks just as well, so only the rest is asked for.
+fn use_headroom(draft: &Draft<'_>, demands: &mut [Demand<'_>]) {
+    for bin in draft.bins.iter().filter(|bin| !bin.placed.is_empty()) {
+        let placed = bin.placed.iter().map(|&(demand, count)| (&draft.demands[demand], count));
+        let headroom = placed.filter(|(demand, _)| demand.purpose == Purpose::Headroom);
+        let held: Resources =
+            headroom.map(|(demand, count)| demand.shape.requests.times(count)).sum();
+        // A unit states only these three. The rest is as the node has it.
+        let mut room =
+            Resources { cpu: held.cpu, memory: held.memory, gpu: held.gpu, ..bin.free + held };
+        for demand in demands.iter_mut().filter(|demand| demand.may_use(bin.pool)) {
+            if held != Resources::ZERO && draft.admits(bin, &demand.shape) {
+                let served = demand.shape.copies_in(&room, &bin.taken).min(demand.left);
+                room -= demand.shape.requests.times(served);
+                demand.left -= served;
+            }
+        }
+    }
+}
