@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use crate::daemon::StartError;
 use crate::platform::PlatformError;
 use crate::policy::PolicyError;
 use crate::store::StoreError;
@@ -65,5 +66,14 @@ impl From<PlatformError> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Failure {
         Failure::failed(error)
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Failure {
+        match error {
+            StartError::Policy(message) => Failure::BadInput(message),
+            other => Failure::failed(other),
+        }
     }
 }

@@ -15,6 +15,25 @@ pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
     Ok(out.flush()?)
 }
 
+pub(super) fn json_line(value: &impl Serialize) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, value).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+/// Prints nothing if there are no lines.
+pub(super) fn section(title: &str, lines: impl Iterator<Item = String>) -> Result<(), Failure> {
+    for (index, text) in lines.enumerate() {
+        if index == 0 {
+            line("")?;
+            line(title)?;
+        }
+        text.lines().try_for_each(|part| line(format_args!("  {part}")))?;
+    }
+    Ok(())
+}
+
 pub(super) fn line(text: impl Display) -> Result<(), Failure> {
     Ok(writeln!(io::stdout(), "{}", printable(&text.to_string()))?)
 }

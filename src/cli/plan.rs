@@ -1,13 +1,14 @@
 //! `headroomd plan`
 
 use std::fs::File;
-use std::io::{self, BufRead, BufWriter, Read, Write};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::{Failure, output};
+use crate::daemon::views::Explanation;
 use crate::model::wire::{WirePlan, WireSnapshot};
 use crate::model::{Plan, Snapshot};
 use crate::planner::{self, Memory};
@@ -97,7 +98,11 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         };
         input.take(MAX_SNAPSHOT_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
         let plan = planner.plan(parse(&text, &origin)?)?;
-        if args.json { print_json(&plan)? } else { print_for_people(&plan)? }
+        if args.json {
+            print_json(&plan)?
+        } else {
+            super::explain::print(&Explanation::of(&planner.policy.base().name, &plan))?
+        }
     }
     if let Some((runtime, store)) = &planner.store {
         runtime.block_on(store.close());
@@ -137,14 +142,5 @@ impl Planner {
 }
 
 fn print_json(plan: &Plan) -> Result<(), Failure> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, &WirePlan::from(plan)).map_err(io::Error::from)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
-}
-
-fn print_for_people(plan: &Plan) -> Result<(), Failure> {
-    plan.actions
-        .iter()
-        .try_for_each(|action| output::line(format!("{}: {}", action.op, action.reason)))
+    output::json_line(&WirePlan::from(plan))
 }

@@ -18,6 +18,8 @@ pub struct Plan {
     pub tasks: Vec<TaskReport>,
     /// The overrides in force, weakest first.
     pub overrides: Vec<Name>,
+    /// The policy changes capacity by the clock, which the platform then must not do as well.
+    pub keeps_calendar: bool,
     /// The roll in progress, or else the last one.
     pub roll: Option<RollReport>,
     pub objectives: Vec<ObjectiveReport>,

@@ -233,10 +233,16 @@ pub enum Reason {
     BoundFollowsSize,
     #[display("headroomd chooses which nodes come and go")]
     OneWriter,
+    #[display("the policy's own schedules and shutdown hours take over")]
+    TakesOverSchedule,
     #[display("headroomd is paused")]
     Paused,
     #[display("it had this value before headroomd's first write")]
     Released,
+    #[display("the cluster is being handed back")]
+    HandedBack,
+    #[display("it had this size before its shutdown hours")]
+    WokenOnRelease,
 }
 
 impl Reason {

@@ -28,6 +28,9 @@ pub struct Shape {
     /// No two tasks on a node share one of these, such as `tcp/80` for a host port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exclusive: Vec<Name>,
+    /// The only pool that may take it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Name>,
     /// A constraint that cannot be put in the terms above.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Name>,

@@ -159,6 +159,7 @@ impl WireTask {
             selector: self.constraints,
             tolerations: self.tolerations,
             exclusive: self.exclusive,
+            pool: None,
             unmodelled: self.unmodelled,
         };
         shape.selector.extend(

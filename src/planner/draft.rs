@@ -206,7 +206,8 @@ impl<'a> PoolDraft<'a> {
     /// Whether a new node's labels and taints would let it take the shape.
     pub fn admits(&self, shape: &Shape) -> bool {
         let by_zone = self.template.iter().flat_map(|template| &template.labels);
-        by_zone.into_iter().any(|labels| shape.admitted_by(labels, &self.policy.taints))
+        shape.pool.as_ref().is_none_or(|only| *only == self.policy.name)
+            && by_zone.into_iter().any(|labels| shape.admitted_by(labels, &self.policy.taints))
     }
 
     pub fn holds_one(&self, shape: &Shape) -> bool {
@@ -371,6 +372,9 @@ impl<'a> Draft<'a> {
 
     pub fn admits(&self, bin: &Bin<'_>, shape: &Shape) -> bool {
         let pool = bin.pool.map(|pool| &self.pools[pool]);
+        if shape.pool.is_some() && shape.pool.as_ref() != pool.map(|pool| &pool.policy.name) {
+            return false;
+        }
         let own_taints = bin.node.and_then(|node| node.taints.as_deref());
         let taints = own_taints.or(pool.map(|pool| &pool.policy.taints[..])).unwrap_or_default();
         match (

@@ -125,6 +125,11 @@ impl Memory {
         *self = Memory { learned: std::mem::take(&mut self.learned), ..Memory::default() };
     }
 
+    /// For a pool that is shut down, or has only just woken.
+    pub fn size_before_shutdown(&self, pool: &str) -> Option<u32> {
+        self.commitments.before_shutdown.get(pool).map(|before| before.nodes)
+    }
+
     pub fn overrides(&self) -> &[Override] {
         &self.overrides
     }

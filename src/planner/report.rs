@@ -11,6 +11,7 @@ pub(super) fn finish(mut draft: Draft<'_>) -> Plan {
     draft.plan.pools = pools(&draft);
     draft.plan.nodes = draft.bins.iter_mut().filter_map(node).collect();
     report_pending(&mut draft);
+    draft.plan.keeps_calendar = draft.settings.keeps_calendar();
     draft.plan.overrides.clone_from(&draft.in_force.overrides);
     draft.plan.roll = draft.memory.commitments.roll.as_ref().map(|roll| roll.report());
     if !draft.plan.actions.is_empty() {

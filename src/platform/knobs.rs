@@ -60,9 +60,12 @@ fn wanted(
     let mut knobs = vec![
         number(Knob::MinSize, pool.min, shutdown.or(winner).unwrap_or(Reason::PolicyAsks)),
         number(Knob::MaxSize, pool.max.max(least_max).max(pool.min), max_reason),
-        // Scheduled actions would move the bounds under us in either mode.
-        (Knob::ScheduledActions, KnobValue::Switch(false), Reason::OneWriter),
     ];
+    knobs.extend(plan.keeps_calendar.then_some((
+        Knob::ScheduledActions,
+        KnobValue::Switch(false),
+        Reason::TakesOverSchedule,
+    )));
     if let Some((base, percentage)) = pool.on_demand {
         let failure = |hold: &&Reason| {
             matches!(

@@ -51,13 +51,23 @@ pub trait Platform: Send + Sync {
 #[error("{0}")]
 pub struct PlatformError(pub String);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Accepted,
     /// The write certainly changed nothing.
     Refused(String),
     /// It may or may not have happened, so read before trying again.
     Unknown(String),
+}
+
+impl Outcome {
+    pub fn fault(&self) -> Option<&str> {
+        match self {
+            Outcome::Accepted => None,
+            Outcome::Refused(why) | Outcome::Unknown(why) => Some(why),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

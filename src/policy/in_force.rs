@@ -48,7 +48,8 @@ pub enum CalendarKind {
 }
 
 impl Policy {
-    pub fn in_force(&self, now: Time, live: &[Override]) -> InForce {
+    /// The overrides at `now`, weakest first, and when that list next changes or a roll falls due.
+    pub(super) fn layers_at(&self, now: Time, live: &[Override]) -> (Vec<(Name, Layer)>, Time) {
         let mut until = now + HORIZON;
         let mut layers: Vec<(Name, Layer)> = Vec::new();
         for schedule in &self.base.schedules {
@@ -70,22 +71,21 @@ impl Policy {
         }
         for one in live.iter().filter(|one| one.expires > now) {
             until = until.min(one.expires);
-            // A reload may have removed what it names.
-            layers.extend(
-                self.check_override(&one.set).ok().map(|layer| (one.name.as_str().into(), layer)),
-            );
+            layers.extend(self.layer_of(one).map(|layer| (one.name.as_str().into(), layer)));
         }
+        (layers, until)
+    }
+
+    pub(super) fn stacked(&self, layers: &[(Name, Layer)]) -> Layer {
+        layers.iter().fold((*self.file).clone(), |below, (_, layer)| below.under(layer))
+    }
+
+    pub fn in_force(&self, now: Time, live: &[Override]) -> InForce {
+        let (layers, mut until) = self.layers_at(now, live);
         let settings = if layers.is_empty() {
             self.base.clone()
         } else {
-            Arc::new(
-                resolve(
-                    &layers
-                        .iter()
-                        .fold((*self.file).clone(), |below, (_, layer)| below.under(layer)),
-                )
-                .0,
-            )
+            Arc::new(resolve(&self.stacked(&layers)).0)
         };
 
         let range = Interval { start: now, end: now + HORIZON };

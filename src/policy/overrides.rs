@@ -41,11 +41,31 @@ pub struct Override {
 }
 
 impl Policy {
+    /// `None` if a reload has removed something that it names.
+    pub(super) fn layer_of(&self, one: &Override) -> Option<Layer> {
+        from_json(&one.set).ok().filter(|layer| check_keys(&self.base, layer).is_empty())
+    }
+
     /// Validates `set` as the file is validated.
     pub fn check_override(&self, set: &Value) -> Result<Layer, Vec<Problem>> {
         let layer: Layer = from_json(set).map_err(|problem| vec![problem])?;
         let problems = check(&self.file, &self.base, &layer);
         if problems.is_empty() { Ok(layer) } else { Err(problems) }
+    }
+
+    /// The same, on top of the schedules and the `others` that are in force.
+    pub fn check_override_over(
+        &self,
+        set: &Value,
+        others: &[Override],
+        now: Time,
+    ) -> Result<(), Vec<Problem>> {
+        let layer: Layer = from_json(set).map_err(|problem| vec![problem])?;
+        let below = self.stacked(&self.layers_at(now, others).0);
+        let known = resolve(&below).1;
+        let mut problems = check(&below, &self.base, &layer);
+        problems.retain(|problem| !known.contains(problem));
+        if problems.is_empty() { Ok(()) } else { Err(problems) }
     }
 
     pub fn check_roll(&self, roll: &RollRequest) -> Result<(), Vec<Problem>> {
@@ -67,6 +87,11 @@ pub(super) fn check_schedules(file: &Layer, base: &Settings) -> Vec<Problem> {
 }
 
 fn check(file: &Layer, base: &Settings, set: &Layer) -> Vec<Problem> {
+    let problems = check_keys(base, set);
+    if problems.is_empty() { resolve(&file.under(set)).1 } else { problems }
+}
+
+fn check_keys(base: &Settings, set: &Layer) -> Vec<Problem> {
     let written = json!(set);
     let mut problems = forbidden(&written, &[], TABLES);
     let pools: Vec<&str> = base.pools.iter().map(|pool| pool.name.as_str()).collect();
@@ -84,7 +109,7 @@ fn check(file: &Layer, base: &Settings, set: &Layer) -> Vec<Problem> {
     if written_keys(&written).next().is_none() {
         problems.push(Problem { key: Vec::new(), message: "the override sets nothing".to_owned() });
     }
-    if problems.is_empty() { resolve(&file.under(set)).1 } else { problems }
+    problems
 }
 
 fn written_keys(table: &Value) -> impl Iterator<Item = (&str, &Value)> {

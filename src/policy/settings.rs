@@ -45,6 +45,13 @@ impl Settings {
         self.pools.get(self.pool_index(name)?)
     }
 
+    /// Whether it changes capacity by the clock.
+    pub fn keeps_calendar(&self) -> bool {
+        let overrides =
+            |schedule: &Schedule| matches!(schedule.task, ScheduledTask::Override { .. });
+        !self.shutdown_hours.windows.is_empty() || self.schedules.iter().any(overrides)
+    }
+
     /// The cluster's name on its platform.
     pub fn cluster(&self) -> &str {
         self.platform.cluster.as_deref().unwrap_or(&self.name)
@@ -79,6 +86,18 @@ pub struct Pool {
     /// The one that applies to the pool, its own or the cluster's.
     pub objective: Option<Objective>,
     pub has_own_objective: bool,
+}
+
+impl Pool {
+    /// Whether the two differ only in how many nodes they ask for, and when.
+    pub fn has_same_machines(&self, other: &Pool) -> bool {
+        (&self.name, &self.auto_scaling_group, &self.instance_types)
+            == (&other.name, &other.auto_scaling_group, &other.instance_types)
+            && (self.allocatable, self.lifecycle, self.hourly_price)
+                == (other.allocatable, other.lifecycle, other.hourly_price)
+            && (&self.labels, &self.taints, &self.zones)
+                == (&other.labels, &other.taints, &other.zones)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

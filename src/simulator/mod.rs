@@ -19,7 +19,7 @@ pub use platform::SimulatedPlatform;
 pub use replay::Simulation;
 pub use study::{Breadth, Rival, Trial};
 pub use summary::Summary;
-pub use timeline::write_timeline;
+pub use timeline::{as_text, write_timeline};
 pub use trace::{Trace, TraceError, TraceTask};
 pub use world::World;
 

@@ -32,7 +32,7 @@ pub fn write_timeline(folder: &Path, trace: &Trace, ledger: &Ledger) -> csv::Res
 }
 
 /// Keeps a spreadsheet from taking the cell for a formula.
-fn as_text(cell: &str) -> Cow<'_, str> {
+pub fn as_text(cell: &str) -> Cow<'_, str> {
     let is_formula = cell.starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
     if is_formula { format!("'{cell}").into() } else { cell.into() }
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Name, Notice, Resources, Sample, Span};
 use crate::policy::RollRequest;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     /// `metric` is the name of a `[metrics.*]` table.
     Sample {

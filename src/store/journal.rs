@@ -6,7 +6,7 @@ use serde_json::json;
 use sqlx::SqliteConnection;
 
 use super::{Store, StoreError};
-use crate::model::{Op, Time};
+use crate::model::{Action, Op, Time};
 
 const DECISIONS_KEPT: i64 = 20_000;
 /// An explanation is far larger than its entries.
@@ -32,6 +32,31 @@ pub struct Entry {
     /// `intended`, `accepted`, `refused`, `unknown`, `skipped` or `withheld`.
     pub outcome: String,
     pub detail: Option<String>,
+}
+
+impl Entry {
+    pub fn new(decision: i64, time: Time, action: &Action, outcome: &str) -> Entry {
+        Entry {
+            decision,
+            time,
+            op: action.op.clone(),
+            reason: action.reason.to_string(),
+            outcome: outcome.to_owned(),
+            detail: None,
+        }
+    }
+
+    /// The action, what became of it, and why.
+    pub fn sentence(&self) -> String {
+        let Entry { op, reason, outcome, detail, .. } = self;
+        match (outcome.as_str(), detail) {
+            ("accepted", _) => format!("{op}: {reason}"),
+            ("withheld", _) => format!("would {op}: {reason}"),
+            ("unknown", Some(detail)) => format!("may have failed to {op}: {detail}"),
+            (_, Some(detail)) => format!("could not {op}: {detail}"),
+            (_, None) => format!("{op} ({outcome}): {reason}"),
+        }
+    }
 }
 
 pub(super) async fn insert(

@@ -91,6 +91,14 @@ impl Store {
         Ok(Store { pool, _lock: Some(lock) })
     }
 
+    /// A state that ends with the process.
+    pub async fn in_memory() -> Result<Store, StoreError> {
+        let path = Path::new(":memory:");
+        let pool = connect(path, SqliteConnectOptions::new().in_memory(true)).await?;
+        migrations::migrate(&pool, path).await?;
+        Ok(Store { pool, _lock: None })
+    }
+
     /// Opens the state beside a running daemon.
     pub async fn open_to_read(path: &Path) -> Result<Store, StoreError> {
         if !path.exists() {

@@ -1,0 +1,160 @@
+//! `headroomd check`
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::connect::connect;
+use super::{Failure, output};
+use crate::model::{Clock, Lifecycle, Mode, Name, Reason, counted};
+use crate::planner::{self, Memory};
+use crate::platform::{Finding, Severity};
+use crate::policy::{Policy, Settings};
+use crate::source;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// One cluster's policy, or a folder of them
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "PATH")]
+    config: PathBuf,
+    /// Also try credentials, permissions and sources, read-only
+    #[arg(long, env = "HEADROOMD_CONNECT")]
+    connect: bool,
+    /// Print JSON
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    cluster: Name,
+    findings: Vec<Finding>,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let policies = Policy::load_all(&args.config)?;
+    let runtime = args.connect.then(super::runtime).transpose()?;
+    let check = |policy: &Policy| {
+        let mut findings = offline(policy.base());
+        findings.extend(runtime.iter().flat_map(|runtime| runtime.block_on(online(policy))));
+        Checked { cluster: policy.base().name.clone(), findings }
+    };
+    let checked: Vec<Checked> = policies.iter().map(check).collect();
+    let findings = || {
+        checked.iter().flat_map(|checked| {
+            checked.findings.iter().map(move |finding| (&checked.cluster, finding))
+        })
+    };
+    if args.json {
+        output::json(&checked)?;
+    } else {
+        findings().try_for_each(|(cluster, finding)| {
+            output::line(format!("{cluster}: {}: {}", finding.severity, finding.message))
+        })?;
+    }
+    match findings().filter(|(_, finding)| finding.severity == Severity::Error).count() {
+        0 => Ok(()),
+        errors => Err(Failure::failed(format!("{} found", counted(errors as u64, "error")))),
+    }
+}
+
+fn offline(settings: &Settings) -> Vec<Finding> {
+    let dry_run = if settings.dry_run { ", as a dry run" } else { "" };
+    let pools = counted(settings.pools.len() as u64, "pool");
+    let valid = format!(
+        "the policy is valid: {} {pools} on {}{dry_run}",
+        settings.mode, settings.platform.kind
+    );
+    let mut findings = vec![Finding::new(Severity::Ok, valid)];
+    findings.extend(
+        source::unsupported(settings).map(|missing| Finding::new(Severity::Error, missing)),
+    );
+    let mut warn = |message: String| findings.push(Finding::new(Severity::Warning, message));
+    if settings.spot.percentage.is_some_and(|percentage| percentage > 0)
+        && settings.pools.iter().all(|pool| pool.lifecycle == Lifecycle::OnDemand)
+    {
+        warn(
+            "spot.percentage has no effect, as no pool has lifecycle = \"spot\" or \"mixed\""
+                .to_owned(),
+        );
+    }
+    for pool in &settings.pools {
+        if pool.allocatable.is_none() {
+            warn(format!(
+                "the size of pool {}'s nodes will be asked of the cloud; set `allocatable` to plan or simulate offline",
+                pool.name
+            ));
+        }
+        if settings.limits.max_hourly_cost.is_some() && pool.hourly_price.is_none() {
+            warn(format!(
+                "limits.max_hourly_cost may count pool {} at an estimated price; set its hourly_price",
+                pool.name
+            ));
+        }
+    }
+    findings
+}
+
+async fn online(policy: &Policy) -> Vec<Finding> {
+    let mut findings = platform(policy).await.unwrap_or_else(|error| vec![error]);
+    for (link, state) in source::check(policy.base().clone(), Clock::WALL).await {
+        let (severity, message) =
+            state.map_or_else(|fault| (Severity::Error, fault), |seen| (Severity::Ok, seen));
+        findings.push(Finding::new(severity, format!("{link}: {message}")));
+    }
+    findings
+}
+
+async fn platform(policy: &Policy) -> Result<Vec<Finding>, Finding> {
+    let settings = policy.base();
+    let platform = connect(settings.clone(), Clock::WALL)
+        .await
+        .map_err(|error| Finding::new(Severity::Error, error.0))?;
+    let mut findings = platform.check_access().await;
+    match platform.observe().await {
+        Err(error) => findings
+            .push(Finding::new(Severity::Error, format!("the cluster cannot be read: {error}"))),
+        Ok(snapshot) => {
+            let (nodes, tasks) = (
+                counted(snapshot.nodes.len() as u64, "node"),
+                counted(snapshot.tasks().count() as u64, "task"),
+            );
+            findings
+                .push(Finding::new(Severity::Ok, format!("the cluster has {nodes} and {tasks}")));
+            findings.extend(
+                snapshot
+                    .partial
+                    .then(|| Finding::new(Severity::Warning, Reason::PartialRead.to_string())),
+            );
+            let plan = planner::plan(policy, &snapshot, &mut Memory::default());
+            let stops_pool = |hold: &&Reason| {
+                matches!(
+                    hold,
+                    Reason::PoolProblem { .. }
+                        | Reason::NativeAutoscaler { .. }
+                        | Reason::SizeUnknown(_)
+                )
+            };
+            findings.extend(
+                plan.pools
+                    .iter()
+                    .flat_map(|pool| &pool.holds)
+                    .filter(stops_pool)
+                    .map(|hold| Finding::new(Severity::Error, hold.to_string())),
+            );
+            for state in
+                snapshot.pools.values().filter(|_| settings.dry_run && settings.mode == Mode::Drive)
+            {
+                let refusal = state
+                    .native_autoscaler
+                    .clone()
+                    .map(|remedy| Reason::NativeAutoscaler { pool: state.name.clone(), remedy });
+                findings.extend(refusal.map(|refusal| {
+                    Finding::new(Severity::Warning, format!("before going live: {refusal}"))
+                }));
+            }
+            findings.extend(platform.other_actors().await);
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,154 @@
+//! Talks to a running daemon.
+
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+
+use super::options::Token;
+use super::{Failure, output};
+use crate::daemon::views::Status;
+use crate::daemon::{Done, ErrorBody};
+use crate::source::{Command, Order};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub(super) struct Remote {
+    /// The daemon's address, as given to its --listen
+    #[arg(
+        long,
+        global = true,
+        visible_alias = "listen",
+        env = "HEADROOMD_SERVER",
+        value_name = "ADDR",
+        hide_env_values = true
+    )]
+    server: Option<String>,
+    /// Needed if the daemon has several
+    #[arg(long, global = true, env = "HEADROOMD_CLUSTER", value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(flatten)]
+    token: Token,
+    /// Print JSON
+    #[arg(long, global = true, env = "HEADROOMD_JSON")]
+    pub json: bool,
+}
+
+pub(super) struct Client<'a> {
+    remote: &'a Remote,
+    base: Url,
+    http: reqwest::Client,
+    runtime: Runtime,
+}
+
+impl Remote {
+    pub fn connect(&self) -> Result<Client<'_>, Failure> {
+        // Beside the daemon, as in its container, its own setting says where it is.
+        let of_daemon = || {
+            std::env::var("HEADROOMD_LISTEN")
+                .ok()
+                .map(|listen| listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]"))
+        };
+        let server =
+            self.server.clone().or_else(of_daemon).unwrap_or_else(|| "127.0.0.1:9620".to_owned());
+        let base =
+            Url::parse(&if server.contains("://") { server } else { format!("http://{server}") });
+        let base = base.map_err(|error| {
+            Failure::bad_input(format!("--server: {error}; write it like 127.0.0.1:9620"))
+        })?;
+        let http = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .no_proxy()
+            .build()
+            .map_err(Failure::failed)?;
+        Ok(Client { remote: self, base, http, runtime: super::runtime()? })
+    }
+}
+
+impl Client<'_> {
+    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
+        let mut url = self.base.clone();
+        url.path_segments_mut()
+            .map_err(|()| Failure::bad_input("--server: write it like 127.0.0.1:9620"))?
+            .pop_if_empty()
+            .extend(["v1", "clusters"])
+            .extend(path);
+        let request = self.http.request(method, url);
+        Ok(match self.remote.token.read()? {
+            Some(token) => request.bearer_auth(token.expose_secret()),
+            None => request,
+        })
+    }
+
+    fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let at = format!(
+            "{}:{}",
+            self.base.host_str().unwrap_or_default(),
+            self.base.port_or_known_default().unwrap_or_default()
+        );
+        let not_ours =
+            |_| Failure::failed(format!("what answers at {at} is not headroomd; pass --server"));
+        self.runtime.block_on(async {
+            let response = request.send().await.map_err(|_| {
+                Failure::failed(format!(
+                    "no daemon answers at {at}; start one with `headroomd run`, or pass --server"
+                ))
+            })?;
+            let status = response.status();
+            if status.is_success() {
+                return response.json().await.map_err(not_ours);
+            }
+            let ErrorBody { error } = response.json().await.map_err(not_ours)?;
+            let is_input = [
+                StatusCode::BAD_REQUEST,
+                StatusCode::NOT_FOUND,
+                StatusCode::PAYLOAD_TOO_LARGE,
+                StatusCode::UNPROCESSABLE_ENTITY,
+            ];
+            Err(if is_input.contains(&status) {
+                Failure::BadInput(error)
+            } else {
+                Failure::Failed(error)
+            })
+        })
+    }
+
+    /// The cluster that was named, or else all of them.
+    pub fn statuses(&self) -> Result<Vec<Status>, Failure> {
+        match &self.remote.cluster {
+            Some(cluster) => Ok(vec![self.send(self.request(Method::GET, &[cluster])?)?]),
+            None => self.send(self.request(Method::GET, &[])?),
+        }
+    }
+
+    /// The cluster that was named, or else the only one.
+    pub fn status(&self) -> Result<Status, Failure> {
+        <[Status; 1]>::try_from(self.statuses()?).map(|[only]| only).map_err(|all| {
+            let names: Vec<String> = all.into_iter().map(|status| status.name).collect();
+            Failure::bad_input(format!(
+                "the daemon has several clusters; pass --cluster with one of {}",
+                names.join(", ")
+            ))
+        })
+    }
+
+    pub fn get<T: DeserializeOwned>(
+        &self,
+        cluster: &str,
+        what: &str,
+        query: &impl Serialize,
+    ) -> Result<T, Failure> {
+        self.send(self.request(Method::GET, &[cluster, what])?.query(query))
+    }
+
+    /// Sends a command, and prints the answer.
+    pub fn order(&self, order: Order) -> Result<(), Failure> {
+        let request = self.request(Method::POST, &[&self.status()?.name, "commands"])?;
+        let done: Done = self.send(request.json(&Command { id: None, order }))?;
+        if self.remote.json { output::json(&done) } else { output::line(done.message) }
+    }
+}

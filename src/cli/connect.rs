@@ -1,0 +1,25 @@
+//! Builds the platform that a policy names.
+
+use std::sync::Arc;
+
+use crate::model::Clock;
+use crate::platform::{Platform, PlatformError};
+use crate::policy::{PlatformKind, Settings};
+use crate::simulator::SimulatedPlatform;
+
+pub(super) async fn connect(
+    settings: Arc<Settings>,
+    clock: Clock,
+) -> Result<Arc<dyn Platform>, PlatformError> {
+    match settings.platform.kind {
+        PlatformKind::Simulated => Ok(Arc::new(SimulatedPlatform::new(settings, clock))),
+        #[cfg(feature = "aws")]
+        PlatformKind::Ecs => {
+            Ok(Arc::new(crate::platform::ecs::Ecs::connect(settings, clock).await?))
+        }
+        #[cfg(not(feature = "aws"))]
+        PlatformKind::Ecs => Err(PlatformError(
+            "this build has no AWS support; build with the feature `aws`".to_owned(),
+        )),
+    }
+}

@@ -1,0 +1,93 @@
+//! `headroomd explain`
+
+use super::client::Remote;
+use super::status::{objective_line, roll_line};
+use super::{Failure, output};
+use crate::daemon::views::{Explanation, Question};
+use crate::model::{Time, counted};
+
+/// Of nodes, and of tasks. `--json` has them all.
+const MOST_SHOWN: usize = 50;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only this pool
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Only this node
+    #[arg(long, value_name = "ID")]
+    node: Option<String>,
+    /// Only this task
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// A past decision, by the number that `status` and the log give it
+    #[arg(long, value_name = "NUMBER", conflicts_with = "at")]
+    decision: Option<i64>,
+    /// The last decision at or before this time
+    #[arg(long, value_name = "TIME")]
+    at: Option<Time>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let client = args.remote.connect()?;
+    let question = Question {
+        pool: args.pool.clone(),
+        node: args.node.clone(),
+        task: args.task.clone(),
+        decision: args.decision,
+        at: args.at,
+    };
+    let explanation: Explanation = client.get(&client.status()?.name, "explain", &question)?;
+    if args.remote.json { output::json(&explanation) } else { print(&explanation) }
+}
+
+pub(super) fn print(explanation: &Explanation) -> Result<(), Failure> {
+    let decision = explanation.decision.map(|id| format!(", decision {id}")).unwrap_or_default();
+    output::line(format!("{} at {}{decision}", explanation.cluster, explanation.time))?;
+    let actions =
+        explanation.actions.iter().map(|action| format!("{}: {}", action.op, action.reason));
+    output::section(
+        "Actions",
+        actions.chain(explanation.actions.is_empty().then(|| "none".to_owned())),
+    )?;
+    output::section("Notes", explanation.notes.iter().cloned())?;
+    output::section("Overrides in force", explanation.in_force.iter().cloned())?;
+    output::section("Objective", explanation.objectives.iter().map(objective_line))?;
+    output::section("Roll", explanation.roll.iter().map(roll_line))?;
+    for pool in &explanation.pools {
+        let price = format!(
+            "{:.4} an hour each{}",
+            pool.hourly_price,
+            if pool.price_is_estimate { ", estimated" } else { "" }
+        );
+        let asks = pool.asks.iter().enumerate().map(|(index, ask)| {
+            let wins = if index == 0 && pool.asks.len() > 1 { ", and wins" } else { "" };
+            format!("{} asks for {}{wins}: {}", ask.rule, ask.nodes, ask.reason)
+        });
+        let holds = pool.holds.iter().map(|hold| format!("held back: {hold}"));
+        output::section(
+            &format!(
+                "Pool {} has {} and wants {} ({price})",
+                pool.name,
+                counted(pool.size, "node"),
+                pool.wanted
+            ),
+            asks.chain(holds),
+        )?;
+    }
+    let nodes = explanation.nodes.iter().map(|node| {
+        format!("{} ({}, {}): {}", node.id, node.pool, <&str>::from(node.state), node.reason)
+    });
+    output::section("Nodes", abridged(nodes))?;
+    let tasks = explanation.tasks.iter().map(|task| {
+        format!("{}{}: {}", task.id, if task.placed { "" } else { " has no place" }, task.reason)
+    });
+    output::section("Tasks", abridged(tasks))
+}
+
+fn abridged(lines: impl ExactSizeIterator<Item = String>) -> impl Iterator<Item = String> {
+    let more = lines.len().saturating_sub(MOST_SHOWN);
+    lines.take(MOST_SHOWN).chain((more > 0).then(|| format!("and {more} more")))
+}

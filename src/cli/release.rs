@@ -1,0 +1,132 @@
+//! `headroomd release`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::connect::connect;
+use super::options::{StateFile, TestClock};
+use super::{Failure, output};
+use crate::daemon::views::Explanation;
+use crate::daemon::{Ledger, handback};
+use crate::model::{Action, Time, counted};
+use crate::planner::Memory;
+use crate::platform::{Outcome, Platform};
+use crate::policy::Policy;
+use crate::store::{Decision, Document, Documents, Entry, Store, StoreError};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The policy file
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    #[command(flatten)]
+    state: StateFile,
+    /// Say what would be restored, and change nothing
+    #[arg(long, env = "HEADROOMD_DRY_RUN")]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+    #[command(flatten)]
+    clock: TestClock,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let (entries, notes) =
+        super::runtime()?.block_on(release(args, &Policy::load(&args.config)?))?;
+    if args.json {
+        output::json(&json!({"dry_run": args.dry_run, "actions": entries, "notes": notes}))?;
+    } else {
+        entries.iter().try_for_each(|entry| output::line(entry.sentence()))?;
+        if entries.is_empty() {
+            output::line("Nothing is left to restore.")?;
+        }
+        notes.iter().try_for_each(output::line)?;
+    }
+    match entries.iter().filter(|entry| entry.detail.is_some()).count() {
+        0 => Ok(()),
+        failed => Err(Failure::failed(format!(
+            "{} failed; run release again once the cause is mended",
+            counted(failed as u64, "write")
+        ))),
+    }
+}
+
+async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String>), Failure> {
+    let (settings, path, clock) = (policy.base(), args.state.path()?, args.clock.clock());
+    if !path.exists() {
+        return Err(StoreError::Missing(path).into());
+    }
+    let store =
+        if args.dry_run { Store::open_to_read(&path).await? } else { Store::open(&path).await? };
+    let no_journal = || {
+        Failure::failed(format!(
+            "{}: the journal has no write to cluster {}, so there is nothing to hand back",
+            path.display(),
+            settings.name
+        ))
+    };
+    let mut ledger = store
+        .load::<Ledger>(&settings.name, Document::Ledger)
+        .await?
+        .filter(Ledger::has_written)
+        .ok_or_else(no_journal)?;
+    let mut memory: Memory =
+        store.load(&settings.name, Document::Memory).await?.unwrap_or_default();
+
+    let platform = connect(settings.clone(), clock).await?;
+    let mut view = platform.observe().await?;
+    if view.partial {
+        return Err(Failure::failed(
+            "the cluster could not be read in full, so nothing was changed; try again",
+        ));
+    }
+    handback::claim_drains(&ledger, &mut view);
+    let handback::Release { actions, mut notes } =
+        handback::release(&ledger, &memory, &view, settings);
+    for pool in &settings.pools {
+        let remedy = platform.how_to_enable_native(&pool.name).filter(|_| {
+            view.pools.get(&pool.name).is_some_and(|state| state.native_autoscaler.is_none())
+        });
+        notes.extend(remedy.map(|remedy| {
+            format!("Pool {} is left with no autoscaler. To turn one on: {remedy}", pool.name)
+        }));
+    }
+
+    let (id, now) = (ledger.next_decision(), clock.now());
+    let outcome = if args.dry_run { "withheld" } else { "intended" };
+    let mut entries: Vec<Entry> =
+        actions.iter().map(|action: &Action| Entry::new(id, now, action, outcome)).collect();
+    if !args.dry_run {
+        let explanation = Explanation::of_release(&settings.name, id, now, &actions);
+        let decision = Decision {
+            id,
+            time: now,
+            entries: entries.clone(),
+            explanation: json!(explanation).to_string(),
+        };
+        let save = async |documents: Documents, decision: Option<&Decision>, now: Time| {
+            store.save(&settings.name, now, &documents, decision).await
+        };
+        save(ledger.documents_with(&memory), Some(&decision), now).await?;
+        apply(&*platform, &mut entries).await;
+        store.record_outcomes(&settings.name, &entries).await?;
+        if entries.iter().all(|entry| entry.detail.is_none()) {
+            ledger.release(settings);
+            memory.release();
+            save(ledger.documents_with(&memory), None, now).await?;
+        }
+    }
+    store.close().await;
+    Ok((entries, notes))
+}
+
+/// One failure does not stop the rest: as much as can be is handed back.
+async fn apply(platform: &dyn Platform, entries: &mut [Entry]) {
+    for entry in entries {
+        let outcome: Outcome = platform.apply(&entry.op).await;
+        (entry.outcome, entry.detail) =
+            (<&str>::from(&outcome).to_owned(), outcome.fault().map(str::to_owned));
+    }
+}

@@ -1,0 +1,94 @@
+//! `headroomd roll`
+
+use std::time::Duration;
+
+use super::client::{Client, Remote};
+use super::status::roll_line;
+use super::{Failure, output};
+use crate::model::{RollReport, RollState};
+use crate::policy::RollRequest;
+use crate::source::Order;
+
+const WATCH_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    step: Step,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Step {
+    /// Replace nodes in batches. What is not given comes from the policy's [roll]
+    Start(Start),
+    /// Follow the roll to its end. Fails if the roll does
+    Watch,
+    /// Stop the roll, and undo its drains
+    Stop,
+}
+
+#[derive(clap::Args)]
+struct Start {
+    /// Roll only this pool; may be repeated
+    #[arg(long = "pool", value_name = "NAME")]
+    pools: Vec<String>,
+    /// Roll only the nodes that are behind their pool's version
+    #[arg(long)]
+    outdated: bool,
+    /// Of a pool's nodes, how many are replaced at once
+    #[arg(long, value_name = "PERCENT")]
+    batch_size_percentage: Option<u32>,
+    /// A batch with fewer healthy replacements stops the roll
+    #[arg(long, value_name = "PERCENT")]
+    batch_min_healthy_percentage: Option<u32>,
+    /// Whether to leave a node whose budget blocks its drain
+    #[arg(long, value_name = "BOOL")]
+    respect_pdb: Option<bool>,
+    /// Shown with the roll
+    #[arg(long)]
+    comment: Option<String>,
+    /// Then follow it to its end
+    #[arg(long)]
+    watch: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let client = args.remote.connect()?;
+    let start = match &args.step {
+        Step::Start(start) => start,
+        Step::Watch => return watch(&client, args.remote.json),
+        Step::Stop => return client.order(Order::StopRoll {}),
+    };
+    let roll = RollRequest {
+        should_roll: start.outdated.then_some(true),
+        batch_size_percentage: start.batch_size_percentage,
+        batch_min_healthy_percentage: start.batch_min_healthy_percentage,
+        respect_pdb: start.respect_pdb,
+        comment: start.comment.clone(),
+        pools: (!start.pools.is_empty()).then(|| start.pools.clone()),
+    };
+    client.order(Order::Roll { roll })?;
+    if start.watch { watch(&client, args.remote.json) } else { Ok(()) }
+}
+
+fn watch(client: &Client<'_>, json: bool) -> Result<(), Failure> {
+    let mut shown: Option<RollReport> = None;
+    loop {
+        let roll = client.status()?.roll.ok_or_else(|| {
+            Failure::failed("there has been no roll; start one with `headroomd roll start`")
+        })?;
+        if shown.as_ref() != Some(&roll) {
+            if json { output::json_line(&roll)? } else { output::line(roll_line(&roll))? }
+        }
+        match roll.state {
+            RollState::Running => shown = Some(roll),
+            RollState::Finished => return Ok(()),
+            RollState::Stopped | RollState::Failed => {
+                return Err(Failure::failed(format!("the roll has {}", roll.state)));
+            }
+        }
+        std::thread::sleep(WATCH_EVERY);
+    }
+}

@@ -1,0 +1,95 @@
+//! `headroomd run`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Failure;
+use super::options::{Listen, LogFormat, LogLevel, StateFile, TestClock, start_logging};
+use crate::daemon::{Clusters, Daemon, Options};
+use crate::model::Clock;
+use crate::platform::{Platform, PlatformError};
+use crate::policy::{Policy, Settings};
+use crate::store::Store;
+
+/// For Kafka consumers to commit and leave their groups.
+const THREADS_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// One cluster's policy, or a folder of them
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "PATH")]
+    config: PathBuf,
+    /// Plan and report, but write nothing
+    #[arg(long, env = "HEADROOMD_DRY_RUN")]
+    dry_run: bool,
+    #[command(flatten)]
+    listen: Listen,
+    #[command(flatten)]
+    state: StateFile,
+    /// How logs are written to standard error
+    #[arg(
+        long,
+        env = "HEADROOMD_LOG_FORMAT",
+        value_enum,
+        ignore_case = true,
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+    /// The least severe logs to write
+    #[arg(
+        long,
+        env = "HEADROOMD_LOG_LEVEL",
+        value_enum,
+        ignore_case = true,
+        default_value = "info"
+    )]
+    log_level: LogLevel,
+    #[command(flatten)]
+    clock: TestClock,
+}
+
+struct Files {
+    path: PathBuf,
+    dry_run: bool,
+    clock: Clock,
+}
+
+#[async_trait::async_trait]
+impl Clusters for Files {
+    fn policies(&self) -> Result<Vec<Policy>, String> {
+        let policies = Policy::load_all(&self.path).map_err(|error| error.to_string())?;
+        if let Some(missing) =
+            policies.iter().find_map(|policy| crate::source::unsupported(policy.base()))
+        {
+            return Err(missing);
+        }
+        Ok(policies
+            .into_iter()
+            .map(|policy| if self.dry_run { policy.into_dry_run() } else { policy })
+            .collect())
+    }
+
+    async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError> {
+        super::connect::connect(settings, self.clock).await
+    }
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let clock = args.clock.clock();
+    let files = Files { path: args.config.clone(), dry_run: args.dry_run, clock };
+    // Before the state file is created.
+    files.policies().map_err(Failure::BadInput)?;
+    start_logging(args.log_format, args.log_level);
+    let runtime = super::runtime()?;
+    let ended = runtime.block_on(async {
+        let path = args.state.path()?;
+        let (listener, token) = args.listen.bind().await?;
+        let store = Store::open(&path).await?;
+        let daemon =
+            Daemon::new(Options { clusters: Box::new(files), store, listener, token, clock })?;
+        Ok(daemon.run(std::future::pending()).await?)
+    });
+    runtime.shutdown_timeout(THREADS_TIMEOUT);
+    ended
+}

@@ -1,0 +1,27 @@
+//! `headroomd snapshot`
+
+use std::path::PathBuf;
+
+use super::connect::connect;
+use super::{Failure, output};
+use crate::model::Clock;
+use crate::model::wire::WireSnapshot;
+use crate::policy::Policy;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The policy file
+    #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// Print it on one line, as `plan --snapshot - --json` reads it
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let settings = Policy::load(&args.config)?.base().clone();
+    let snapshot = super::runtime()?
+        .block_on(async { connect(settings, Clock::WALL).await?.observe().await })?;
+    let wire = WireSnapshot::from(&snapshot);
+    if args.json { output::json_line(&wire) } else { output::json(&wire) }
+}

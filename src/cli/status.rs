@@ -1,0 +1,109 @@
+//! `headroomd status`
+
+use super::client::Remote;
+use super::{Failure, output};
+use crate::daemon::views::Status;
+use crate::model::{ObjectiveReport, RollReport, counted};
+use crate::store::Entry;
+
+const ACTIONS_SHOWN: u32 = 5;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let client = args.remote.connect()?;
+    let statuses = client.statuses()?;
+    if args.remote.json {
+        return output::json(&statuses);
+    }
+    for (index, status) in statuses.iter().enumerate() {
+        if index > 0 {
+            output::line("")?;
+        }
+        print(status)?;
+        // A state that cannot be read is already among the problems.
+        let entries: Vec<Entry> =
+            client.get(&status.name, "decisions", &[("limit", ACTIONS_SHOWN)]).unwrap_or_default();
+        output::section(
+            "Last actions",
+            entries
+                .iter()
+                .map(|entry| format!("{} #{} {}", entry.time, entry.decision, entry.sentence())),
+        )?;
+    }
+    Ok(())
+}
+
+fn print(status: &Status) -> Result<(), Failure> {
+    let mut facts = vec![status.mode.to_string()];
+    facts.extend(status.dry_run.then(|| "dry run".to_owned()));
+    facts.extend(status.paused.then(|| {
+        status.paused_until.map_or("paused".to_owned(), |until| format!("paused until {until}"))
+    }));
+    facts
+        .push(status.last_read.map_or("not read yet".to_owned(), |read| format!("read at {read}")));
+    facts.push(format!(
+        "{}, {} with no place",
+        counted(status.pending_tasks, "pending task"),
+        status.unplaced_tasks
+    ));
+    output::line(format!("{}: {}", status.name, facts.join(", ")))?;
+    let wanted = if status.dry_run { "WOULD ASK" } else { "WANTED" };
+    output::table(
+        ["POOL", "SIZE", wanted, "READY", "STARTING", "DRAINING", "SPOT", "WHY"],
+        status.pools.iter().map(|pool| {
+            let [size, wanted, ready, starting, draining, spot] =
+                [pool.size, pool.wanted, pool.ready, pool.starting, pool.draining, pool.spot]
+                    .map(|count| count.to_string());
+            [pool.name.clone(), size, wanted, ready, starting, draining, spot, pool.reason.clone()]
+        }),
+    )?;
+    output::section(
+        "Problems",
+        status.problems.iter().map(|(link, fault)| format!("{link}: {fault}")),
+    )?;
+    let holds = status
+        .pools
+        .iter()
+        .flat_map(|pool| pool.holds.iter().map(|hold| format!("{}: {hold}", pool.name)));
+    output::section("Held back", holds.chain(status.notes.iter().cloned()))?;
+    let described = |name: &String| match status.overrides.iter().find(|one| one.name == *name) {
+        Some(one) => format!("{name}: {} until {}", one.set, one.expires),
+        None => format!("{name}: by schedule"),
+    };
+    output::section("Overrides", status.in_force.iter().map(described))?;
+    output::section("Objective", status.objectives.iter().map(objective_line))?;
+    output::section("Roll", status.roll.iter().map(roll_line))?;
+    output::section(
+        "Changed by others",
+        status.drift.iter().map(|drift| format!("{} {}", drift.time, drift.message)),
+    )
+}
+
+pub(super) fn roll_line(roll: &RollReport) -> String {
+    let comment = roll.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
+    let skipped = if roll.skipped.is_empty() {
+        String::new()
+    } else {
+        format!("; left behind: {}", roll.skipped.join(", "))
+    };
+    format!(
+        "{}{comment}: {}, {} of {} replaced; {}{skipped}",
+        roll.name,
+        roll.state,
+        roll.replaced,
+        counted(roll.total, "node"),
+        roll.detail
+    )
+}
+
+pub(super) fn objective_line(objective: &ObjectiveReport) -> String {
+    objective
+        .pool
+        .as_ref()
+        .map_or_else(|| objective.detail.clone(), |pool| format!("{pool}: {}", objective.detail))
+}

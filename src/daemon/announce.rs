@@ -1,0 +1,140 @@
+//! Makes known what a loop did and saw: in the log, the metrics and the outgoing events.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::control::Report;
+use super::drift::Drift;
+use super::hub::{Cluster, Hub};
+use crate::model::{Mode, Name, Plan, Reason, RollReport, RollState, Snapshot, counted};
+use crate::store::Entry;
+
+pub(super) fn decision(hub: &Hub, cluster: &Cluster, entries: Vec<Entry>) {
+    for entry in &entries {
+        let Entry { decision, op, outcome, detail, .. } = entry;
+        let action: &str = op.into();
+        hub.telemetry.count_action(&cluster.name, action, outcome);
+        match detail {
+            Some(_) => warn!(decision, action, outcome, "{}", entry.sentence()),
+            None => info!(decision, action, outcome, "{}", entry.sentence()),
+        }
+    }
+    let Some(&Entry { decision, time, .. }) = entries.first() else { return };
+    let data = json!({"cluster": cluster.name, "decision": decision, "dry_run": cluster.policy().base().dry_run, "actions": entries});
+    cluster.publish(format!("{decision}-{}", time.millis()), "decision", time, data);
+    _ = hub.decisions.send((cluster.name.clone(), entries.into()));
+}
+
+pub(super) fn drift(hub: &Hub, cluster: &Cluster, drift: &Drift) {
+    let Drift { time, pool, setting, message } = drift;
+    warn!(%pool, setting, "{message}");
+    hub.telemetry.count_drift(&cluster.name, pool, setting);
+    let data =
+        json!({"cluster": cluster.name, "pool": pool, "setting": setting, "message": message});
+    cluster.publish(format!("drift-{pool}-{setting}-{}", time.millis()), "drift", *time, data);
+}
+
+/// Logs standing conditions when they begin, not in every plan.
+#[derive(Default)]
+pub(super) struct Changes {
+    plan: Option<Arc<Plan>>,
+    conditions: BTreeSet<(Name, &'static str)>,
+    sizes: BTreeMap<Name, (u32, u32)>,
+    roll: Option<RollReport>,
+}
+
+impl Changes {
+    pub fn announce(
+        &mut self,
+        hub: &Hub,
+        cluster: &Cluster,
+        report: &Report,
+        view: Option<&Snapshot>,
+    ) {
+        let Some(plan) = report
+            .plan
+            .as_ref()
+            .filter(|plan| !self.plan.as_ref().is_some_and(|last| Arc::ptr_eq(last, plan)))
+        else {
+            return;
+        };
+        let earlier = self.plan.replace(plan.clone());
+        self.announce_conditions(plan, report, view);
+        if earlier.as_ref().map_or(&[][..], |earlier| &earlier.overrides) != plan.overrides {
+            info!(overrides = plan.overrides.join(", "), "the overrides in force have changed");
+        }
+        for pool in plan.pools.iter().filter(|_| report.settings.dry_run) {
+            if self.sizes.insert(pool.name.clone(), (pool.size, pool.wanted))
+                != Some((pool.size, pool.wanted))
+            {
+                info!(pool = %pool.name, size = pool.size, wanted = pool.wanted, "dry run: pool {} has {}, and would have {}", pool.name, counted(pool.size, "node"), pool.wanted);
+            }
+        }
+        let stage = |roll: &RollReport| (roll.started, roll.state);
+        let acts = !report.settings.dry_run && !report.paused;
+        if let Some(roll) = plan
+            .roll
+            .as_ref()
+            .filter(|roll| acts && self.roll.as_ref().map(stage) != Some(stage(roll)))
+        {
+            self.roll = Some(roll.clone());
+            // One that ended before this process began is no news.
+            if earlier.is_some() || roll.state == RollState::Running {
+                info!(
+                    roll = roll.name,
+                    "roll {}, with {} of {} replaced: {}",
+                    roll.state,
+                    roll.replaced,
+                    counted(roll.total, "node"),
+                    roll.detail
+                );
+                let id = format!("roll-{}-{}", roll.started.millis(), roll.state);
+                cluster.publish(
+                    id,
+                    "roll",
+                    hub.clock.now(),
+                    json!({"cluster": cluster.name, "roll": roll}),
+                );
+            }
+        }
+    }
+
+    fn announce_conditions(&mut self, plan: &Plan, report: &Report, view: Option<&Snapshot>) {
+        let earlier = std::mem::take(&mut self.conditions);
+        let mut is_new = |scope: &Name, code: &'static str| {
+            self.conditions.insert((scope.clone(), code))
+                && !earlier.contains(&(scope.clone(), code))
+        };
+        let whole = Name::default();
+        for (pool, hold) in
+            plan.pools.iter().flat_map(|pool| pool.holds.iter().map(move |hold| (&pool.name, hold)))
+        {
+            match hold {
+                _ if !is_new(pool, hold.code()) => {}
+                Reason::MetricWarming(_) | Reason::Busy(_) => {}
+                Reason::ShutDown { .. } | Reason::MaxStep(_) => info!(%pool, "{hold}"),
+                _ => warn!(%pool, "{hold}"),
+            }
+        }
+        plan.notes
+            .iter()
+            .filter(|note| is_new(&whole, note.code()))
+            .for_each(|note| warn!("{note}"));
+        for task in plan.unplaced().filter(|task| !matches!(task.reason, Reason::ShutDown { .. })) {
+            if is_new(&whole, task.reason.code()) {
+                warn!(task = %task.task, "a pending task has no place: {}", task.reason);
+            }
+        }
+        let beside_native = report.settings.dry_run && report.settings.mode == Mode::Drive;
+        for state in view.iter().filter(|_| beside_native).flat_map(|view| view.pools.values()) {
+            if let Some(remedy) =
+                state.native_autoscaler.as_ref().filter(|_| is_new(&state.name, "beside_native"))
+            {
+                warn!(pool = %state.name, "outside a dry run this pool would be refused, as its native autoscaler is on; {remedy}");
+            }
+        }
+    }
+}

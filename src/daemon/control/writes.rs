@@ -1,0 +1,149 @@
+//! The one way from a plan to the platform: dry run, pause, the gate and the journal.
+
+use serde_json::json;
+
+use super::{Control, Effect};
+use crate::daemon::gate::Gate;
+use crate::daemon::views::Explanation;
+use crate::daemon::{drift, handback};
+use crate::model::{Action, Knob, Op, Plan, Snapshot, Time};
+use crate::platform::Outcome;
+use crate::policy::Settings;
+use crate::store::{Decision, Documents, Entry};
+
+pub struct Batch {
+    /// To be stored with the decision, before any write.
+    pub documents: Documents,
+    pub decision: Decision,
+    /// In order. After one that is not accepted, the rest are not tried.
+    pub writes: Vec<Write>,
+}
+
+pub struct Write {
+    pub op: Op,
+    /// It only adds capacity and nothing about it needs restoring, so a full disk must not stop it.
+    pub may_go_unjournalled: bool,
+}
+
+impl Control {
+    pub(super) fn act_on(&mut self, plan: &Plan, view: &Snapshot, effects: &mut Vec<Effect>) {
+        let (now, in_force) = (view.time, self.memory.in_force(&self.policy, view.time));
+        let settings = &in_force.settings;
+        if self.is_dry_run() {
+            // The same plan comes back until the cluster changes, and once is enough to say.
+            if !self.withheld.iter().eq(plan.actions.iter().map(|action| &action.op)) {
+                self.withheld = plan.actions.iter().map(|action| action.op.clone()).collect();
+                if let Some(decision) = self.decision(&plan.actions, plan, settings, "withheld") {
+                    let entries = decision.entries.clone();
+                    effects.extend([
+                        Effect::Save(self.documents(now), Some(decision)),
+                        Effect::Decided(entries),
+                    ]);
+                }
+            }
+            return;
+        }
+        let mut actions = if self.ledger.pause.is_some() {
+            handback::pause(&self.ledger, view, settings, plan)
+        } else {
+            plan.actions.clone()
+        };
+        let all = actions.len();
+        actions.retain(|action| !self.retries.must_wait(&action.op, now));
+        // Without the writes that must wait, those that lean on them rightly fail the gate.
+        let is_whole = actions.len() == all;
+        if !actions.is_empty() {
+            let mut gate = Gate::new(view, &in_force, plan);
+            actions.retain(|action| {
+                let Err(why) = gate.admit(action) else { return true };
+                effects.extend(is_whole.then(|| Effect::Blocked(action.op.clone(), why)));
+                false
+            });
+        }
+        let Some(decision) = self.decision(&actions, plan, settings, "intended") else { return };
+        let writes = actions.into_iter().map(|Action { op, .. }| Write {
+            may_go_unjournalled: self.only_adds_capacity(&op, view, settings),
+            op,
+        });
+        let writes: Vec<Write> = writes.collect();
+        writes.iter().for_each(|write| self.ledger.intend(&write.op, view, settings));
+        self.writing = Some(decision.entries.clone());
+        effects.push(Effect::Write(Batch { documents: self.documents(now), decision, writes }));
+    }
+
+    fn decision(
+        &mut self,
+        actions: &[Action],
+        plan: &Plan,
+        settings: &Settings,
+        outcome: &str,
+    ) -> Option<Decision> {
+        actions.first()?;
+        let (id, time) = (self.ledger.next_decision(), plan.time);
+        let entry = |action: &Action| Entry::new(id, time, action, outcome);
+        let explanation =
+            json!(Explanation::for_journal(&settings.name, id, plan, actions)).to_string();
+        Some(Decision { id, time, entries: actions.iter().map(entry).collect(), explanation })
+    }
+
+    fn only_adds_capacity(&self, op: &Op, view: &Snapshot, settings: &Settings) -> bool {
+        match op {
+            Op::Resize { pool, to } => view.pools.get(pool).is_some_and(|state| *to > state.target),
+            Op::Set { pool, knob: knob @ (Knob::MinSize | Knob::MaxSize), value } => {
+                let raises = view
+                    .pools
+                    .get(pool)
+                    .and_then(|state| state.knobs.get(knob))
+                    .is_some_and(|current| value > current);
+                raises && self.journalled.knob(settings, pool, *knob).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn finish_writes(
+        &mut self,
+        journalled: bool,
+        outcomes: Vec<Option<Outcome>>,
+        now: Time,
+        effects: &mut Vec<Effect>,
+    ) {
+        let (Some(mut entries), Some(mut view)) = (self.writing.take(), self.view.take()) else {
+            return;
+        };
+        let in_force = self.memory.in_force(&self.policy, now);
+        self.epoch += 1;
+        if journalled {
+            self.journalled = self.ledger.clone();
+        }
+        let mut needs_read = false;
+        for (entry, outcome) in entries.iter_mut().zip(outcomes) {
+            let op = &entry.op;
+            let word = outcome.as_ref().map_or("skipped", Into::into);
+            let unjournalled = (!journalled).then_some("the journal cannot be written");
+            let detail = outcome.as_ref().map_or(unjournalled, Outcome::fault).map(str::to_owned);
+            let made = match outcome {
+                Some(Outcome::Unknown(_)) => None,
+                known => Some(known == Some(Outcome::Accepted)),
+            };
+            if made == Some(true) {
+                self.recent.accept(op, &mut view, self.epoch, now);
+                self.retries.succeeded(op);
+            } else if detail.is_some() {
+                self.retries.failed(op, now);
+            }
+            match made {
+                Some(made) => self.ledger.settle(op, made, &in_force.settings),
+                None => self.reads.await_one_from(self.epoch),
+            }
+            needs_read |= made != Some(true) || op.node().is_some();
+            (entry.outcome, entry.detail) = (word.to_owned(), detail);
+        }
+        drift::rebase(&mut self.ledger, &view, &in_force);
+        if needs_read {
+            self.reads.hurry(now, self.poll_interval());
+        }
+        (self.view, self.has_unsaved_changes) = (Some(view), true);
+        effects.push(Effect::Decided(entries));
+    }
+}

@@ -1,0 +1,206 @@
+//! Notices what someone else has changed, and tells the person on call from a Terraform apply.
+
+use serde_json::{Map, Value, json};
+
+use super::ledger::{FleetRecord, Ledger, Seen};
+use crate::model::{Knob, KnobValue, Mode, Name, PoolState, Snapshot, Span, Time};
+use crate::planner::Memory;
+use crate::policy::{InForce, Override, Pool};
+
+/// How long capacity that was added by hand stands.
+const HOLD: Span = Span::hours(1);
+/// Raising a group's minimum also shows in its activity as someone's request.
+const OWN_RAISE_ECHO: Span = Span::minutes(2);
+
+/// A change to one of our pools that we did not make.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drift {
+    pub time: Time,
+    pub pool: Name,
+    /// A knob's name, or `size`.
+    pub setting: &'static str,
+    pub message: String,
+}
+
+/// Takes the view as the new baseline without judging it, as after our own writes or in a pause.
+pub(super) fn rebase(ledger: &mut Ledger, view: &Snapshot, in_force: &InForce) {
+    for pool in &in_force.settings.pools {
+        if let Some(state) =
+            view.pools.get(&pool.name).filter(|state| state.problem.is_none() && !view.partial)
+        {
+            let fleet = ledger.fleet(&in_force.settings, &pool.name);
+            let mut seen = fleet.seen.take().unwrap_or_default();
+            (seen.target, seen.raised_at) = (state.target, state.raised_at.max(seen.raised_at));
+            seen.knobs.extend(&state.knobs);
+            fleet.seen = Some(seen);
+        }
+    }
+}
+
+/// Reports each change since the baseline, and keeps what was raised by hand as an override.
+pub(super) fn review(
+    ledger: &mut Ledger,
+    memory: &mut Memory,
+    view: &Snapshot,
+    in_force: &InForce,
+) -> Vec<Drift> {
+    let (settings, mut drifts) = (&in_force.settings, Vec::new());
+    for pool in settings.pools.iter().filter(|_| !view.partial) {
+        let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) else {
+            continue;
+        };
+        let fleet = &*ledger.fleet(settings, &pool.name);
+        let Some(seen) = &fleet.seen else { continue };
+        if settings.mode == Mode::Drive && state.native_autoscaler.is_some() {
+            continue;
+        }
+        let mut hold = Hold::of(pool, memory, in_force.shutdown.is_some());
+        let mut report = |setting: &'static str, message: String| {
+            drifts.push(Drift { time: view.time, pool: pool.name.clone(), setting, message })
+        };
+        let mut minimum_changed = false;
+        for (&knob, &value) in &state.knobs {
+            let record = fleet.knobs.get(&knob);
+            let Some(&before) = seen.knobs.get(&knob).filter(|&&before| {
+                before != value && record.is_none_or(|record| record.unsure != Some(value))
+            }) else {
+                continue;
+            };
+            minimum_changed |= knob == Knob::MinSize;
+            // Terraform puts back what it had; a person picks a new number.
+            let by_hand = record.is_none_or(|record| record.original != value);
+            let stands = by_hand && hold.follow_bound(knob, before, value);
+            let outcome =
+                if stands { hold.notice() } else { "the policy's value is set again".to_owned() };
+            report(
+                knob.into(),
+                format!(
+                    "someone changed {knob} of pool {} from {before} to {value}; {outcome}",
+                    pool.name
+                ),
+            );
+        }
+        let dragged = minimum_changed
+            && state.knobs.get(&Knob::MinSize) == Some(&KnobValue::Number(state.target));
+        if !dragged && was_resized_by_hand(fleet, seen, state, settings.mode, view.time) {
+            let stands = hold.follow_size(
+                state.target,
+                settings.mode == Mode::Steer || state.target > seen.target,
+            );
+            let outcome =
+                if stands { hold.notice() } else { "the policy decides what follows".to_owned() };
+            report(
+                "size",
+                format!(
+                    "someone set the size of pool {} to {}; {outcome}",
+                    pool.name, state.target
+                ),
+            );
+        }
+        hold.store(memory, view.time);
+    }
+    rebase(ledger, view, in_force);
+    drifts
+}
+
+fn was_resized_by_hand(
+    fleet: &FleetRecord,
+    seen: &Seen,
+    state: &PoolState,
+    mode: Mode,
+    now: Time,
+) -> bool {
+    match mode {
+        Mode::Drive => state.target != seen.target && fleet.unsure_target != Some(state.target),
+        // The native autoscaler moves the target all the time, so only the platform can tell.
+        Mode::Steer => state.raised_at.is_some_and(|at| {
+            let echoes_ours = fleet.raised_minimum.is_some_and(|ours| at < ours + OWN_RAISE_ECHO);
+            Some(at) > seen.raised_at && now - at < HOLD && !echoes_ours
+        }),
+    }
+}
+
+/// The override that keeps one pool as someone left it.
+struct Hold<'a> {
+    pool: &'a Pool,
+    in_shutdown: bool,
+    keys: Map<String, Value>,
+    changed: bool,
+}
+
+impl<'a> Hold<'a> {
+    fn of(pool: &'a Pool, memory: &Memory, in_shutdown: bool) -> Hold<'a> {
+        let earlier = memory
+            .overrides()
+            .iter()
+            .find(|one| one.name.strip_prefix("by-hand-") == Some(&pool.name));
+        let keys = earlier
+            .and_then(|one| one.set.get("pools")?.get(pool.name.as_str())?.as_object().cloned());
+        Hold { pool, in_shutdown, keys: keys.unwrap_or_default(), changed: false }
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
+        self.keys.get(key).and_then(Value::as_u64)
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.keys.insert(key.to_owned(), value.into());
+        self.changed = true;
+    }
+
+    /// A raise starts a hold, and whoever made it may lower it again.
+    fn follow_size(&mut self, nodes: u32, raised: bool) -> bool {
+        if !raised && self.number("min_nodes").is_none_or(|held| held <= u64::from(nodes)) {
+            return false;
+        }
+        self.set("min_nodes", nodes);
+        self.set("keep_on", true);
+        if self.number("max_nodes").unwrap_or(0).max(self.pool.max_nodes.into()) <= u64::from(nodes)
+        {
+            self.set("max_nodes", nodes);
+        }
+        true
+    }
+
+    fn follow_bound(&mut self, knob: Knob, before: KnobValue, value: KnobValue) -> bool {
+        match (knob, value.number()) {
+            (Knob::MinSize, Some(nodes)) => self.follow_size(nodes, value > before),
+            (Knob::MaxSize, Some(nodes))
+                if value > before && (nodes > self.pool.max_nodes || self.in_shutdown) =>
+            {
+                self.set("max_nodes", nodes.max(self.pool.min_nodes));
+                if self.in_shutdown {
+                    self.set("keep_on", true);
+                }
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn notice(&self) -> String {
+        let name = &self.pool.name;
+        let table = if name.contains(['.', ':']) {
+            format!("pools.'\"{name}\"'")
+        } else {
+            format!("pools.{name}")
+        };
+        let keys: Vec<String> =
+            self.keys.iter().map(|(key, value)| format!("{table}.{key}={value}")).collect();
+        format!(
+            "that stands for {HOLD}. To keep it longer: headroomd set {} --for 8h",
+            keys.join(" ")
+        )
+    }
+
+    fn store(self, memory: &mut Memory, now: Time) {
+        if self.changed {
+            let name = self.pool.name.as_str();
+            memory.add_override(Override {
+                name: format!("by-hand-{name}"),
+                set: json!({"pools": {name: self.keys}}),
+                expires: now + HOLD,
+            });
+        }
+    }
+}

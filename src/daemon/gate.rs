@@ -1,0 +1,205 @@
+//! The last check before a write. It shares no code with the planner, so one bug cannot pass both.
+
+use std::collections::BTreeMap;
+
+use crate::model::{
+    Action, Knob, Name, Node, NodeState, Op, Plan, Resources, Snapshot, Span, Time, count_of,
+};
+use crate::policy::{InForce, Pool};
+
+const FIRST_RETRY: Span = Span::seconds(5);
+const LONGEST_RETRY: Span = Span::minutes(2);
+
+/// Writes that failed, and when each may be tried again.
+#[derive(Debug, Default)]
+pub(super) struct Retries(BTreeMap<(&'static str, Name), (Time, u32)>);
+
+fn retry_key(op: &Op) -> (&'static str, Name) {
+    match op {
+        Op::Set { pool, knob, .. } => (knob.into(), pool.clone()),
+        Op::Resize { pool: name, .. }
+        | Op::Drain { node: name }
+        | Op::Undrain { node: name }
+        | Op::Terminate { node: name } => (op.into(), name.clone()),
+    }
+}
+
+impl Retries {
+    pub fn failed(&mut self, op: &Op, now: Time) {
+        self.0.retain(|_, &mut (due, _)| now - due < LONGEST_RETRY);
+        let (due, failures) = self.0.entry(retry_key(op)).or_insert((now, 0));
+        *due = now + FIRST_RETRY.times(1 << (*failures).min(8)).min(LONGEST_RETRY);
+        *failures = failures.saturating_add(1);
+    }
+
+    pub fn succeeded(&mut self, op: &Op) {
+        self.0.remove(&retry_key(op));
+    }
+
+    pub fn must_wait(&self, op: &Op, now: Time) -> bool {
+        self.0.get(&retry_key(op)).is_some_and(|&(due, _)| due > now)
+    }
+}
+
+/// Follows a plan's actions in order, so that each is judged on the sizes that the earlier ones leave.
+pub(super) struct Gate<'a> {
+    view: &'a Snapshot,
+    in_force: &'a InForce,
+    plan: &'a Plan,
+    sizes: BTreeMap<&'a str, u32>,
+    /// Nodes that this plan has put back in service.
+    undrained: Vec<Name>,
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(view: &'a Snapshot, in_force: &'a InForce, plan: &'a Plan) -> Gate<'a> {
+        let size = |pool: &Pool| {
+            view.pools
+                .get(&pool.name)
+                .map_or(0, |state| state.target)
+                .max(count_of(view.nodes_of(&pool.name).count()))
+        };
+        let sizes =
+            in_force.settings.pools.iter().map(|pool| (pool.name.as_str(), size(pool))).collect();
+        Gate { view, in_force, plan, sizes, undrained: Vec::new() }
+    }
+
+    /// Lets the action through, or says which promise it would break.
+    pub fn admit(&mut self, action: &Action) -> Result<(), String> {
+        match &action.op {
+            Op::Resize { pool, to } => {
+                let pool = self.pool(pool)?;
+                if (*to as usize) < self.view.nodes_of(&pool.name).count() {
+                    return Err("it is below the nodes that exist".to_owned());
+                }
+                self.resize(pool, *to)
+            }
+            Op::Set { pool, knob, value } => {
+                let pool = self.pool(pool)?;
+                match (knob, value.number()) {
+                    (Knob::MaxSize, Some(max)) if max < self.size(pool) => {
+                        Err("it is below the pool's size".to_owned())
+                    }
+                    (Knob::MinSize, Some(min)) if min > self.size(pool) => self.resize(pool, min),
+                    _ => Ok(()),
+                }
+            }
+            Op::Drain { node } => match self.node(node)?.0.state {
+                NodeState::Ready => Ok(()),
+                NodeState::Draining if self.undrained.contains(node) => Ok(()),
+                _ => Err("the node is not in service".to_owned()),
+            },
+            Op::Undrain { node } => match self.node(node)?.0.state {
+                NodeState::Draining => {
+                    self.undrained.push(node.clone());
+                    Ok(())
+                }
+                _ => Err("the drain is not ours".to_owned()),
+            },
+            Op::Terminate { node } => {
+                let (node, pool) = self.node(node)?;
+                self.may_terminate(node, pool)?;
+                self.sizes.insert(&pool.name, self.size(pool).saturating_sub(1));
+                Ok(())
+            }
+        }
+    }
+
+    fn pool(&self, name: &str) -> Result<&'a Pool, String> {
+        self.in_force
+            .settings
+            .pool(name)
+            .ok_or_else(|| format!("the policy does not list pool {name}"))
+    }
+
+    fn node(&self, id: &str) -> Result<(&'a Node, &'a Pool), String> {
+        let node = self.view.nodes.get(id).ok_or("there is no such node")?;
+        Ok((node, self.pool(&node.pool)?))
+    }
+
+    fn size(&self, pool: &Pool) -> u32 {
+        self.sizes.get(pool.name.as_str()).copied().unwrap_or(0)
+    }
+
+    fn may_terminate(&self, node: &Node, pool: &Pool) -> Result<(), String> {
+        let stops_jobs = self.in_force.shutdown.is_some()
+            && !pool.keep_on
+            && self.in_force.settings.shutdown_hours.stop_jobs;
+        let faults = [
+            (self.view.partial, "the cluster could not be read in full"),
+            (
+                matches!(node.state, NodeState::Ready | NodeState::Cordoned)
+                    || self.undrained.contains(&node.id),
+                "we have not drained the node",
+            ),
+            (
+                node.state == NodeState::Draining && node.unconfirmed,
+                "the node's tasks have not been listed since its drain",
+            ),
+            (
+                node.protected || node.protected_count() > 0,
+                "the node is protected, or holds a protected task",
+            ),
+            (node.job_count() > 0 && !stops_jobs, "the node holds a job"),
+        ];
+        faults
+            .into_iter()
+            .find(|&(holds, _)| holds)
+            .map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
+    }
+
+    fn resize(&mut self, pool: &'a Pool, to: u32) -> Result<(), String> {
+        let from = self.size(pool);
+        self.sizes.insert(&pool.name, to);
+        let passed = if to > from { self.passed_limit(pool) } else { None };
+        passed.map_or(Ok(()), |limit| {
+            self.sizes.insert(&pool.name, from);
+            Err(format!("it would pass {limit}"))
+        })
+    }
+
+    fn passed_limit(&self, grown: &Pool) -> Option<&'static str> {
+        let (settings, limits) = (&self.in_force.settings, &self.in_force.settings.limits);
+        let nominal = |pool: &Pool| -> Resources {
+            pool.nominal
+                .or_else(|| Some(self.view.pools.get(&pool.name)?.size?.as_offer()))
+                .unwrap_or_default()
+        };
+        let price = |pool: &Pool| {
+            self.plan
+                .pools
+                .iter()
+                .find(|report| report.name == pool.name)
+                .map_or(0.0, |report| report.hourly_price)
+        };
+        let passes = |most: Option<f64>, each: &dyn Fn(&Pool) -> f64| {
+            let total = || {
+                settings
+                    .pools
+                    .iter()
+                    .map(|pool| each(pool) * f64::from(self.size(pool)))
+                    .sum::<f64>()
+            };
+            most.is_some_and(|most| each(grown) > 0.0 && total() > most * (1.0 + 1e-8))
+        };
+        let model_max = grown.gpu_model.as_ref().and_then(|model| limits.gpus.get(model)?.max);
+        let checks = [
+            (self.size(grown) > grown.max_nodes, "the pool's max_nodes"),
+            (passes(limits.max_nodes.map(f64::from), &|_| 1.0), "limits.max_nodes"),
+            (passes(limits.max_vcpu, &|pool| nominal(pool).vcpus()), "limits.max_vcpu"),
+            (
+                passes(limits.max_memory_gib, &|pool| nominal(pool).memory_gib()),
+                "limits.max_memory_gib",
+            ),
+            (passes(limits.max_gpu, &|pool| nominal(pool).gpus()), "limits.max_gpu"),
+            (passes(limits.max_hourly_cost, &price), "limits.max_hourly_cost"),
+            (
+                passes(model_max.map(f64::from), &|pool| {
+                    if pool.gpu_model == grown.gpu_model { nominal(pool).gpus() } else { 0.0 }
+                }),
+                "limits.gpus",
+            ),
+        ];
+        checks.into_iter().find(|&(passed, _)| passed).map(|(_, limit)| limit)
+    }
+}

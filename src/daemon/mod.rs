@@ -1,0 +1,281 @@
+//! The daemon: a supervised loop for each cluster, their sources, and the HTTP API.
+
+mod announce;
+mod api;
+pub mod control;
+mod demands;
+mod drift;
+mod gate;
+pub mod handback;
+mod hub;
+mod inbox;
+mod ledger;
+mod recent;
+mod runner;
+mod telemetry;
+pub mod views;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use secrecy::SecretString;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+use tracing::{error, info};
+
+pub use api::{Done, ErrorBody, openapi};
+pub use ledger::Ledger;
+pub use telemetry::METRICS;
+
+use crate::model::{Clock, Name};
+use crate::platform::{Platform, PlatformError};
+use crate::policy::{Policy, Settings};
+use crate::source::{self, Publisher};
+use crate::store::{Entry, Store, StoreError};
+use hub::{Cluster, Hub};
+use inbox::Request;
+
+/// Writes under way get this long, which leaves time within the usual 30 s for the rest.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A panic elsewhere leaves these values whole, since each is replaced in one assignment.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Where the daemon gets its clusters, at start-up and at each reload.
+#[async_trait::async_trait]
+pub trait Clusters: Send + Sync {
+    fn policies(&self) -> Result<Vec<Policy>, String>;
+    async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError>;
+}
+
+pub struct Options {
+    pub clusters: Box<dyn Clusters>,
+    pub store: Store,
+    pub listener: TcpListener,
+    pub token: Option<SecretString>,
+    pub clock: Clock,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}")]
+    Policy(String),
+    #[error("cluster {0}: {1}")]
+    Platform(Name, PlatformError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+pub struct Daemon {
+    hub: Arc<Hub>,
+    clusters: Box<dyn Clusters>,
+    running: BTreeMap<Name, Running>,
+    address: SocketAddr,
+    server: JoinSet<std::io::Result<()>>,
+    /// Hang-up, terminate and interrupt.
+    signals: [Signal; 3],
+}
+
+struct Running {
+    cluster: Arc<Cluster>,
+    settings: Arc<Settings>,
+    supervisor: JoinSet<()>,
+    sources: JoinSet<()>,
+}
+
+/// A view of the daemon for whoever embeds it.
+#[derive(Clone)]
+pub struct Watcher(Arc<Hub>);
+
+impl Watcher {
+    pub fn statuses(&self) -> Vec<views::Status> {
+        self.0.statuses()
+    }
+
+    /// Each decision from now on, with its cluster, once its outcomes are known.
+    pub fn decisions(&self) -> broadcast::Receiver<(Name, Arc<[Entry]>)> {
+        self.0.decisions.subscribe()
+    }
+}
+
+impl Daemon {
+    /// Nothing is read or written until `run`.
+    pub fn new(options: Options) -> Result<Daemon, StartError> {
+        let signals = [
+            signal(SignalKind::hangup())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ];
+        let hub = Arc::new(Hub::new(options.clock, options.store));
+        let (address, mut server) = (options.listener.local_addr()?, JoinSet::new());
+        let (listener, router) = (options.listener, api::router(hub.clone(), options.token));
+        let mut listed = hub.listed.subscribe();
+        server.spawn(async move {
+            // A request that came sooner would be told that its cluster does not exist.
+            _ = listed.wait_for(|&listed| listed).await;
+            axum::serve(listener, router).await
+        });
+        Ok(Daemon {
+            hub,
+            clusters: options.clusters,
+            running: BTreeMap::new(),
+            address,
+            server,
+            signals,
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn watcher(&self) -> Watcher {
+        Watcher(self.hub.clone())
+    }
+
+    /// Runs until SIGTERM, SIGINT or `until`, and reloads on SIGHUP. Stopping leaves capacity as it is.
+    pub async fn run(mut self, until: impl Future<Output = ()>) -> Result<(), StartError> {
+        self.load().await?;
+        info!(address = %self.address, clusters = self.running.len(), version = env!("CARGO_PKG_VERSION"), "listening");
+        let mut until = std::pin::pin!(until);
+        loop {
+            let [hang_up, terminate, interrupt] = &mut self.signals;
+            tokio::select! {
+                _ = hang_up.recv() => self.reload().await,
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                () = &mut until => break,
+            }
+        }
+        info!("stopping");
+        self.server.abort_all();
+        futures_util::future::join_all(
+            std::mem::take(&mut self.running).into_values().map(Running::stop),
+        )
+        .await;
+        self.hub.store.close().await;
+        Ok(())
+    }
+
+    async fn reload(&mut self) {
+        let refusal = self.load().await.err().map(|error| error.to_string());
+        match &refusal {
+            Some(error) => error!(
+                cause = error,
+                "the policy was not reloaded, and the earlier one stays in force"
+            ),
+            None => info!(clusters = self.running.len(), "the policy was reloaded"),
+        }
+        *locked(&self.hub.policy_error) = refusal;
+    }
+
+    /// Everything that can fail comes first, so a bad load changes nothing.
+    async fn load(&mut self) -> Result<(), StartError> {
+        let (mut changed, mut added) = (Vec::new(), Vec::new());
+        for policy in self.clusters.policies().map_err(StartError::Policy)? {
+            let settings = policy.base().clone();
+            let running = self.running.get(&settings.name);
+            let platform =
+                match running.filter(|running| same_platform(&running.settings, &settings)) {
+                    Some(running) => running.cluster.platform(),
+                    None => self
+                        .clusters
+                        .connect(settings.clone())
+                        .await
+                        .map_err(|error| StartError::Platform(settings.name.clone(), error))?,
+                };
+            if running.is_some() {
+                changed.push((policy, platform));
+            } else {
+                let cluster = Arc::new(Cluster::new(policy, platform));
+                added.push((runner::restore(&self.hub, &cluster).await?, cluster, settings));
+            }
+        }
+        let removed = self.running.extract_if(.., |name, _| {
+            !changed.iter().any(|(policy, _)| policy.base().name == *name)
+        });
+        let removed: Vec<Running> = removed.map(|(_, running)| running).collect();
+        let mut rewire = Vec::new();
+        for (policy, platform) in changed {
+            let Some(running) = self.running.get_mut(&policy.base().name) else { continue };
+            let earlier = std::mem::replace(&mut running.settings, policy.base().clone());
+            rewire.extend((!same_links(&earlier, &running.settings)).then(|| earlier.name.clone()));
+            running.cluster.inbox.tell(Request::Reload(policy, platform));
+        }
+        for (_, cluster, settings) in &added {
+            let running = Running {
+                cluster: cluster.clone(),
+                settings: settings.clone(),
+                supervisor: JoinSet::new(),
+                sources: JoinSet::new(),
+            };
+            self.running.insert(cluster.name.clone(), running);
+            rewire.push(cluster.name.clone());
+        }
+        self.hub.list(
+            self.running
+                .values()
+                .map(|running| (running.settings.clone(), running.cluster.clone()))
+                .collect(),
+        );
+        futures_util::future::join_all(removed.into_iter().map(Running::stop)).await;
+        self.running
+            .values_mut()
+            .filter(|running| rewire.contains(&running.cluster.name))
+            .for_each(|running| running.wire(&self.hub));
+        for (control, cluster, _) in added {
+            if let Some(running) = self.running.get_mut(&cluster.name) {
+                running.supervisor.spawn(runner::supervise(self.hub.clone(), cluster, control));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Running {
+    /// Starts the cluster's sources and receivers, in place of any earlier ones.
+    fn wire(&mut self, hub: &Arc<Hub>) {
+        self.sources.abort_all();
+        locked(&self.cluster.links).retain(|link, _| link == "platform" || link == "state");
+        *locked(&self.cluster.publisher) =
+            Some(Publisher::start(self.settings.clone(), hub.clone()));
+        self.sources = source::spawn(self.settings.clone(), hub.clone(), hub.clock);
+    }
+
+    async fn stop(mut self) {
+        self.sources.abort_all();
+        self.cluster.inbox.tell(Request::Stop);
+        if tokio::time::timeout(STOP_TIMEOUT, self.supervisor.join_next()).await.is_err() {
+            error!(cluster = %self.cluster.name, "a write was still under way; the next start reads what became of it");
+        }
+        // Whoever still waits for an answer is told to try again.
+        drop(self.cluster.inbox.take());
+        let publisher = locked(&self.cluster.publisher).take();
+        if let Some(publisher) = publisher {
+            publisher.close(FLUSH_TIMEOUT).await;
+        }
+    }
+}
+
+/// Connecting again would lose what events have told the adapter, such as a reclaim notice.
+fn same_platform(a: &Settings, b: &Settings) -> bool {
+    a.platform == b.platform
+        && a.mode == b.mode
+        && a.pools.len() == b.pools.len()
+        && a.pools.iter().zip(&b.pools).all(|(a, b)| a.has_same_machines(b))
+}
+
+/// Joining a Kafka group again costs seconds.
+fn same_links(a: &Settings, b: &Settings) -> bool {
+    (&a.kafka, &a.sqs, &a.webhook, &a.metrics, &a.platform, a.dry_run)
+        == (&b.kafka, &b.sqs, &b.webhook, &b.metrics, &b.platform, b.dry_run)
+}

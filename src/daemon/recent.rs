@@ -1,0 +1,123 @@
+//! Our own recent writes, which outrank a listing that lags them.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Knob, KnobValue, Name, NodeState, Op, Snapshot, Span, Time};
+
+/// How long a listing that still shows the old value is taken to be behind.
+const LAG: Span = Span::seconds(30);
+/// Termination is asynchronous, and a node may be listed as it was for minutes.
+const TERMINATION_LAG: Span = Span::minutes(5);
+
+/// Counts finished batches of writes. A read knows which of them came before it.
+pub(super) type Epoch = u64;
+
+#[derive(Debug, Default)]
+pub(super) struct RecentWrites {
+    targets: BTreeMap<Name, Written<u32>>,
+    knobs: BTreeMap<(Name, Knob), Written<KnobValue>>,
+    /// Whether the node should be drained.
+    drains: BTreeMap<Name, Written<bool>>,
+    terminations: BTreeMap<Name, Time>,
+}
+
+#[derive(Debug)]
+struct Written<T> {
+    value: T,
+    /// What a lagging listing may show instead. Any other value is someone else's doing.
+    superseded: Vec<T>,
+    epoch: Epoch,
+    at: Time,
+}
+
+impl<T: Copy + PartialEq> Written<T> {
+    fn record<K: Ord>(
+        writes: &mut BTreeMap<K, Written<T>>,
+        key: K,
+        (before, value): (T, T),
+        epoch: Epoch,
+        at: Time,
+    ) {
+        let mut superseded =
+            writes.remove(&key).map(|earlier| earlier.superseded).unwrap_or_default();
+        superseded.push(before);
+        superseded.retain(|&old| old != value);
+        writes.insert(key, Written { value, superseded, epoch, at });
+    }
+
+    fn outranks(&self, listed: T, read: Epoch, now: Time) -> bool {
+        read < self.epoch || self.superseded.contains(&listed) && now - self.at < LAG
+    }
+}
+
+impl RecentWrites {
+    /// Shows an accepted write in the view, and keeps it for the views to come.
+    pub fn accept(&mut self, op: &Op, view: &mut Snapshot, epoch: Epoch, now: Time) {
+        let targets =
+            |view: &Snapshot| view.pools.values().map(|pool| pool.target).collect::<Vec<u32>>();
+        let before = targets(view);
+        match op {
+            Op::Drain { node } => {
+                Written::record(&mut self.drains, node.clone(), (false, true), epoch, now)
+            }
+            Op::Undrain { node } => {
+                Written::record(&mut self.drains, node.clone(), (true, false), epoch, now)
+            }
+            Op::Terminate { node } => _ = self.terminations.insert(node.clone(), now),
+            Op::Set { pool, knob, value } => {
+                let old =
+                    view.pools.get(pool).and_then(|state| state.knobs.get(knob)).unwrap_or(value);
+                Written::record(&mut self.knobs, (pool.clone(), *knob), (*old, *value), epoch, now);
+            }
+            Op::Resize { .. } => {}
+        }
+        view.assume(op);
+        for (pool, before) in
+            view.pools.values().zip(before).filter(|(pool, before)| pool.target != *before)
+        {
+            Written::record(
+                &mut self.targets,
+                pool.name.clone(),
+                (before, pool.target),
+                epoch,
+                now,
+            );
+        }
+    }
+
+    /// Corrects a view whose full read began in `read`, and forgets the writes that it confirms.
+    pub fn correct(&mut self, view: &mut Snapshot, read: Epoch, now: Time) {
+        self.terminations.retain(|_, at| now - *at < TERMINATION_LAG);
+        self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
+        self.targets.retain(|pool, write| {
+            let state =
+                view.pools.get_mut(pool).filter(|state| write.outranks(state.target, read, now));
+            state.map(|state| state.target = write.value).is_some()
+        });
+        self.knobs.retain(|(pool, knob), write| {
+            let listed = view.pools.get_mut(pool).and_then(|state| state.knobs.get_mut(knob));
+            listed
+                .filter(|listed| write.outranks(**listed, read, now))
+                .map(|listed| *listed = write.value)
+                .is_some()
+        });
+        self.drains.retain(|id, write| {
+            let node = view
+                .nodes
+                .get_mut(id)
+                .filter(|node| matches!(node.state, NodeState::Ready | NodeState::Cordoned));
+            let Some(node) =
+                node.filter(|node| write.outranks(node.state == NodeState::Cordoned, read, now))
+            else {
+                return false;
+            };
+            node.state = if write.value { NodeState::Cordoned } else { NodeState::Ready };
+            node.unconfirmed = write.value;
+            true
+        });
+    }
+
+    pub fn concerns_drain_of(&self, node: &str) -> bool {
+        self.drains.contains_key(node)
+    }
+}

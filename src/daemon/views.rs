@@ -1,0 +1,314 @@
+//! Status and explanations in words, as the API serves them and the journal keeps them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::control::Report;
+use crate::model::{
+    Action, Mode, NodeReport, NodeState, ObjectiveReport, Op, Plan, PoolReport, Reason, RollReport,
+    TaskReport, Time, count_of,
+};
+use crate::policy::Override;
+
+/// A stored explanation keeps this many nodes, and as many tasks.
+const KEPT_IN_JOURNAL: usize = 200;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub name: String,
+    pub mode: Mode,
+    pub dry_run: bool,
+    pub paused: bool,
+    pub paused_until: Option<Time>,
+    /// When the cluster was last read in full. Unset until it has been.
+    pub last_read: Option<Time>,
+    pub pools: Vec<PoolStatus>,
+    pub pending_tasks: u32,
+    /// Pending tasks that no present or planned node will take.
+    pub unplaced_tasks: u32,
+    /// The names of the schedules and overrides in force, weakest first.
+    pub in_force: Vec<String>,
+    /// Those that came from commands, or from changes by hand.
+    pub overrides: Vec<Override>,
+    /// The roll in progress, or else the last one.
+    pub roll: Option<RollReport>,
+    pub objectives: Vec<ObjectiveReport>,
+    pub notes: Vec<String>,
+    /// What does not work just now, by link: `platform`, `state`, `policy`, `kafka` and so on.
+    pub problems: BTreeMap<String, String>,
+    /// Changes that someone else made lately, newest first.
+    pub drift: Vec<DriftStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PoolStatus {
+    pub name: String,
+    /// Its target, or its nodes if they are more.
+    pub size: u32,
+    /// The size that headroomd is heading for or, in a dry run, would ask for.
+    pub wanted: u32,
+    pub ready: u32,
+    pub starting: u32,
+    pub draining: u32,
+    pub spot: u32,
+    /// The largest ask.
+    pub reason: String,
+    pub holds: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DriftStatus {
+    pub time: Time,
+    pub pool: String,
+    pub message: String,
+}
+
+fn worded(reasons: &[Reason]) -> Vec<String> {
+    reasons.iter().map(Reason::to_string).collect()
+}
+
+pub(super) fn nodes_in(plan: &Plan, pool: &str, state: NodeState) -> u32 {
+    count_of(plan.nodes.iter().filter(|node| node.pool == pool && node.state == state).count())
+}
+
+impl Status {
+    pub(super) fn of(report: &Report, mut problems: BTreeMap<String, String>) -> Status {
+        let plan = report.plan.clone().unwrap_or_default();
+        problems.extend(report.read_error.clone().map(|error| ("platform".to_owned(), error)));
+        let pool = |pool: &PoolReport| PoolStatus {
+            name: pool.name.to_string(),
+            size: pool.size,
+            wanted: pool.wanted,
+            ready: nodes_in(&plan, &pool.name, NodeState::Ready),
+            starting: nodes_in(&plan, &pool.name, NodeState::Starting),
+            draining: nodes_in(&plan, &pool.name, NodeState::Draining),
+            spot: pool.spot_nodes,
+            reason: pool.asks.first().map(|ask| ask.reason.to_string()).unwrap_or_default(),
+            holds: worded(&pool.holds),
+        };
+        let drift = report.drifts.iter();
+        Status {
+            name: report.settings.name.to_string(),
+            mode: report.settings.mode,
+            dry_run: report.settings.dry_run,
+            paused: report.paused,
+            paused_until: report.paused_until,
+            last_read: report.last_read,
+            pools: plan.pools.iter().map(pool).collect(),
+            pending_tasks: count_of(plan.tasks.len()),
+            unplaced_tasks: count_of(plan.unplaced().count()),
+            in_force: plan.overrides.iter().map(|name| name.to_string()).collect(),
+            overrides: report.overrides.clone(),
+            roll: plan.roll.clone(),
+            objectives: plan.objectives.clone(),
+            notes: worded(&plan.notes),
+            problems,
+            drift: drift
+                .map(|drift| DriftStatus {
+                    time: drift.time,
+                    pool: drift.pool.to_string(),
+                    message: drift.message.clone(),
+                })
+                .collect(),
+        }
+    }
+}
+
+/// One plan's draft: what each rule asked for, which won, and what holds back the rest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Explanation {
+    pub cluster: String,
+    pub time: Time,
+    /// Set for a decision from the journal.
+    pub decision: Option<i64>,
+    pub actions: Vec<ActionExplanation>,
+    pub in_force: Vec<String>,
+    pub notes: Vec<String>,
+    pub roll: Option<RollReport>,
+    pub objectives: Vec<ObjectiveReport>,
+    pub pools: Vec<PoolExplanation>,
+    pub nodes: Vec<NodeExplanation>,
+    /// Pending tasks, those with no place first.
+    pub tasks: Vec<TaskExplanation>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ActionExplanation {
+    #[serde(flatten)]
+    pub op: Op,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PoolExplanation {
+    pub name: String,
+    pub size: u32,
+    pub wanted: u32,
+    /// The winner first.
+    pub asks: Vec<AskExplanation>,
+    pub holds: Vec<String>,
+    /// Of one node.
+    pub hourly_price: f64,
+    pub price_is_estimate: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AskExplanation {
+    pub rule: String,
+    pub nodes: u32,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NodeExplanation {
+    pub id: String,
+    pub pool: String,
+    pub state: NodeState,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TaskExplanation {
+    pub id: String,
+    /// Whether it runs, or a present or planned node will take it.
+    pub placed: bool,
+    pub reason: String,
+}
+
+/// What to explain. With nothing set, the whole cluster.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub pool: Option<String>,
+    pub node: Option<String>,
+    pub task: Option<String>,
+    /// A past decision, by its number.
+    pub decision: Option<i64>,
+    /// The last decision at or before this time.
+    pub at: Option<Time>,
+}
+
+impl Explanation {
+    pub fn of(cluster: &str, plan: &Plan) -> Explanation {
+        Explanation::abridged(cluster, plan, &plan.actions, usize::MAX)
+    }
+
+    pub(super) fn for_journal(
+        cluster: &str,
+        decision: i64,
+        plan: &Plan,
+        actions: &[Action],
+    ) -> Explanation {
+        Explanation {
+            decision: Some(decision),
+            ..Explanation::abridged(cluster, plan, actions, KEPT_IN_JOURNAL)
+        }
+    }
+
+    pub fn of_release(cluster: &str, decision: i64, time: Time, actions: &[Action]) -> Explanation {
+        Explanation::for_journal(cluster, decision, &Plan { time, ..Plan::default() }, actions)
+    }
+
+    fn abridged(cluster: &str, plan: &Plan, actions: &[Action], most: usize) -> Explanation {
+        let pool = |pool: &PoolReport| PoolExplanation {
+            name: pool.name.to_string(),
+            size: pool.size,
+            wanted: pool.wanted,
+            asks: pool
+                .asks
+                .iter()
+                .map(|ask| AskExplanation {
+                    rule: <&str>::from(ask.rule).to_owned(),
+                    nodes: ask.nodes,
+                    reason: ask.reason.to_string(),
+                })
+                .collect(),
+            holds: worded(&pool.holds),
+            hourly_price: pool.hourly_price,
+            price_is_estimate: pool.price_is_estimate,
+        };
+        let node = |node: &NodeReport| NodeExplanation {
+            id: node.node.to_string(),
+            pool: node.pool.to_string(),
+            state: node.state,
+            reason: node.reason.to_string(),
+        };
+        let task = |task: &TaskReport| TaskExplanation {
+            id: task.task.to_string(),
+            placed: task.placed,
+            reason: task.reason.to_string(),
+        };
+        let acted_on: std::collections::BTreeSet<_> =
+            actions.iter().filter_map(|action| action.op.node()).collect();
+        let (first, rest): (Vec<_>, Vec<_>) =
+            plan.nodes.iter().partition(|node| acted_on.contains(&node.node));
+        Explanation {
+            cluster: cluster.to_owned(),
+            time: plan.time,
+            decision: None,
+            actions: actions
+                .iter()
+                .map(|action| ActionExplanation {
+                    op: action.op.clone(),
+                    reason: action.reason.to_string(),
+                })
+                .collect(),
+            in_force: plan.overrides.iter().map(|name| name.to_string()).collect(),
+            notes: worded(&plan.notes),
+            roll: plan.roll.clone(),
+            objectives: plan.objectives.clone(),
+            pools: plan.pools.iter().map(pool).collect(),
+            nodes: first.into_iter().chain(rest).take(most).map(node).collect(),
+            tasks: plan
+                .unplaced()
+                .chain(plan.tasks.iter().filter(|task| task.placed))
+                .take(most)
+                .map(task)
+                .collect(),
+        }
+    }
+
+    /// Keeps what concerns the pool, node or task, or says that there is no such thing.
+    pub fn narrow(mut self, question: &Question) -> Result<Explanation, String> {
+        if let Some(id) = &question.task {
+            // ECS shows a task by the last part of its ARN.
+            self.tasks.retain(|task| task.id == *id || task.id.rsplit('/').next() == Some(id));
+            self.tasks.first().ok_or_else(|| format!("the plan knows no task `{id}`"))?;
+            if question.node.is_none() {
+                self.nodes.clear();
+                self.actions.retain(|action| action.op.node().is_none());
+            }
+        } else if question.node.is_some() {
+            self.tasks.clear();
+        }
+        if let Some(id) = &question.node {
+            self.nodes.retain(|node| node.id == *id);
+            let pool = self
+                .nodes
+                .first()
+                .map(|node| node.pool.clone())
+                .ok_or_else(|| format!("the plan knows no node `{id}`"))?;
+            self.pools.retain(|other| other.name == pool);
+            self.actions.retain(|action| action.op.node().is_some_and(|node| node == id));
+        }
+        if let Some(name) = &question.pool {
+            let known: Vec<&str> = self.pools.iter().map(|pool| pool.name.as_str()).collect();
+            if !known.contains(&name.as_str()) {
+                return Err(format!(
+                    "there is no pool `{name}`{}",
+                    crate::policy::did_you_mean(name, &known)
+                ));
+            }
+            self.pools.retain(|pool| pool.name == *name);
+            self.nodes.retain(|node| node.pool == *name);
+            self.actions.retain(|action| match &action.op {
+                Op::Resize { pool, .. } | Op::Set { pool, .. } => pool == name,
+                op => self.nodes.iter().any(|node| op.node().is_some_and(|id| *id == node.id)),
+            });
+        }
+        Ok(self)
+    }
+}
