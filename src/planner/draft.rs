@@ -402,7 +402,12 @@ impl<'a> Draft<'a> {
                 .count();
             let lacking =
                 (nodes - self.pools[pool].staying).saturating_sub(crate::model::count_of(cordoned));
-            self.grow(pool, lacking, &reason);
+            let leaving = || self.bins_of(pool).filter(|bin| bin.stage == Stage::Leaving);
+            let replaced = leaving().next().filter(|_| leaving().count() >= lacking as usize);
+            let replacement = replaced.and_then(|bin| {
+                Some(Reason::Replacement { node: bin.node?.id.clone(), cause: bin.cause? })
+            });
+            self.grow(pool, lacking, replacement.as_ref().unwrap_or(&reason));
         }
         self.pools[pool].asks.push(Ask { rule, nodes, reason });
     }

@@ -107,11 +107,22 @@ fn reworded(message: &str) -> String {
             format!("`{typed}` is not supported{}", did_you_mean(typed, known))
         }
         [key] if message.starts_with("missing field") => format!("`{key}` is required; add it"),
-        _ => message
+        _ => without_text(message)
             .replace("expected u32", "expected a whole number, 0 or more, without quotes")
             .replace("expected f64", "expected a number without quotes")
             .replace("expected a boolean", "expected true or false, without quotes")
             .replace("expected a sequence", "expected a list in square brackets"),
+    }
+}
+
+/// Text where a table belongs may be a password or a webhook's address.
+fn without_text(message: &str) -> String {
+    match message
+        .strip_prefix("invalid type: string ")
+        .and_then(|rest| rest.rsplit_once(", expected"))
+    {
+        Some((_, wanted)) => format!("found text, expected{wanted}"),
+        None => message.to_owned(),
     }
 }
 

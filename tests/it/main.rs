@@ -1,6 +1,11 @@
 //! The integration tests, as one binary. Run them with `tests/run`.
 
+mod daemon;
 #[cfg(feature = "aws")]
 mod ecs;
+mod layering;
+mod plan;
+mod policy;
+mod properties;
 pub mod rig;
 mod simulate;

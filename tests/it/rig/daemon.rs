@@ -146,7 +146,7 @@ impl Daemon {
 
     /// Runs a command that talks to this daemon, such as `pause`.
     pub fn ask(&self, arguments: &[&str]) -> Ran {
-        Ran::of(headroomd().args(arguments).env("HEADROOMD_ADDRESS", &self.address))
+        Ran::of(headroomd().args(arguments).env("HEADROOMD_SERVER", &self.address))
     }
 
     /// `name` is as `kill` takes it, such as `HUP`.

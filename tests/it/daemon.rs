@@ -1,0 +1,158 @@
+//! The running daemon on the simulated platform, through its commands and its API.
+
+mod access;
+mod commands;
+mod control;
+mod state;
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::rig::{Daemon, Home, TestClock, wait_for};
+
+const POLICY: &str = "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\nmetrics.queue = { per_node = 10, max_age = '24h' }\n\
+                      [pools.web]\ninstance_type = 'm6a.large'\nmax_nodes = 9\n";
+
+fn hurried() -> TestClock {
+    TestClock::hurried("2026-03-02T09:00:00Z", 200.0)
+}
+
+fn status(daemon: &Daemon) -> Value {
+    serde_json::from_str(&daemon.get("/v1/clusters/shop").1).unwrap()
+}
+
+#[track_caller]
+fn wait_for_status(daemon: &Daemon, pointer: &str, expected: Value) {
+    wait_for(&format!("{pointer} to be {expected}"), || {
+        let status = status(daemon);
+        if status.pointer(pointer) == Some(&expected) { Ok(()) } else { Err(status) }
+    });
+}
+
+#[test]
+fn the_metrics_pass_promtool_and_are_all_documented() {
+    let policy = format!(
+        "objective = {{ start_within = '30s', percent = 99 }}\nspot.percentage = 50\n{POLICY}"
+    );
+    let daemon = Home::with_policy(&policy).start(&hurried(), &[]).once_ready();
+    daemon.send(&json!({"name": "queue", "value": 25}));
+    assert_eq!(daemon.post("/v1/events", &json!({"name": "queue", "value": -1})).0, 422);
+    wait_for_status(&daemon, "/pools/0/ready", json!(3));
+    daemon.ask(&["roll", "start"]).exits(0);
+    let page = daemon.get("/metrics").1;
+    for line in [
+        r#"headroomd_pool_ask_nodes{cluster="shop",pool="web",rule="metric"} 3.0"#,
+        r#"headroomd_events_total{source="http",kind="sample"} 1.0"#,
+        r#"headroomd_events_rejected_total{source="http",fault="invalid"} 1.0"#,
+        r#"headroomd_roll_state{cluster="shop",state="running"} 1.0"#,
+        "# TYPE headroomd_actions_total counter",
+    ] {
+        assert!(page.lines().any(|other| other == line), "{line}\n{page}");
+    }
+    let mut promtool = Command::new("promtool")
+        .args(["check", "metrics"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    promtool.stdin.take().unwrap().write_all(page.as_bytes()).unwrap();
+    let checked = promtool.wait_with_output().unwrap();
+    assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
+
+    let docs = include_str!("../../docs/metrics.md");
+    for (name, _) in headroomd::daemon::METRICS {
+        assert!(docs.contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+    }
+}
+
+#[test]
+fn a_reload_takes_a_good_file_and_keeps_the_old_policy_on_a_bad_one() {
+    let home = Home::with_policy(POLICY);
+    let daemon = home.start(&hurried(), &[]).once_ready();
+    home.write("policy.toml", &format!("{POLICY}min_nodes = 2"));
+    daemon.signal("HUP");
+    wait_for_status(&daemon, "/pools/0/size", json!(2));
+
+    home.write("policy.toml", &format!("{POLICY}min_ndoes = 5"));
+    daemon.signal("HUP");
+    daemon.wait_for_log("the earlier one stays in force");
+    wait_for("the metric", || {
+        daemon
+            .get("/metrics")
+            .1
+            .contains("headroomd_policy_reload_ok 0.0")
+            .then_some(())
+            .ok_or("it is 1")
+    });
+    assert!(
+        status(&daemon)["problems"]["policy"]
+            .as_str()
+            .unwrap()
+            .contains("did you mean `min_nodes`")
+    );
+    assert_eq!(status(&daemon)["pools"][0]["reason"], "min_nodes is 2");
+
+    home.write("policy.toml", POLICY);
+    daemon.signal("HUP");
+    wait_for_status(&daemon, "/problems", json!({}));
+    daemon.stop();
+}
+
+#[test]
+fn a_reload_adds_and_drops_the_clusters_of_a_folder() {
+    let home = Home::with_policy("");
+    let shop = home.write("all/shop.toml", POLICY);
+    let daemon = home.start(&hurried(), &["--config=all"]).once_ready();
+    home.write("all/blog.toml", &POLICY.replace("shop", "blog"));
+    daemon.signal("HUP");
+    daemon.wait_for_log("the policy was reloaded");
+    assert!(daemon.ask(&["pause"]).exits(2).contains("pass --cluster with one of blog, shop"));
+    daemon.ask(&["pause", "--cluster=blog"]).exits(0);
+    assert_eq!(status(&daemon)["paused"], false);
+
+    std::fs::remove_file(shop).unwrap();
+    daemon.signal("HUP");
+    wait_for("shop to go", || {
+        (daemon.get("/v1/clusters/shop").0 == 404).then_some(()).ok_or("it is there")
+    });
+    assert_eq!(daemon.ask(&["status", "--json"]).json()[0]["paused"], true);
+}
+
+#[test]
+fn a_dry_run_shows_the_size_that_it_would_ask_for_beside_the_actual_one() {
+    let home = Home::with_policy(POLICY);
+    let daemon =
+        Daemon::start(home.run_command(&hurried()).env("HEADROOMD_DRY_RUN", "1")).once_ready();
+    daemon.send(&json!({"name": "queue", "value": 35}));
+    daemon.wait_for_log("dry run: pool web has 0 nodes, and would have 4");
+    let printed = daemon.ask(&["status"]).exits(0);
+    assert!(
+        printed.contains("WOULD ASK") && printed.contains("would resize web to 4"),
+        "{printed}"
+    );
+    assert_eq!(status(&daemon)["pools"][0]["size"], 0);
+}
+
+#[test]
+fn every_route_of_the_openapi_description_exists() {
+    let daemon = Home::with_policy(POLICY).start(&hurried(), &[]).once_ready();
+    let text = daemon.get("/v1/openapi.json").1;
+    let description: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(description["paths"].as_object().unwrap().len(), 6);
+    for (path, methods) in description["paths"].as_object().unwrap() {
+        let path = path.replace("{cluster}", "shop");
+        let (status, body) = if methods.get("get").is_some() {
+            daemon.get(&path)
+        } else {
+            daemon.post(&path, &json!({"command": "resume"}))
+        };
+        assert!((200..300).contains(&status), "{path}: {status} {body}");
+    }
+    for reference in
+        text.split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap())
+    {
+        assert!(description.pointer(reference).is_some(), "{reference}");
+    }
+}

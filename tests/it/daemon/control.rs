@@ -1,0 +1,188 @@
+//! The loop, stepped by hand through faults that no server produces on demand.
+
+use headroomd::daemon::Ledger;
+use headroomd::daemon::control::{Batch, Control, Effect, Events, Input};
+use headroomd::model::wire::WireSnapshot;
+use headroomd::model::{Snapshot, Span, Time};
+use headroomd::planner::Memory;
+use headroomd::platform::{Outcome, PlatformError};
+use headroomd::policy::Policy;
+use serde_json::{Value, json};
+
+struct Driver {
+    control: Control,
+    now: Time,
+    reading: bool,
+    batch: Option<Batch>,
+}
+
+impl Driver {
+    fn new(lines: &str) -> Driver {
+        let text = format!(
+            "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\nscale_down.evaluation_periods = 0\n[pools.a]\nallocatable = {{ cpu = 4, memory_mib = 8192 }}\nmax_nodes = 9\n{lines}"
+        );
+        let now = "2026-03-02T09:00:00Z".parse().unwrap();
+        let control = Control::new(
+            Policy::parse(&text, "test").unwrap(),
+            Memory::default(),
+            Ledger::default(),
+            now,
+        );
+        Driver { control, now, reading: false, batch: None }
+    }
+
+    /// The writes that the step asks for.
+    fn step(&mut self, input: Input) -> Vec<String> {
+        let mut asked = Vec::new();
+        for effect in self.control.step(self.now, input) {
+            match effect {
+                Effect::Read => self.reading = true,
+                Effect::Write(batch) => {
+                    asked = self
+                        .batch
+                        .insert(batch)
+                        .writes
+                        .iter()
+                        .map(|write| write.op.to_string())
+                        .collect()
+                }
+                Effect::Blocked(op, why) => panic!("the gate stopped {op}: {why}"),
+                _ => {}
+            }
+        }
+        asked
+    }
+
+    fn begin_read(&mut self) {
+        while !self.reading {
+            self.now = self.now.max(self.control.next_wake());
+            assert_eq!(self.step(Input::Tick), NONE, "a write with nothing new");
+        }
+    }
+
+    fn read(&mut self, cluster: &Value) -> Vec<String> {
+        self.begin_read();
+        self.reading = false;
+        self.step(Input::Read(Ok(snapshot(cluster))))
+    }
+
+    fn answer(&mut self, outcome: Outcome) -> Vec<String> {
+        let outcomes = vec![Some(outcome); self.batch.take().unwrap().writes.len()];
+        self.step(Input::Written { journalled: true, outcomes })
+    }
+}
+
+const NONE: [&str; 0] = [];
+
+fn snapshot(cluster: &Value) -> Snapshot {
+    let mut cluster = cluster.clone();
+    cluster["time"] = json!("2026-03-02T09:00:00Z");
+    serde_json::from_value::<WireSnapshot>(cluster).unwrap().try_into().unwrap()
+}
+
+fn wanting(tasks: u32, target: u32) -> Value {
+    let tasks: Vec<Value> =
+        (0..tasks).map(|id| json!({"id": id.to_string(), "requests": {"cpu": 4}})).collect();
+    json!({"pools": [{"name": "a", "target": target}], "tasks": tasks})
+}
+
+fn one_node(state: &str) -> Value {
+    json!({"pools": [{"name": "a", "target": 1}], "nodes": [{"id": "n1", "pool": "a", "state": state}]})
+}
+
+#[test]
+fn our_own_write_outranks_a_listing_that_lags_it() {
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&wanting(2, 0)), ["resize a to 2"]);
+    assert_eq!(driver.answer(Outcome::Accepted), NONE);
+    assert_eq!(driver.read(&wanting(2, 0)), NONE);
+    assert_eq!(driver.read(&wanting(2, 2)), NONE);
+    assert!(driver.control.report(driver.now).drifts.is_empty());
+}
+
+#[test]
+fn after_an_unknown_outcome_it_reads_before_it_writes_again() {
+    let mut driver = Driver::new("");
+    driver.read(&wanting(2, 0));
+    assert_eq!(driver.answer(Outcome::Unknown("timed out".into())), NONE);
+    driver.now = driver.now + Span::minutes(1);
+    assert_eq!(
+        driver.step(Input::Events(Events {
+            view: Some(snapshot(&wanting(3, 0))),
+            ..Events::default()
+        })),
+        NONE
+    );
+    // It did happen, and is not taken for someone else's doing.
+    assert_eq!(driver.read(&wanting(2, 2)), NONE);
+    assert!(driver.control.report(driver.now).overrides.is_empty());
+}
+
+#[test]
+fn a_refused_write_is_retried_after_a_pause() {
+    let mut driver = Driver::new("");
+    driver.read(&wanting(2, 0));
+    assert_eq!(driver.answer(Outcome::Refused("throttled".into())), NONE);
+    assert_eq!(driver.read(&wanting(2, 0)), NONE);
+    assert_eq!(driver.read(&wanting(2, 0)), ["resize a to 2"]);
+}
+
+#[test]
+fn a_node_is_terminated_only_on_a_read_that_began_after_its_drain() {
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&one_node("ready")), ["drain n1"]);
+    driver.begin_read();
+    assert_eq!(driver.answer(Outcome::Accepted), NONE);
+    assert_eq!(driver.read(&one_node("cordoned")), NONE);
+    assert_eq!(driver.read(&one_node("cordoned")), ["terminate n1"]);
+    assert_eq!(driver.answer(Outcome::Accepted), NONE);
+    assert_eq!(
+        driver.read(&one_node("cordoned")),
+        NONE,
+        "it is still listed, and is not terminated twice"
+    );
+}
+
+#[test]
+fn a_node_that_someone_else_drained_is_left_alone() {
+    let mut driver = Driver::new("");
+    assert_eq!(
+        [driver.read(&one_node("cordoned")), driver.read(&one_node("cordoned"))],
+        [NONE, NONE]
+    );
+}
+
+#[test]
+fn nothing_shrinks_while_reads_fail() {
+    let mut driver = Driver::new("scale_down.evaluation_periods = 1");
+    driver.read(&one_node("ready"));
+    for _ in 0..20 {
+        driver.begin_read();
+        driver.reading = false;
+        assert_eq!(driver.step(Input::Read(Err(PlatformError("down".into())))), NONE);
+    }
+    assert_eq!(driver.read(&one_node("ready")), NONE, "the outage does not count as unneeded");
+}
+
+#[test]
+fn without_a_journal_only_a_scale_up_that_needs_no_restoring_may_go() {
+    let allowed = |driver: &Driver| {
+        driver
+            .batch
+            .as_ref()
+            .unwrap()
+            .writes
+            .iter()
+            .map(|write| write.may_go_unjournalled)
+            .collect::<Vec<_>>()
+    };
+    let mut driver = Driver::new("");
+    let mut cluster = wanting(2, 0);
+    cluster["pools"][0]["knobs"] = json!({"max_size": 3});
+    assert_eq!(driver.read(&cluster), ["set max_size of a to 9", "resize a to 2"]);
+    assert_eq!(allowed(&driver), [false, true]);
+
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&one_node("ready")), ["drain n1"]);
+    assert_eq!(allowed(&driver), [false]);
+}

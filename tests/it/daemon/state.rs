@@ -1,0 +1,101 @@
+//! The state file.
+
+use std::fs;
+use std::path::Path;
+
+use super::{POLICY, hurried, status};
+use crate::rig::{Daemon, Home, TestClock};
+
+fn execute(path: &Path, statements: &str) {
+    let url = format!("sqlite://{}?mode=rwc", path.display());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let pool = sqlx::SqlitePool::connect(&url).await.unwrap();
+        sqlx::raw_sql(sqlx::AssertSqlSafe(statements)).execute(&pool).await.unwrap();
+        pool.close().await;
+    });
+}
+
+const RUN: [&str; 2] = ["run", "--listen=127.0.0.1:0"];
+
+#[test]
+fn a_bad_policy_exits_2_before_anything_is_written() {
+    let home = Home::with_policy("");
+    let folder = home.write("policy.toml", &format!("{POLICY}colour = 'red'")).with_file_name("");
+    home.run(&RUN).exits(2);
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_second_daemon_is_refused_and_history_is_not() {
+    let home = Home::with_policy(POLICY);
+    let daemon = home.start(&hurried(), &[]).once_ready();
+    assert!(home.run(&RUN).exits(1).contains("another headroomd is using this state"));
+    assert!(home.run(&["release"]).exits(1).contains("another headroomd is using this state"));
+    assert_eq!(
+        home.run(&["history"]).exits(0),
+        "id,submit,duration,cpu,memory_mib,gpu,kind,group\n"
+    );
+    daemon.stop();
+    assert!(home.run(&["release"]).exits(1).contains("nothing to hand back"));
+    assert!(home.run(&["release", "--state=other.db"]).exits(1).contains("there is no state here"));
+}
+
+#[test]
+fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
+    let home = Home::with_policy(POLICY);
+    home.start(&hurried(), &[]).once_ready().stop();
+    let damaged = home.write("damaged.db", &"not a database ".repeat(100));
+    let (newer, foreign) =
+        (damaged.with_file_name("state.db"), damaged.with_file_name("foreign.db"));
+    execute(&newer, "UPDATE headroomd_format SET version = 999");
+    execute(&foreign, "CREATE TABLE recipes (name TEXT)");
+    for (path, refusal) in [
+        (newer, "has format 999"),
+        (foreign, "not a headroomd state"),
+        (damaged, "cannot open the state"),
+    ] {
+        let before = fs::read(&path).unwrap();
+        let printed = home.run(&[&RUN[..], &["--state", path.to_str().unwrap()]].concat()).exits(1);
+        assert!(printed.contains(refusal), "{printed}");
+        assert!(fs::read(&path).unwrap() == before, "{} was changed", path.display());
+    }
+}
+
+#[test]
+fn the_state_goes_to_the_services_folder_by_default() {
+    let home = Home::with_policy(POLICY);
+    let folder = home.write("service/.keep", "").with_file_name("");
+    Daemon::start(
+        home.run_command(&hurried()).env_remove("HEADROOMD_STATE").env("STATE_DIRECTORY", &folder),
+    )
+    .once_ready()
+    .stop();
+    assert!(folder.join("state.db").exists());
+}
+
+/// The dump is of a daemon that was paused during a roll, with an override in force. It never changes.
+#[test]
+fn a_state_of_format_1_opens_whole() {
+    let home = Home::with_policy(POLICY);
+    execute(&home.write("state.db", ""), include_str!("format-1.sql"));
+    let history = home.run(&["history"]).exits(0);
+    assert_eq!(
+        history.lines().nth(1),
+        Some("etl-1,2026-03-02T09:00:00Z,90.0,0.5,1024.0,0.0,job,etl")
+    );
+
+    let daemon = home.start(&TestClock::hurried("2026-03-02T10:00:00Z", 1.0), &[]).once_ready();
+    let status = status(&daemon);
+    assert_eq!(
+        (status["paused"].as_bool(), status["overrides"][0]["name"].as_str()),
+        (Some(true), Some("sale"))
+    );
+    assert_eq!(status["roll"]["comment"], "fresh nodes");
+    assert!(
+        daemon
+            .ask(&["explain", "--decision=1"])
+            .exits(0)
+            .contains("resize web to 2: min_nodes is 2")
+    );
+    assert!(daemon.get("/v1/clusters/shop/decisions").1.contains(r#""outcome":"accepted""#));
+}

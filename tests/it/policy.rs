@@ -1,0 +1,246 @@
+//! `check`, `schema` and `calendar`.
+
+use std::path::Path;
+
+use headroomd::policy::instance_size;
+use serde_json::{Value, json};
+
+use crate::rig::Home;
+
+const HEAD: &str = "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\n";
+const POOL: &str = "[pools.web]\ninstance_type = 'm6a.large'\nmax_nodes = 3\n";
+
+/// `lines` start on line 4.
+fn policy(lines: &str) -> String {
+    format!("{HEAD}{lines}\n{POOL}")
+}
+
+fn repository(path: &str) -> String {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path).display().to_string()
+}
+
+#[test]
+fn an_error_gives_the_file_the_line_the_key_and_the_fix() {
+    for (lines, expected) in [
+        (
+            "scaling.target_capacty = 80",
+            "policy.toml:4: scaling.target_capacty: unknown key; did you mean `target_capacity`?",
+        ),
+        ("[Scaling]", "policy.toml:4: Scaling: unknown key; did you mean `scaling`?"),
+        (
+            "\nscaling.target_capacity = 0",
+            "policy.toml:5: scaling.target_capacity: 0 is out of range; use 1 to 100",
+        ),
+        ("scaling.target_capacity = '80'", "expected a whole number, 0 or more, without quotes"),
+        (
+            "scale_down.cooldown = 'soon'",
+            "policy.toml:4: scale_down.cooldown: `soon` is not a duration; write \"90s\"",
+        ),
+        ("limits.max_vcpu = nan", "policy.toml:4: limits.max_vcpu: NaN is out of range"),
+        (
+            "limits = { min_vcpu = 9, max_vcpu = 8 }",
+            "limits.min_vcpu: 9 is above max_vcpu, which is 8",
+        ),
+        (
+            "timezone = 'Europe/Berln'",
+            "timezone: `Europe/Berln` is not a time zone; did you mean `Europe/Berlin`?",
+        ),
+        (
+            "shutdown_hours.time_windows = ['20:00-06:00']",
+            "shutdown_hours.time_windows.0: `20:00-06:00` is not a window",
+        ),
+        ("metrics.cpu = { pool = 'wbe', target = 70 }", "metrics.cpu.pool: there is no pool `wbe`"),
+        ("metrics.cpu = { target = 70, per_node = 5 }", "metrics.cpu: give either `target`"),
+        ("objective = { percent = 99 }", "objective.start_within: it is required"),
+        (
+            "schedule = [{ name = 'a', cron = '0 0 30 2 *', roll = {} }]",
+            "schedule.0.cron: `0 0 30 2 *` never fires",
+        ),
+        ("schedule = [{ name = 'a', cron = '0 0 8 * * *', roll = {} }]", "is not a cron line"),
+        (
+            "schedule = [{ name = 'a', cron = '0 8 * * *', set = { spot.percentage = 5 } }]",
+            "schedule.0.duration: it is required",
+        ),
+        (
+            "[[schedule]]\nname = 'a'\ncron = '0 8 * * *'\nduration = 60\nset.mode = 'steer'",
+            "policy.toml:8: schedule.0.set.mode: an override touches capacity settings only",
+        ),
+        (
+            "schedule = [{ name = 'a', cron = '0 8 * * *', duration = 60, set.pools.web.min_nodes = 9 }]",
+            "schedule.0.set.pools.web.min_nodes: 9 is above max_nodes",
+        ),
+        ("dry_run = ", "policy.toml:4: "),
+    ] {
+        let printed = Home::with_policy(&policy(lines)).run(&["check"]).exits(2);
+        assert!(printed.contains(expected), "{lines}\n{printed}");
+    }
+    let printed = Home::with_policy(&format!("{HEAD}\n[pools.web]\ninstance_type = 'x9.odd'\n"))
+        .run(&["check"])
+        .exits(2);
+    assert!(printed.contains("policy.toml:5: pools.web.max_nodes: it is required"), "{printed}");
+    assert!(
+        printed.contains("policy.toml:5: pools.web.allocatable: the size of a node is unknown"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn an_error_never_repeats_a_secret() {
+    for lines in [
+        "kafka = { brokers = 'a:1', settings = { 'sasl.password' = 'hunter2' }, topcs = [] }",
+        "webhook.url = 'ftp://user:hunter2@host'",
+        "kafka = { brokers = 'a:1', settings = { sasl.password = 'hunter2' x } }",
+        "kafka = { brokers = 'a:1', settings = 'sasl.password=hunter2' }",
+        "webhook = 'https://host/hunter2'",
+    ] {
+        let printed = Home::with_policy(&policy(lines)).run(&["check"]).exits(2);
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_is_the_same_policy() {
+    let saved = format!("\u{feff}{}", policy("").replace('\n', "\r\n"));
+    assert_eq!(
+        Home::with_policy(&saved).run(&["check"]).exits(0),
+        Home::with_policy(&policy("")).run(&["check"]).exits(0)
+    );
+}
+
+#[test]
+fn input_past_the_limits_is_refused() {
+    let huge = Home::with_policy(&policy(&"# padding\n".repeat(110_000))).run(&["check"]).exits(2);
+    assert!(huge.contains("1 MiB at most"), "{huge}");
+    Home::with_policy(&policy(&format!("x = {}", "[".repeat(100_000)))).run(&["check"]).exits(2);
+}
+
+#[test]
+fn a_folder_may_not_name_a_cluster_twice() {
+    let home = Home::with_policy("");
+    home.write("all/a.toml", &policy(""));
+    home.write("all/.a.toml.swp", "not a policy");
+    home.write("all/b.toml", &policy("").replace("shop", "blog"));
+    assert_eq!(home.run(&["check", "--config=all", "--json"]).json().as_array().unwrap().len(), 2);
+    home.write("all/c.toml", &policy(""));
+    assert!(
+        home.run(&["check", "--config=all"])
+            .exits(2)
+            .contains("the name `shop` is also in all/a.toml")
+    );
+}
+
+#[test]
+#[cfg(all(feature = "aws", feature = "kafka"))]
+fn the_examples_are_valid() {
+    let checked =
+        Home::with_policy("").run(&["check", "--json", "--config", &repository("config")]).json();
+    assert!(checked.as_array().unwrap().len() >= 3);
+    assert!(!checked.to_string().contains("warning"), "{checked}");
+}
+
+#[test]
+fn the_published_schema_and_the_reference_are_true_to_the_code() {
+    let schema = Home::with_policy("").run(&["schema"]).json();
+    let published: Value = serde_json::from_str(
+        &std::fs::read_to_string(repository("config/policy.schema.json")).unwrap(),
+    )
+    .unwrap();
+    assert!(schema == published, "run `cargo run -- schema > config/policy.schema.json`");
+    let docs = ["policy", "events", "ecs"]
+        .map(|page| std::fs::read_to_string(repository(&format!("docs/{page}.md"))).unwrap())
+        .concat();
+    let tables = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    for key in
+        tables.filter_map(|table| table["properties"].as_object()).flat_map(|keys| keys.keys())
+    {
+        assert!(docs.contains(key.as_str()), "no page documents `{key}`");
+    }
+}
+
+#[test]
+fn common_instance_types_are_sized_from_their_names() {
+    let size = |name| {
+        instance_size(name)
+            .map(|size| (size.nominal.vcpus(), size.nominal.memory_gib(), size.nominal.gpus()))
+    };
+    assert_eq!(size("m6a.large"), Some((2.0, 8.0, 0.0)));
+    assert_eq!(size("C7g.12xlarge"), Some((48.0, 96.0, 0.0)));
+    assert_eq!(size("t3.micro"), Some((2.0, 1.0, 0.0)));
+    assert_eq!(size("g5.12xlarge"), Some((48.0, 192.0, 4.0)));
+    assert_eq!(size("e2-medium"), Some((2.0, 4.0, 0.0)));
+    assert_eq!(size("n1-standard-4"), Some((4.0, 15.0, 0.0)));
+    assert_eq!(size("n2-custom-6-20480"), Some((6.0, 20.0, 0.0)));
+    assert_eq!(size("Standard_D4s_v5"), Some((4.0, 16.0, 0.0)));
+    for unknown in
+        ["c5n.large", "m5.metal", "x2idn.16xlarge", "Standard_NC6s_v3", "m5.99999xlarge", ""]
+    {
+        assert_eq!(size(unknown), None, "{unknown}");
+    }
+}
+
+fn calendar(lines: &str, from: &str) -> Vec<Value> {
+    let listed = Home::with_policy(&policy(lines))
+        .run(&["calendar", "--json", "--days=3", "--from", from])
+        .json();
+    listed["entries"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| json!([entry["kind"], entry["start"], entry["end"]]))
+        .collect()
+}
+
+#[test]
+fn windows_are_read_as_people_type_them() {
+    for window in [
+        "Fri:20:00-Mon:06:00",
+        "fri:20:00-mon:06:00",
+        "Friday:20:00 - Monday:06:00",
+        " FRI 20:00 – MON 6:00 ",
+        "Fri:20:00-Sat:24:00', 'Sun:00:00-Mon:06:00",
+    ] {
+        let entries = calendar(
+            &format!("timezone = 'europe/berlin'\nshutdown_hours.time_windows = ['{window}']"),
+            "2026-03-27T00:00:00Z",
+        );
+        // The clocks go forward on the Sunday.
+        assert_eq!(
+            entries,
+            [json!(["shutdown", "2026-03-27T19:00:00Z", "2026-03-30T04:00:00Z"])],
+            "{window}"
+        );
+    }
+}
+
+#[test]
+fn a_skipped_time_fires_just_after_and_a_repeated_one_once() {
+    let lines =
+        "timezone = 'Europe/Berlin'\nschedule = [{ name = 'a', cron = '30 1,2 * * 0', roll = {} }]";
+    let starts =
+        |from| calendar(lines, from).iter().map(|entry| entry[1].clone()).collect::<Vec<_>>();
+    assert_eq!(starts("2026-03-28T00:00:00Z"), ["2026-03-29T00:30:00Z", "2026-03-29T01:00:00Z"]);
+    assert_eq!(starts("2026-10-24T00:00:00Z"), ["2026-10-24T23:30:00Z", "2026-10-25T00:30:00Z"]);
+}
+
+#[test]
+fn the_calendar_shows_a_shutdown_that_a_schedule_lifts_in_both_times() {
+    let lines = "timezone = 'Asia/Tokyo'\nshutdown_hours.time_windows = ['Sat:00:00-Sun:00:00']\n\
+                 schedule = [{ name = 'backup', cron = '0 12 * * sat', duration = '2h', set.shutdown_hours.is_enabled = false }]";
+    assert_eq!(
+        calendar(lines, "2026-03-06T00:00:00Z"),
+        [
+            json!(["shutdown", "2026-03-06T15:00:00Z", "2026-03-07T03:00:00Z"]),
+            json!(["override", "2026-03-07T03:00:00Z", "2026-03-07T05:00:00Z"]),
+            json!(["shutdown", "2026-03-07T05:00:00Z", "2026-03-07T15:00:00Z"]),
+        ]
+    );
+    let table = Home::with_policy(&policy(lines))
+        .run(&["calendar", "--from=2026-03-06T00:00:00Z"])
+        .exits(0);
+    assert!(
+        table.lines().any(|row| row.starts_with("override backup")
+            && row.contains("Sat 2026-03-07 12:00 JST")
+            && row.contains("2026-03-07 03:00")),
+        "{table}"
+    );
+}
