@@ -1,7 +1,8 @@
 //! `headroomd plan`
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -23,7 +24,7 @@ pub(super) struct Args {
     /// The policy file
     #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
     config: PathBuf,
-    /// A snapshot, or - for standard input. With --json, each line of input is a snapshot and gets a line back
+    /// A snapshot, or - for standard input. There, each snapshot gets a plan that remembers the earlier ones
     #[arg(long, env = "HEADROOMD_SNAPSHOT", value_name = "FILE")]
     snapshot: PathBuf,
     /// Remember between runs in this file. Do not use a daemon's: the plan is remembered as carried out
@@ -56,53 +57,26 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
             .unwrap_or_default();
         planner.store = Some((runtime, store));
     }
-    let from_stdin = args.snapshot == Path::new("-");
-    let origin =
-        if from_stdin { "standard input".to_owned() } else { args.snapshot.display().to_string() };
-    let unreadable = |cause: io::Error| {
-        Failure::bad_input(format!("{origin}: cannot read it as a UTF-8 snapshot: {cause}"))
-    };
-    let mut text = String::new();
-    if from_stdin && args.json {
-        for number in 1.. {
-            let start = text.len();
-            if io::stdin()
-                .lock()
-                .take(MAX_SNAPSHOT_BYTES + 1)
-                .read_line(&mut text)
-                .map_err(unreadable)?
-                == 0
-            {
-                break;
-            }
-            // A snapshot printed over many lines, as `snapshot` does, ends with a brace in the margin.
-            let in_pretty_form = text.starts_with("{\n") || text.starts_with("{\r\n");
-            let incomplete = in_pretty_form
-                && !text[start..].starts_with('}')
-                && text.len() as u64 <= MAX_SNAPSHOT_BYTES;
-            if !incomplete {
-                if !text.trim().is_empty() {
-                    print_json(&planner.plan(parse(&text, &format!("{origin}, line {number}"))?)?)?;
-                }
-                text.clear();
-            }
+    let mut answer = |wire: WireSnapshot, origin: &str| {
+        let plan = planner.plan(planner.read(wire).map_err(|cause| bad(origin, cause))?)?;
+        if args.json {
+            output::json_line(&WirePlan::from(&plan))
+        } else {
+            super::explain::print(&Explanation::of(&planner.policy.base().name, &plan))
         }
-        if !text.is_empty() {
-            print_json(&planner.plan(parse(&text, &origin)?)?)?;
+    };
+    if args.snapshot == Path::new("-") {
+        for number in 1.. {
+            let origin = format!("standard input, snapshot {number}");
+            let input = io::stdin().lock().take(MAX_SNAPSHOT_BYTES);
+            let Some(wire) = serde_json::Deserializer::from_reader(input).into_iter().next() else {
+                break;
+            };
+            answer(wire.map_err(|cause| bad(&origin, cause))?, &origin)?;
         }
     } else {
-        let input: Box<dyn Read> = if from_stdin {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(&args.snapshot).map_err(unreadable)?)
-        };
-        input.take(MAX_SNAPSHOT_BYTES + 1).read_to_string(&mut text).map_err(unreadable)?;
-        let plan = planner.plan(parse(&text, &origin)?)?;
-        if args.json {
-            print_json(&plan)?
-        } else {
-            super::explain::print(&Explanation::of(&planner.policy.base().name, &plan))?
-        }
+        let origin = args.snapshot.display().to_string();
+        answer(read_file(&args.snapshot).map_err(|cause| bad(&origin, cause))?, &origin)?;
     }
     if let Some((runtime, store)) = &planner.store {
         runtime.block_on(store.close());
@@ -110,17 +84,40 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn parse(text: &str, origin: &str) -> Result<Snapshot, Failure> {
-    let bad = |cause: String| Failure::bad_input(format!("{origin}: {cause}"));
-    if text.len() as u64 > MAX_SNAPSHOT_BYTES {
-        return Err(bad("a snapshot may be 512 MiB at most".to_owned()));
+fn bad(origin: &str, cause: impl Display) -> Failure {
+    Failure::bad_input(format!("{origin}: {cause}"))
+}
+
+fn read_file(path: &Path) -> Result<WireSnapshot, String> {
+    let mut text = String::new();
+    let read = File::open(path)
+        .and_then(|file| file.take(MAX_SNAPSHOT_BYTES + 1).read_to_string(&mut text));
+    if read.map_err(|cause| format!("cannot read it as a UTF-8 snapshot: {cause}"))? as u64
+        > MAX_SNAPSHOT_BYTES
+    {
+        return Err("a snapshot may be 512 MiB at most".to_owned());
     }
-    let wire: WireSnapshot = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| bad(cause.to_string()))?;
-    Snapshot::try_from(wire).map_err(bad)
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| cause.to_string())
 }
 
 impl Planner {
+    fn read(&self, wire: WireSnapshot) -> Result<Snapshot, String> {
+        let (snapshot, settings) = (Snapshot::try_from(wire)?, self.policy.base());
+        // A pool that the policy does not list is legal, so a slip in its spelling would go unseen.
+        let named = snapshot.pools.keys().chain(snapshot.nodes.values().map(|node| &node.pool));
+        for name in named.filter(|name| settings.pool(name).is_none()) {
+            if let Some(pool) =
+                settings.pools.iter().find(|pool| pool.name.eq_ignore_ascii_case(name.trim()))
+            {
+                return Err(format!(
+                    "it has pool `{name}`, and the policy has `{}`; spell them alike",
+                    pool.name
+                ));
+            }
+        }
+        Ok(snapshot)
+    }
+
     fn plan(&mut self, mut snapshot: Snapshot) -> Result<Plan, Failure> {
         let settings = self.policy.base();
         if snapshot.capabilities == Default::default() {
@@ -139,8 +136,4 @@ impl Planner {
         self.previous = Some(snapshot);
         Ok(plan)
     }
-}
-
-fn print_json(plan: &Plan) -> Result<(), Failure> {
-    output::json_line(&WirePlan::from(plan))
 }

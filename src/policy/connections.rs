@@ -36,6 +36,7 @@ impl PlatformKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PlatformSettings {
+    #[serde(deserialize_with = "super::layer::in_any_case")]
     pub kind: PlatformKind,
     /// The cluster's name on the platform. Default: the policy's name.
     pub cluster: Option<String>,

@@ -18,6 +18,7 @@ use crate::model::{Lifecycle, Mode, Quantities, Span, Taint, Time};
 pub struct Layer {
     /// Names the cluster in events, metrics and stored state.
     pub name: Option<String>,
+    #[serde(default, deserialize_with = "in_any_case")]
     pub mode: Option<Mode>,
     /// Plan and report, but write nothing.
     pub dry_run: Option<bool>,
@@ -52,6 +53,7 @@ pub struct PoolLayer {
     pub instance_types: Option<Vec<String>>,
     /// What one node offers to tasks. What live nodes report wins.
     pub allocatable: Option<Quantities>,
+    #[serde(default, deserialize_with = "in_any_case")]
     pub lifecycle: Option<Lifecycle>,
     pub min_nodes: Option<u32>,
     /// Required.
@@ -311,17 +313,21 @@ pub struct ScheduleLayer {
     pub roll: Option<RollRequest>,
 }
 
+/// Reads one of a few fixed words, such as `Steer` or `ECS`.
+pub(super) fn in_any_case<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let word = Option::<String>::deserialize(deserializer)?.map(|word| word.trim().to_lowercase());
+    serde_json::from_value(json!(word)).map_err(de::Error::custom)
+}
+
 impl Layer {
     /// This layer with `top` over it. Tables merge key by key; anything else is replaced.
     pub fn under(&self, top: &Layer) -> Layer {
-        overlaid(self, top)
+        let mut merged = json!(self);
+        overlay(&mut merged, json!(top));
+        serde_json::from_value(merged).unwrap_or_else(|_| self.clone())
     }
-}
-
-pub(super) fn overlaid<T: Clone + Serialize + de::DeserializeOwned>(bottom: &T, top: &T) -> T {
-    let mut merged = json!(bottom);
-    overlay(&mut merged, json!(top));
-    serde_json::from_value(merged).unwrap_or_else(|_| bottom.clone())
 }
 
 fn overlay(bottom: &mut Value, top: Value) {

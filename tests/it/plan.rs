@@ -33,7 +33,11 @@ fn at(minute: u32, cluster: &Value) -> Value {
 }
 
 fn plans(home: &Home, snapshots: &[Value], flags: &[&str]) -> Vec<Value> {
-    let lines: Vec<String> = snapshots.iter().map(Value::to_string).collect();
+    // The first is spread over many lines, as `snapshot` prints it.
+    let text = |(index, snapshot): (usize, &Value)| {
+        if index == 0 { format!("{snapshot:#}") } else { snapshot.to_string() }
+    };
+    let lines: Vec<String> = snapshots.iter().enumerate().map(text).collect();
     let input = File::open(home.write("input", &lines.join("\n"))).unwrap();
     let ran = Ran::of(home.command(&["plan", "--snapshot=-", "--json"]).args(flags).stdin(input));
     ran.exits(0).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -222,6 +226,7 @@ fn a_bad_snapshot_is_refused_with_its_cause() {
     let home = home("");
     for (snapshot, cause) in [
         (json!({"nodes": []}), "missing field `time`"),
+        (at(0, &json!({"pools": [{"name": "A"}]})), "it has pool `A`, and the policy has `a`"),
         (at(0, &json!({"nodes": [node("n1"), node("n1")]})), "node n1 is listed twice"),
         (
             at(0, &json!({"nodes": [with(node("n1"), json!({"state": "asleep"}))]})),

@@ -99,8 +99,10 @@ fn an_error_never_repeats_a_secret() {
 }
 
 #[test]
-fn a_file_saved_on_windows_is_the_same_policy() {
-    let saved = format!("\u{feff}{}", policy("").replace('\n', "\r\n"));
+fn a_file_saved_on_windows_with_words_in_another_case_is_the_same_policy() {
+    let typed = policy("").replace("drive", "Drive").replace("simulated", "SIMULATED")
+        + "lifecycle = 'On-Demand'";
+    let saved = format!("\u{feff}{}", typed.replace('\n', "\r\n"));
     assert_eq!(
         Home::with_policy(&saved).run(&["check"]).exits(0),
         Home::with_policy(&policy("")).run(&["check"]).exits(0)
