@@ -13,6 +13,7 @@ mod prometheus;
 mod publish;
 #[cfg(any(feature = "aws", feature = "kafka"))]
 mod queue;
+mod retry;
 mod secret;
 #[cfg(feature = "aws")]
 mod sqs;

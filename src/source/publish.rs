@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::Intake;
+use super::retry::RETRIES;
 use super::webhook::Webhook;
 use crate::model::{Name, Time};
 use crate::policy::Settings;
@@ -17,11 +18,6 @@ pub const CONTENT_TYPE: &str = "application/cloudevents+json; charset=utf-8";
 /// Followed by the cluster's name.
 pub const SOURCE_PREFIX: &str = "/headroomd/clusters/";
 const QUEUE_LENGTH: usize = 1000;
-/// Pauses that add up to about a minute, which covers a receiver's restart.
-const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(250))
-    .with_max_delay(Duration::from_secs(15))
-    .with_max_times(9);
 
 #[async_trait::async_trait]
 pub trait Receiver: Send + Sync {

@@ -17,7 +17,8 @@ use crate::model::{Clock, Name, counted};
 use crate::policy::{Kafka, Settings};
 use crate::source::decode::{Decoded, decode_each};
 use crate::source::event::name_commands;
-use crate::source::queue::{Backoff, age, hand_over};
+use crate::source::queue::{age, hand_over};
+use crate::source::retry::Backoff;
 use crate::source::{CloudEventHeaders, Context, Event, Fault, Intake, Origin, Rejection};
 
 const LINK: &str = "kafka";
@@ -89,7 +90,7 @@ pub async fn check(
                 reader.ask(|consumer| consumer.committed_offsets(partitions, REQUEST_TIMEOUT));
             offsets.map_err(|problem| format!("group `{group}`: {problem}"))?;
         }
-        Ok(format!("{count} in {}", topics.join(", ")))
+        Ok(format!("{count} of `{}`", topics.join("`, `")))
     })
     .await
 }
