@@ -9,3 +9,5 @@ mod policy;
 mod properties;
 pub mod rig;
 mod simulate;
+#[cfg(all(feature = "aws", feature = "kafka"))]
+mod sources;

@@ -120,6 +120,20 @@ impl Daemon {
         self
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The sum of the series of `headroomd_NAME` that have these labels, if there is any.
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let (page, name) = (self.get("/metrics").1, format!("headroomd_{name}"));
+        let series = page.lines().filter(|line| {
+            line.split(['{', ' ']).next() == Some(&name)
+                && labels.iter().all(|(key, value)| line.contains(&format!("{key}=\"{value}\"")))
+        });
+        series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).reduce(|a, b| a + b)
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.log.path()).unwrap()
     }

@@ -1,0 +1,193 @@
+use jiff::{SignedDuration, Timestamp};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+
+use super::*;
+use crate::rig::servers::Kafka;
+
+const GROUP: &str = "headroomd-shop";
+
+/// The mock makes a member that rejoins wait out the session of the one before.
+fn reading(kafka: &Kafka, keys: &str) -> String {
+    format!(
+        "[kafka]\nbrokers = '{}'\ntopics = ['in']\n{keys}\n\
+         settings.'session.timeout.ms' = '6000'\nsettings.'heartbeat.interval.ms' = '500'",
+        kafka.brokers()
+    )
+}
+
+fn send_late(kafka: &Kafka, minutes: i64, message: Value) {
+    let sent = Timestamp::now() - SignedDuration::from_mins(minutes);
+    let body = message.to_string();
+    kafka.send_record(BaseRecord::to("in").payload(body.as_str()).timestamp(sent.as_millisecond()));
+}
+
+#[track_caller]
+fn expect_committed(kafka: &Kafka, group: &str, offset: i64) {
+    wait_for("the commit", || match kafka.committed(group, "in") {
+        Some(seen) if seen == offset => Ok(()),
+        seen => Err(format!("{seen:?}")),
+    });
+}
+
+#[test]
+fn bad_messages_are_counted_and_skipped_and_the_good_ones_apply() {
+    let kafka = Kafka::start(&["in"]);
+    for _ in 0..100 {
+        kafka.send("in", "not JSON");
+    }
+    kafka.send("in", json!({"cluster": "elsewhere", "name": "queue", "value": 900}));
+    kafka.send("in", set_min_nodes(50));
+    kafka.send_record(BaseRecord::to("in").key("a tombstone"));
+    send_late(&kafka, 30, sample(900.0));
+    let home = Home::with_policy(&policy("shop", &reading(&kafka, "")));
+    let daemon = start(&home);
+    expect_committed(&kafka, GROUP, 104);
+    expect(&daemon, "sample_value", &[], 900.0);
+
+    kafka.send("in", json!([sample(-1.0), sample(30.0), {"name": "other", "value": 1}]));
+    expect_nodes(&daemon, "shop", 3);
+    for (fault, count) in [
+        ("malformed", 100.0),
+        ("unknown_cluster", 1.0),
+        ("forbidden", 1.0),
+        ("invalid", 1.0),
+        ("unknown_metric", 1.0),
+    ] {
+        expect(&daemon, "events_rejected_total", &[("source", "kafka"), ("fault", fault)], count);
+    }
+    let log = daemon.log();
+    assert!(log.contains("in, partition 0, offset 0: line 1"));
+    assert!(log.matches("not valid JSON").count() < 50);
+}
+
+#[test]
+fn a_restart_goes_on_from_what_was_handled_and_a_rewind_repeats_no_command() {
+    let kafka = Kafka::start(&["in"]);
+    // So that only the commit at SIGTERM can have stored the offsets.
+    let keys = "commands = true\nsettings.'auto.commit.interval.ms' = '3600000'";
+    let home = Home::with_policy(&policy("shop", &reading(&kafka, keys)));
+    kafka.send("in", set_min_nodes(2));
+    kafka.send("in", sample(10.0));
+    let daemon = start(&home);
+    expect(&daemon, "events_total", &[("source", "kafka")], 2.0);
+    expect_nodes(&daemon, "shop", 2);
+    daemon.send(&json!({"command": "unset", "name": "floor"}));
+    daemon.stop();
+    expect_committed(&kafka, GROUP, 2);
+
+    kafka.send("in", sample(40.0));
+    let daemon = start(&home);
+    expect_nodes(&daemon, "shop", 4);
+    assert_eq!(daemon.metric("events_total", &[("source", "kafka")]), Some(1.0));
+    daemon.stop();
+
+    // A new group reads the topic from its start.
+    home.write("policy.toml", &policy("shop", &reading(&kafka, "commands = true\ngroup = 'new'")));
+    let daemon = start(&home);
+    expect(&daemon, "events_total", &[("source", "kafka")], 3.0);
+    expect(&daemon, "overrides", &[], 0.0);
+}
+
+#[test]
+fn a_command_acts_once_and_not_when_it_is_old() {
+    let kafka = Kafka::start(&["in"]);
+    let headers =
+        [("ce_specversion", "1.0"), ("ce_id", "7"), ("ce_source", "/ci"), ("ce_type", "t")];
+    let headers = headers.into_iter().fold(OwnedHeaders::new(), |all, (key, value)| {
+        all.insert(Header { key, value: Some(value) })
+    });
+    kafka.send_record(
+        BaseRecord::to("in").headers(headers).payload(set_min_nodes(2).to_string().as_str()),
+    );
+    kafka.send("in", cloud_event("7", set_min_nodes(7)));
+    send_late(&kafka, 20, set_min_nodes(9));
+    kafka.send("in", json!([set_min_nodes(500), sample(10.0)]));
+    let home = Home::with_policy(&policy("shop", &reading(&kafka, "commands = true")));
+    let daemon = start(&home);
+
+    expect(&daemon, "sample_value", &[], 10.0);
+    expect_nodes(&daemon, "shop", 2);
+    assert_eq!(daemon.metric("events_rejected_total", &[("fault", "invalid")]), Some(2.0));
+    assert!(daemon.log().contains("is not carried out"));
+}
+
+#[test]
+fn clusters_that_share_a_topic_handle_each_message_once() {
+    let kafka = Kafka::start(&["in"]);
+    let to = |cluster: &str, mut message: Value| {
+        message["cluster"] = cluster.into();
+        kafka.send("in", message);
+    };
+    for (cluster, value) in [("blog", 10.0), ("shop", 20.0), ("wiki", 30.0)] {
+        to(cluster, sample(value));
+        to(cluster, set_min_nodes(5));
+    }
+    kafka.send("in", sample(900.0));
+    let (_home, daemon) = start_clusters(&[
+        ("blog", reading(&kafka, "")),
+        ("shop", reading(&kafka, "commands = true")),
+        ("wiki", format!("kafka = {{ brokers = '{}', commands = true }}", kafka.brokers())),
+    ]);
+    expect_committed(&kafka, "headroomd-blog", 7);
+    expect_committed(&kafka, GROUP, 7);
+
+    for (cluster, nodes) in [("blog", 1), ("shop", 5), ("wiki", 3)] {
+        expect_nodes(&daemon, cluster, nodes);
+    }
+    assert_eq!(daemon.metric("events_total", &[("kind", "sample")]), Some(3.0));
+    assert_eq!(daemon.metric("events_rejected_total", &[("fault", "forbidden")]), Some(2.0));
+    assert_eq!(daemon.metric("events_rejected_total", &[]), Some(3.0));
+}
+
+#[test]
+fn a_broker_that_is_down_is_reported_and_holds_up_neither_scaling_nor_a_stop() {
+    let kafka = Kafka::start(&["in", "out"]);
+    kafka.send("in", sample(30.0));
+    kafka.cluster.broker_down(1).unwrap();
+    let home = Home::with_policy(&policy("shop", &reading(&kafka, "decisions_topic = 'out'")));
+    let daemon = start(&home);
+    assert!(problem_of(&daemon, "kafka").contains("Connection refused"));
+    daemon.send(&json!({"demand": "etl", "requests": {"cpu": 1}}));
+    expect_nodes(&daemon, "shop", 1);
+
+    kafka.cluster.broker_up(1).unwrap();
+    expect_nodes(&daemon, "shop", 3);
+    expect(&daemon, "link_up", &[("link", "kafka")], 1.0);
+    expect(&daemon, "link_up", &[("link", "decisions_topic")], 1.0);
+
+    kafka.cluster.broker_down(1).unwrap();
+    problem_of(&daemon, "kafka");
+    daemon.stop();
+}
+
+#[test]
+fn a_dry_run_leaves_the_live_groups_offsets_alone() {
+    let kafka = Kafka::start(&["in"]);
+    kafka.send("in", sample(30.0));
+    let home = Home::with_policy(&policy("shop", &reading(&kafka, "")));
+    let daemon = home.start(&TestClock::wall(), &["--dry-run"]);
+    expect(&daemon, "pool_wanted_nodes", &[], 3.0);
+    expect_committed(&kafka, "headroomd-shop-dry-run", 1);
+    assert_eq!(kafka.committed(GROUP, "in"), None);
+}
+
+#[test]
+fn settings_reach_librdkafka_and_their_secrets_reach_no_output() {
+    let kafka = Kafka::start(&["in"]);
+    let sasl = "settings.'security.protocol' = 'SASL_PLAINTEXT'\nsettings.'sasl.mechanism' = 'PLAIN'\n\
+                settings.'sasl.username' = 'hunter1'\nsetting_files.'sasl.password' = 'password'";
+    let misspelt = "settings.'sasl.pasword' = 'hunter2'";
+    for (keys, cause) in [
+        (sasl, "SASL"),
+        (misspelt, "sasl.pasword"),
+        ("setting_files.'isolation.level' = 'password'", "<secret>"),
+    ] {
+        let home = Home::with_policy(&policy("shop", &reading(&kafka, keys)));
+        home.write("password", "hunter3\n");
+        let daemon = start(&home);
+        let problem = problem_of(&daemon, "kafka");
+        assert!(problem.contains(cause), "{problem}");
+        assert!(!format!("{problem}{}", daemon.log()).contains("hunter"));
+    }
+}
