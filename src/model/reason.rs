@@ -172,6 +172,8 @@ pub enum Reason {
     HoldsUnmodelled,
     #[display("it holds tasks, and consolidation is switched off")]
     ConsolidationOff,
+    #[display("moving tasks freed no node last time, and demand has not changed since")]
+    ConsolidationFutile,
     #[display("maintenance exclusion {_0} is in force")]
     Excluded(Name),
     #[display("its tasks fit on no other node")]

@@ -11,7 +11,7 @@ use super::metrics::Reading;
 use super::objective::LearnedLoad;
 use super::removal::Removal;
 use super::roll::{DueRoll, Halt, RollRun};
-use crate::model::{Name, RollState, Snapshot, Time};
+use crate::model::{Name, Resources, RollState, Snapshot, Time};
 use crate::policy::{InForce, Override, Policy, RollRequest, Settings};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,6 +66,9 @@ pub(super) struct Commitments {
     pub before_shutdown: BTreeMap<Name, SizeBeforeShutdown>,
     /// When nodes were last swapped for the spot mix, and how many were then on the wrong side.
     pub last_mix_swap: Option<(Time, u32)>,
+    /// The demand at which a node was emptied and then needed again, because the scheduler put its
+    /// tasks where headroom was.
+    pub futile_consolidation: Option<Resources>,
     pub roll: Option<RollRun>,
     /// By pool.
     pub halted_rolls: BTreeMap<Name, Halt>,

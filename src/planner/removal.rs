@@ -12,7 +12,7 @@ pub(super) use budget::reserve_budgets;
 pub(super) use steps::advance;
 
 use super::draft::{Draft, Stage};
-use crate::model::{Cause, Lifecycle, Name, Node, NodeState, Op, Reason, Span, Time};
+use crate::model::{Cause, Lifecycle, Name, Node, NodeState, Op, Reason, Resources, Span, Time};
 
 /// How long a node is left alone after its removal was given up.
 const REST: Span = Span::minutes(10);
@@ -26,6 +26,9 @@ pub(super) struct Removal {
     /// For a roll: when its batch's replacements were ready.
     pub cleared: Option<Time>,
     pub drained: Option<Time>,
+    /// It held tasks when it was chosen.
+    #[serde(default)]
+    pub moves_tasks: bool,
 }
 
 /// Where a leaving node's tasks are meant to go.
@@ -64,6 +67,7 @@ pub(super) fn resume(draft: &mut Draft<'_>) {
             destination: Destination::Anywhere,
             cleared: None,
             drained: None,
+            moves_tasks: false,
         };
         let removal = draft.memory.commitments.removals.entry(node.id.clone()).or_insert(adopted);
         let cause = removal.cause;
@@ -125,6 +129,12 @@ impl Draft<'_> {
             .or_else(|| budget::exceeded(&self.snapshot.budgets, node).map(Reason::Budget))
     }
 
+    /// What the cluster's tasks request. While it stays the same, so would the outcome of moving them.
+    pub fn total_demand(&self) -> Resources {
+        let running = self.snapshot.nodes.values().map(|node| node.used() - node.used_by_daemons());
+        running.chain(self.snapshot.pending.iter().map(|task| task.shape.requests)).sum()
+    }
+
     pub fn mark(&mut self, bin: usize, cause: Cause) {
         self.mark_for(bin, cause, Destination::Anywhere);
     }
@@ -137,7 +147,14 @@ impl Draft<'_> {
         let drained = (node.state == NodeState::Draining).then_some(self.now);
         self.memory.commitments.removals.insert(
             node.id.clone(),
-            Removal { cause, since: self.now, destination, cleared: None, drained },
+            Removal {
+                cause,
+                since: self.now,
+                destination,
+                cleared: None,
+                drained,
+                moves_tasks: !node.is_empty(),
+            },
         );
         self.show_cause(bin, cause);
     }
@@ -163,7 +180,13 @@ impl Draft<'_> {
     /// Ends the node's removal, and undoes its drain.
     pub fn put_back(&mut self, bin: usize, reason: Reason) {
         let (Some(node), Some(pool)) = (self.bins[bin].node, self.bins[bin].pool) else { return };
-        self.memory.commitments.removals.remove(&node.id);
+        let removal = self.memory.commitments.removals.remove(&node.id);
+        if node.is_empty()
+            && removal
+                .is_some_and(|removal| removal.moves_tasks && removal.cause == Cause::Unneeded)
+        {
+            self.memory.commitments.futile_consolidation = Some(self.total_demand());
+        }
         self.bins[bin].cause = None;
         if node.state != NodeState::Draining {
             self.set_stage(bin, Stage::of(node.state));

@@ -21,6 +21,14 @@ struct Candidate<'a> {
 pub(super) fn choose(draft: &mut Draft<'_>) {
     let earlier = std::mem::take(&mut draft.memory.timers.unneeded);
     time_idle_launches(draft, &earlier);
+    if draft
+        .memory
+        .commitments
+        .futile_consolidation
+        .is_some_and(|then| then != draft.total_demand())
+    {
+        draft.memory.commitments.futile_consolidation = None;
+    }
     let mut candidates = Vec::new();
     for (bin, node, pool) in draft.managed_where(|bin, _| bin.stage == Stage::Ready) {
         match why_kept(draft, bin, node, pool) {
@@ -102,6 +110,8 @@ fn why_kept(draft: &Draft<'_>, bin: usize, node: &Node, pool: usize) -> Option<R
         Some(Reason::ScaleDownOff)
     } else if !node.is_empty() && !policy.consolidate {
         Some(Reason::ConsolidationOff)
+    } else if !node.is_empty() && draft.memory.commitments.futile_consolidation.is_some() {
+        Some(Reason::ConsolidationFutile)
     } else if !node.is_empty() && draft.in_force.exclusion.is_some() {
         draft.in_force.exclusion.clone().map(Reason::Excluded)
     } else {

@@ -66,7 +66,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let recent = &self.log[self.log.len().saturating_sub(30)..];
+            let recent = &self.log[self.log.len().saturating_sub(16)..];
             eprintln!(
                 "seed {}\n{}\n{}\n{}",
                 self.seed,
@@ -220,8 +220,13 @@ fn under_steady_demand_the_cluster_settles_and_stays_settled() {
 
 #[test]
 #[ignore = "slow; tests/long runs it"]
-fn the_properties_hold_over_many_more_seeds() {
+fn it_stays_safe_over_many_more_seeds() {
     stays_safe(150..3000);
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
+fn it_settles_over_many_more_seeds() {
     settles(100..2000);
 }
 
