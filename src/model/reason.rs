@@ -200,7 +200,7 @@ pub enum Reason {
     Paced,
 
     // The steps of a removal.
-    #[display("it has been unneeded for {_0}")]
+    #[display("it has been unneeded for {}", Span::seconds(_0.millis() / 1000))]
     UnneededFor(Span),
     #[display("{_0}")]
     Leaving(Cause),
