@@ -10,6 +10,8 @@ use crate::policy::{Objective, Policy};
 
 /// Longer than any weekly window, so a task that has waited this long in an idle cluster is stuck.
 const PATIENCE: Span = Span::hours(8 * 24);
+/// Twice the longest trace. It ends a replay in which tasks get a node only now and then.
+const LONGEST_REPLAY: Span = Span::hours(800 * 24);
 const DEFAULT_START_WITHIN: Span = Span::seconds(30);
 
 pub(super) trait Autoscaler {
@@ -56,7 +58,7 @@ impl Simulation {
         loop {
             world.step(now);
             let is_over = |since| world.snapshot().pending.is_empty() || now > since + PATIENCE;
-            if world.quiet_since().is_some_and(is_over) {
+            if world.quiet_since().is_some_and(is_over) || now > self.trace.start + LONGEST_REPLAY {
                 return world.into_ledger();
             }
             let (snapshot, offers) = world.view();

@@ -18,9 +18,16 @@ pub(super) fn of(simulation: &Simulation, ledger: &Ledger, has_models: bool) -> 
     let stuck = tasks.iter().enumerate().filter(|(index, _)| !settled.contains(index));
     notes.extend(about(
         stuck.map(|(_, task)| task),
-        "never finished: max_nodes, a limit or the spot settings allow no node for it",
+        "never finished: the policy's limits, hours or spot settings left it without a node",
     ));
 
+    let boot = simulation.conditions.boot;
+    for pool in settings.pools.iter().filter(|pool| pool.scaling.launch_timeout < boot) {
+        notes.push(format!(
+            "Nodes take {boot} to start, and pool {} gives up on them after {}; raise its scaling.launch_timeout.",
+            pool.name, pool.scaling.launch_timeout
+        ));
+    }
     for metric in &settings.metrics {
         let treatment = if is_utilization(metric) {
             "is taken to be the percentage that tasks request of the pool's fullest resource"
@@ -38,9 +45,9 @@ pub(super) fn of(simulation: &Simulation, ledger: &Ledger, has_models: bool) -> 
     if offers.iter().any(|offer| offer.lifecycle != Lifecycle::OnDemand) {
         let cloud = simulation.conditions;
         notes.push(format!(
-            "Spot nodes are reclaimed at random, {} times a day each, and their pool then has no \
-             spot capacity for {} (seed {}).",
-            cloud.reclaim_rate, cloud.stockout, cloud.seed
+            "Spot nodes are reclaimed at random (rate {} for each node and day, seed {}), and their \
+             pool then has no spot capacity for {}.",
+            cloud.reclaim_rate, cloud.seed, cloud.stockout
         ));
     }
     if has_models {

@@ -146,7 +146,17 @@ impl World {
         (self.running == 0 && self.arrived == self.trace.tasks.len()).then_some(self.ledger.end)
     }
 
+    /// How many tasks have fitted in no pool.
+    pub fn misfits(&self) -> usize {
+        self.ledger.misfits.len()
+    }
+
+    /// Cuts short whatever still runs.
     pub fn into_ledger(mut self) -> Ledger {
+        for node in self.snapshot.nodes.keys().cloned().collect::<Vec<_>>() {
+            self.evict(&node, |_| true);
+        }
+
         self.ledger.close(self.ledger.end);
         self.ledger
     }

@@ -203,3 +203,10 @@ fn the_past_does_not_depend_on_the_future() {
     let other = Case::new(&policy, &rows_of(&altered)).replay(&[]);
     assert_eq!(before_cut(&whole), before_cut(&other));
 }
+
+#[test]
+fn a_boot_time_past_the_launch_timeout_is_named() {
+    let replay = Case::new(POOL, "a,0,60,1,1,0,job,\n").replay(&["--boot", "15m"]);
+    assert_eq!(replay.figure("unfinished_tasks"), 1.0);
+    assert!(replay.notes().contains("raise its scaling.launch_timeout"), "{}", replay.notes());
+}
