@@ -4,6 +4,7 @@ mod calendar;
 mod check;
 mod client;
 mod connect;
+mod demo;
 mod explain;
 mod failure;
 mod history;
@@ -38,6 +39,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch the daemon run a simulated cluster, with no set-up
+    Demo(demo::Args),
     /// Run the daemon
     Run(run::Args),
     /// Validate a policy
@@ -73,6 +76,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let matches = with_lenient_switches(Cli::command()).get_matches();
     let done = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
+        Command::Demo(args) => demo::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Snapshot(args) => snapshot::run(&args),

@@ -1,5 +1,6 @@
 //! A simulated cluster: the traces that load it, the autoscalers that run it, and what came of it.
 
+pub mod demo;
 mod headroomd;
 mod ledger;
 pub mod native;

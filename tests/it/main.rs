@@ -1,6 +1,7 @@
 //! The integration tests, as one binary. Run them with `tests/run`.
 
 mod daemon;
+mod demo;
 #[cfg(feature = "aws")]
 mod ecs;
 mod layering;

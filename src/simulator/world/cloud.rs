@@ -78,10 +78,10 @@ impl World {
         Ok(())
     }
 
-    /// From now on the pool launches nodes of this version.
-    pub fn release_version(&mut self, pool: &str, version: Name) {
-        if let Some(state) = self.snapshot.pools.get_mut(pool) {
-            state.version = Some(version);
+    /// From now on every pool launches nodes of this version.
+    pub fn release_version(&mut self, version: &str) {
+        for state in self.snapshot.pools.values_mut() {
+            state.version = Some(version.into());
         }
     }
 

@@ -1,0 +1,77 @@
+//! A cluster for the real daemon to run with no set-up, and a narrator of what it does there.
+
+mod narrator;
+mod story;
+
+use std::sync::Arc;
+
+pub use narrator::{Line, Mark, Narrator};
+
+use super::{Conditions, SimulatedPlatform, Trace, World};
+use crate::daemon::Clusters;
+use crate::model::{Clock, Resources, Span};
+use crate::platform::{Platform, PlatformError};
+use crate::policy::{Policy, PolicyError, Settings};
+
+#[derive(Clone)]
+pub struct Demo {
+    pub clock: Clock,
+    /// The cluster and its policy, in a sentence.
+    pub introduction: String,
+    policy: Policy,
+    platform: Arc<SimulatedPlatform>,
+    tells_story: bool,
+}
+
+impl Demo {
+    /// A shop's working days.
+    pub fn of_story(speed: u32) -> Result<Demo, PolicyError> {
+        let policy = Policy::parse(include_str!("policy.toml"), "the demo's policy")?;
+        let introduction = "Its policy: mostly spot, room for two more tasks, fresh images, \
+                            no nodes from 17:30 to 07:00.";
+        Ok(Demo {
+            tells_story: true,
+            ..Demo::new(policy, story::load(), speed, introduction.into())
+        })
+    }
+
+    /// One pool, whose nodes hold the trace's largest task, under a start-time objective.
+    pub fn of_trace(mut trace: Trace, speed: u32) -> Result<Demo, PolicyError> {
+        let requests = trace.tasks.iter().map(|task| task.shape.requests);
+        let size = requests.fold(Resources::request(8.0, 32_768.0, 0.0), Resources::most);
+        let text = format!(
+            "name = 'replay'\nmode = 'drive'\nplatform.kind = 'simulated'\n\
+             objective = {{ start_within = '30s', percent = 99 }}\n\
+             [pools.main]\nmax_nodes = 10000\n\
+             allocatable = {{ cpu = {}, memory_mib = {}, gpu = {} }}",
+            size.vcpus().ceil(),
+            size.memory_mib().ceil(),
+            size.gpus().ceil()
+        );
+        // Nobody wants to watch an empty cluster until the first task comes.
+        trace.start =
+            trace.tasks.first().map_or(trace.start, |task| task.submit - Span::minutes(1));
+        let introduction =
+            format!("Its policy: 99% of tasks start within 30s, on nodes of {size}.");
+        Ok(Demo::new(Policy::parse(&text, "the demo's policy")?, trace, speed, introduction))
+    }
+
+    fn new(policy: Policy, trace: Trace, speed: u32, introduction: String) -> Demo {
+        let clock = Clock::hurried(Some(trace.start), None, speed.into());
+        let conditions = Conditions { stockout: story::STOCKOUT, ..Conditions::default() };
+        let world = World::new(policy.base(), policy.base().mode, Arc::new(trace), conditions);
+        let platform = Arc::new(SimulatedPlatform::over(world, clock));
+        Demo { clock, introduction, policy, platform, tells_story: false }
+    }
+}
+
+#[async_trait::async_trait]
+impl Clusters for Demo {
+    fn policies(&self) -> Result<Vec<Policy>, String> {
+        Ok(vec![self.policy.clone()])
+    }
+
+    async fn connect(&self, _: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError> {
+        Ok(self.platform.clone())
+    }
+}

@@ -1,0 +1,220 @@
+//! Puts the daemon's decisions, and what happens around them, into lines for people.
+
+use std::collections::BTreeMap;
+use std::iter::Peekable;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast::Receiver;
+
+use super::Demo;
+use super::story::{self, Beat};
+use crate::daemon::Watcher;
+use crate::model::{
+    Lifecycle, Name, Node, NodeState, Op, Resources, RollState, Snapshot, Span, Time, counted,
+};
+use crate::simulator::{Offer, fullest_share};
+use crate::store::Entry;
+
+const GLANCE_EVERY: Duration = Duration::from_millis(25);
+const GAUGE_EVERY: Span = Span::hours(1);
+const GAUGE_WIDTH: usize = 20;
+
+pub struct Line {
+    pub time: Time,
+    pub mark: Mark,
+    pub subject: String,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    /// Something happened to the cluster.
+    Scene,
+    Gauge,
+    Grow,
+    Drain,
+    Remove,
+    Other,
+}
+
+pub struct Narrator {
+    demo: Demo,
+    watcher: Watcher,
+    decisions: Receiver<(Name, Arc<[Entry]>)>,
+    beats: Peekable<Box<dyn Iterator<Item = (Time, Beat)> + Send>>,
+    next_gauge: Time,
+    /// Each pool's last resize since a node left, which tells a withdrawal from a request.
+    resized: BTreeMap<Name, u32>,
+    roll: Option<(Time, RollState)>,
+    is_shut_down: bool,
+    is_over: bool,
+}
+
+impl Narrator {
+    pub fn new(demo: Demo, watcher: Watcher) -> Narrator {
+        let tells_story = demo.tells_story;
+        let beats: Box<dyn Iterator<Item = _> + Send> =
+            Box::new(story::beats().take_while(move |_| tells_story));
+        Narrator {
+            decisions: watcher.decisions(),
+            beats: beats.peekable(),
+            next_gauge: next_hour(demo.clock.now()),
+            resized: BTreeMap::new(),
+            roll: None,
+            is_shut_down: false,
+            is_over: false,
+            demo,
+            watcher,
+        }
+    }
+
+    /// Waits a moment, and says what is new. `None` once the last task has ended.
+    pub async fn next_lines(&mut self) -> Option<Vec<Line>> {
+        if self.is_over {
+            return None;
+        }
+        let decision = tokio::time::timeout(GLANCE_EVERY, self.decisions.recv()).await;
+        let entries = decision.ok().and_then(Result::ok).map(|(_, entries)| entries);
+        let entries = entries.as_deref().unwrap_or_default();
+        let now = entries.first().map_or_else(|| self.demo.clock.now(), |entry| entry.time);
+        let mut lines = Vec::from_iter(self.gauge(now));
+        let roll = self.roll_news().map(|text| scene(now, text));
+        let (begun, ended) = if matches!(self.roll, Some((_, RollState::Running))) {
+            (roll, None)
+        } else {
+            (None, roll)
+        };
+        lines.extend(self.shutdown_news(now).map(|text| scene(now, text)).into_iter().chain(begun));
+        lines.extend(entries.chunk_by(are_alike).filter_map(|alike| self.action(alike)));
+
+        lines.extend(ended);
+
+        let mut world = self.demo.platform.world();
+        while let Some((_, beat)) = self.beats.next_if(|&(at, _)| at <= now) {
+            lines.extend(beat.play(&mut world).map(|text| scene(now, text)));
+        }
+        if world.quiet_since().is_some() && world.snapshot().pending.is_empty() {
+            self.is_over = true;
+            let ending = match world.misfits() {
+                0 => "The last task has ended.".to_owned(),
+                misfits => format!(
+                    "The trace is over; {} needed labels that the demo's nodes lack.",
+                    counted(misfits as u64, "task")
+                ),
+            };
+            lines.push(scene(now, ending));
+        }
+        Some(lines)
+    }
+
+    fn action(&mut self, alike: &[Entry]) -> Option<Line> {
+        let entry = alike.first()?;
+        let accepted = entry.outcome == "accepted";
+        let mark = match &entry.op {
+            _ if !accepted => Mark::Other,
+            Op::Resize { pool, to } => {
+                let asked = self.resized.insert(pool.clone(), *to);
+                if asked > Some(*to) { Mark::Other } else { Mark::Grow }
+            }
+            Op::Undrain { .. } => Mark::Grow,
+            Op::Drain { .. } => Mark::Drain,
+            Op::Terminate { .. } => {
+                self.resized.clear();
+                Mark::Remove
+            }
+            Op::Set { .. } => Mark::Other,
+        };
+        let subject = match alike.len() {
+            1 => entry.op.to_string(),
+            nodes => format!("{} {nodes} nodes", <&str>::from(&entry.op)),
+        };
+        let detail = if accepted { entry.reason.clone() } else { entry.sentence() };
+        Some(Line { time: entry.time, mark, subject, detail })
+    }
+
+    fn shutdown_news(&mut self, now: Time) -> Option<String> {
+        let window = self.demo.policy.in_force(now, &[]).shutdown;
+        if std::mem::replace(&mut self.is_shut_down, window.is_some()) == window.is_some() {
+            return None;
+        }
+        Some(window.map_or("Shutdown hours are over.".to_owned(), |window| {
+            let wait = Span::seconds(self.demo.clock.real(window.end - now).as_secs() as i64);
+            let end = window.end.timestamp().strftime("%H:%M");
+            format!(
+                "Shutdown hours begin. They end at {end}, which is {wait} from now on your clock."
+            )
+        }))
+    }
+
+    fn roll_news(&mut self) -> Option<String> {
+        let roll = self.watcher.statuses().pop()?.roll?;
+        if self.roll.replace((roll.started, roll.state)) == Some((roll.started, roll.state)) {
+            return None;
+        }
+        let nodes = counted(roll.total, "node");
+        Some(match roll.state {
+            RollState::Running => format!("A roll of {nodes} begins."),
+            state => format!("The roll has {state}, with {} of {nodes} replaced.", roll.replaced),
+        })
+    }
+
+    /// How full the cluster is, each hour that it has nodes.
+    fn gauge(&mut self, now: Time) -> Option<Line> {
+        if now < self.next_gauge {
+            return None;
+        }
+        self.next_gauge = next_hour(now);
+        let world = self.demo.platform.world();
+        let snapshot = world.snapshot();
+        let ready = || snapshot.nodes.values().filter(|node| node.state == NodeState::Ready);
+        let size: Resources = ready().filter_map(|node| node.allocatable).sum();
+        let share = fullest_share(&ready().map(Node::used).sum(), &size);
+        let filled = ((share * GAUGE_WIDTH as f64).round() as usize).min(GAUGE_WIDTH);
+        (!snapshot.nodes.is_empty()).then(|| Line {
+            time: now,
+            mark: Mark::Gauge,
+            subject: format!(
+                "{}{} {:.0}%",
+                "█".repeat(filled),
+                "░".repeat(GAUGE_WIDTH - filled),
+                share * 100.0
+            ),
+            detail: census(snapshot, &Offer::all(self.demo.policy.base())),
+        })
+    }
+}
+
+fn next_hour(now: Time) -> Time {
+    now + GAUGE_EVERY - Span::from_millis(now.millis().rem_euclid(GAUGE_EVERY.millis()))
+}
+
+fn census(snapshot: &Snapshot, offers: &[Offer]) -> String {
+    let nodes = || snapshot.nodes.values();
+    let price = |node: &Node| Some(Offer::find(offers, &node.pool)?.hourly_price(node.lifecycle?));
+    let unless_none = |count: usize, what: &str| {
+        if count > 0 { format!(", {count} {what}") } else { String::new() }
+    };
+    format!(
+        "{} on {}{}{}, ${:.2} an hour",
+        counted(nodes().map(Node::workload_count).sum::<u32>(), "task"),
+        counted(nodes().count() as u64, "node"),
+        unless_none(
+            nodes().filter(|node| node.lifecycle == Some(Lifecycle::Spot)).count(),
+            "of them spot"
+        ),
+        unless_none(snapshot.pending.len(), "waiting"),
+        nodes().filter_map(price).sum::<f64>()
+    )
+}
+
+fn scene(time: Time, subject: String) -> Line {
+    Line { time, mark: Mark::Scene, subject, detail: String::new() }
+}
+
+/// The same thing done to two nodes, for the same reason.
+fn are_alike(a: &Entry, b: &Entry) -> bool {
+    a.op.node().is_some()
+        && std::mem::discriminant(&a.op) == std::mem::discriminant(&b.op)
+        && (&a.reason, &a.outcome) == (&b.reason, &b.outcome)
+}

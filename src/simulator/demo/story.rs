@@ -1,0 +1,117 @@
+//! The demo's working day: its load, and what befalls the cluster. Nothing here decides anything.
+
+use std::sync::Arc;
+
+use crate::model::{Lifecycle, NodeState, Resources, Shape, Span, TaskKind, Time, counted};
+use crate::simulator::{Trace, TraceTask, World};
+
+const DAY: Span = Span::hours(24);
+const DAYS: i64 = 120;
+pub(super) const STOCKOUT: Span = Span::minutes(12);
+
+/// Each has its name, the vCPUs of a replica, and its replicas by night and at the peak.
+const SERVICES: [(&str, f64, i64, i64); 2] = [("web", 0.5, 3, 26), ("api", 1.0, 1, 9)];
+
+const fn at(hour: i64, minute: i64) -> Span {
+    Span::minutes(hour * 60 + minute)
+}
+
+const OPENING: Span = at(7, 40);
+const RAMP: Span = at(8, 0);
+const RAMP_LENGTH: Span = Span::minutes(100);
+const REPORTS: Span = at(9, 20);
+const EBB: Span = at(14, 30);
+const EBB_LENGTH: Span = Span::minutes(120);
+
+#[derive(Clone, Copy)]
+pub(super) enum Beat {
+    Ramp,
+    Reports,
+    Reclaim,
+    NewImage,
+    Ebb,
+}
+
+/// In order of time.
+pub(super) fn beats() -> impl Iterator<Item = (Time, Beat)> + Send {
+    let day = [
+        (RAMP, Beat::Ramp),
+        (REPORTS, Beat::Reports),
+        (at(10, 20), Beat::Reclaim),
+        (at(12, 30), Beat::NewImage),
+        (EBB, Beat::Ebb),
+    ];
+    midnights().flat_map(move |midnight| day.map(|(time, beat)| (midnight + time, beat)))
+}
+
+fn midnights() -> impl Iterator<Item = Time> {
+    (0..DAYS).map(|day| Trace::UNDATED_ORIGIN + DAY.times(day))
+}
+
+impl Beat {
+    /// Makes it happen, and says what did.
+    pub fn play(self, world: &mut World) -> Option<String> {
+        let snapshot = world.snapshot();
+        Some(match self {
+            Beat::Ramp => "The morning ramp begins: web and api add replicas.".to_owned(),
+            Beat::Reports => {
+                "Three report jobs arrive at once, more than the headroom holds.".to_owned()
+            }
+            Beat::Ebb => "Traffic ebbs, and replicas stop here and there.".to_owned(),
+            Beat::Reclaim => {
+                let spot = snapshot.nodes.values().filter(|node| {
+                    node.lifecycle == Some(Lifecycle::Spot) && node.state == NodeState::Ready
+                });
+                let node = spot.max_by_key(|node| node.workload_count())?;
+                let (name, tasks) = (node.id.clone(), counted(node.workload_count(), "task"));
+                world.give_notice(&name);
+                format!(
+                    "Spot reclaim: {name} goes in 2m with {tasks}, and spot is sold out for {STOCKOUT}."
+                )
+            }
+            Beat::NewImage => {
+                let version = format!(
+                    "v{}",
+                    2 + (snapshot.time - Trace::UNDATED_ORIGIN).millis() / DAY.millis()
+                );
+                world.release_version(&version);
+                format!("Machine image {version} is released.")
+            }
+        })
+    }
+}
+
+pub(super) fn load() -> Trace {
+    let start = Trace::UNDATED_ORIGIN + OPENING;
+    let (mut tasks, mut chance) = (Vec::new(), fastrand::Rng::with_seed(1));
+    for (group, cpu, by_night, at_peak) in SERVICES {
+        let shape = Arc::new(Shape::requesting(Resources::request(cpu, cpu * 2048.0, 0.0)));
+        let mut stays = vec![(start, start + DAY.times(DAYS)); by_night as usize];
+        for midnight in midnights() {
+            let mut within = |span: Span| Span::from_millis(chance.i64(0..span.millis()));
+            let mut stay =
+                || (midnight + RAMP + within(RAMP_LENGTH), midnight + EBB + within(EBB_LENGTH));
+            stays.extend((by_night..at_peak).map(|_| stay()));
+        }
+        tasks.extend((1..).zip(stays).map(|(number, (submit, end))| TraceTask {
+            id: format!("{group}-{number}").into(),
+            group: group.into(),
+            kind: TaskKind::Service,
+            shape: shape.clone(),
+            submit,
+            duration: end - submit,
+        }));
+    }
+    let shape = Arc::new(Shape::requesting(Resources::request(2.0, 4096.0, 0.0)));
+    let reports = midnights().flat_map(|midnight| [midnight + REPORTS; 3]);
+    tasks.extend((1..).zip(reports).map(|(number, submit)| TraceTask {
+        id: format!("report-{number}").into(),
+        group: "reports".into(),
+        kind: TaskKind::Job,
+        shape: shape.clone(),
+        submit,
+        duration: Span::minutes(25),
+    }));
+    tasks.sort_by_key(|task| task.submit);
+    Trace { origin: Trace::UNDATED_ORIGIN, start, tasks }
+}
