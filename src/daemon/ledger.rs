@@ -116,7 +116,9 @@ impl Ledger {
                     record.written = Some(current);
                 }
                 record.unsure = Some(*value);
-                if *knob == Knob::MinSize && *value > current {
+                // Only a minimum above the target moves it, and so shows as a request.
+                let target = view.pools.get(pool).map(|state| state.target);
+                if *knob == Knob::MinSize && value.number() > target {
                     fleet.raised_minimum = Some(view.time);
                 }
             }
