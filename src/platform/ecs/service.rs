@@ -44,7 +44,7 @@ pub enum Obstacle {
     CrashLoop,
     /// The best instance's agent was disconnected at this time.
     Agent(Time),
-    /// The best instance lacks an attribute.
+    /// The best instance lacks an attribute, and none of its tasks runs on any other.
     Attribute,
 }
 
@@ -94,7 +94,7 @@ fn deployments(service: &sdk::Service) -> Vec<Deployment> {
                 desired: count(set.computed_desired_count),
                 launch_type: launch_type(set.launch_type()),
                 strategy: strategy(set.capacity_provider_strategy()),
-                obstacle: obstacle(service, wall_time(set.created_at()), false),
+                obstacle: obstacle(service, wall_time(set.created_at()), set.running_count, 0),
             })
         });
         return lowered.collect();
@@ -111,7 +111,12 @@ fn deployments(service: &sdk::Service) -> Vec<Deployment> {
             desired: count(if is_alone { service.desired_count } else { one.desired_count }),
             launch_type: launch_type(one.launch_type()),
             strategy: strategy(one.capacity_provider_strategy()),
-            obstacle: obstacle(service, wall_time(one.created_at()), one.failed_tasks > 0),
+            obstacle: obstacle(
+                service,
+                wall_time(one.created_at()),
+                one.running_count,
+                one.failed_tasks,
+            ),
         })
     });
     lowered.collect()
@@ -121,21 +126,29 @@ fn deployments(service: &sdk::Service) -> Vec<Deployment> {
 fn obstacle(
     service: &sdk::Service,
     since: Option<Time>,
-    has_failed_tasks: bool,
+    running: i32,
+    failed: i32,
 ) -> Option<Obstacle> {
-    for event in service.events() {
-        let (at, message) = (wall_time(event.created_at()), event.message().unwrap_or_default());
-        if at < since || message.contains("reached a steady state") {
-            break;
-        } else if message.contains("unable to consistently start tasks") {
+    let events = service.events().iter();
+    let events = events
+        .map(|event| (wall_time(event.created_at()), event.message().unwrap_or_default()))
+        .take_while(|&(at, message)| at >= since && !message.contains("reached a steady state"));
+    let is_crash = |message: &str| message.contains("unable to consistently start tasks");
+    // Each retry of a large service also runs out of room, which proves nothing until a task runs.
+    if running == 0 && events.clone().any(|(_, message)| is_crash(message)) {
+        return Some(Obstacle::CrashLoop);
+    }
+    for (at, message) in events {
+        if is_crash(message) {
             return Some(Obstacle::CrashLoop);
         } else if message.contains("\"AGENT\"") || message.contains("agent connected") {
             return at.map(Obstacle::Agent);
         } else if message.contains("unable to place a task") {
-            return message.contains("missing an attribute").then_some(Obstacle::Attribute);
+            return (running == 0 && message.contains("missing an attribute"))
+                .then_some(Obstacle::Attribute);
         }
     }
-    has_failed_tasks.then_some(Obstacle::CrashLoop)
+    (failed > 0).then_some(Obstacle::CrashLoop)
 }
 
 impl Deployment {

@@ -90,14 +90,20 @@ fn a_shortfall_that_room_would_not_cure_is_not_taken_at_its_word() {
             world.add_service(name, Needs::tiny(), Service::of(0));
             world.note(name, &format!("{unable} {cause}"));
         }
-        ["agent", "attribute", "full"]
+        world.add_service("elsewhere", Needs::tiny(), Service::of(1));
+        world
+            .note("elsewhere", &format!("{unable} is missing an attribute required by your task."));
+        ["agent", "attribute", "full", "elsewhere"]
             .into_iter()
             .for_each(|name| world.service(name).desired = 20);
     });
     let seen = snapshot(&aws, ONE_POOL);
     let modelled =
         |name| pending(&seen, name).iter().filter(|task| task.shape.unmodelled.is_none()).count();
-    assert_eq!(["crashing", "agent", "attribute", "full"].map(modelled), [1, 0, 0, 20]);
+    assert_eq!(
+        ["crashing", "agent", "attribute", "full", "elsewhere"].map(modelled),
+        [1, 0, 0, 20, 19]
+    );
     assert_eq!(pending(&seen, "attribute").len(), 20);
 }
 
