@@ -9,7 +9,7 @@ use super::options::{StateFile, TestClock};
 use super::{Failure, output};
 use crate::daemon::views::Explanation;
 use crate::daemon::{Ledger, handback};
-use crate::model::{Action, Time, counted};
+use crate::model::{Action, Knob, KnobValue, Op, Time, counted};
 use crate::planner::Memory;
 use crate::platform::{Outcome, Platform};
 use crate::policy::Policy;
@@ -86,8 +86,11 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
     let handback::Release { actions, mut notes } =
         handback::release(&ledger, &memory, &view, settings);
     for pool in &settings.pools {
+        let (knob, value) = (Knob::NativeScaling, KnobValue::Switch(true));
+        let resumes = Op::Set { pool: pool.name.clone(), knob, value };
         let remedy = platform.how_to_enable_native(&pool.name).filter(|_| {
             view.pools.get(&pool.name).is_some_and(|state| state.native_autoscaler.is_none())
+                && actions.iter().all(|action| action.op != resumes)
         });
         notes.extend(remedy.map(|remedy| {
             format!("Pool {} is left with no autoscaler. To turn one on: {remedy}", pool.name)

@@ -47,15 +47,18 @@ pub(super) fn pause(
     settings: &Settings,
     plan: &Plan,
 ) -> Vec<Action> {
-    let lifts =
-        settings.pools.iter().zip(&plan.pools).filter(|(_, report)| report.shut_down).filter_map(
-            |(pool, _)| {
-                let current = *view.pools.get(&pool.name)?.knobs.get(&Knob::MaxSize)?;
-                let lifted = KnobValue::Number(pool.max_nodes);
-                let ours = ledger.knob(settings, &pool.name, Knob::MaxSize)?.is_ours(current);
-                (ours && current < lifted).then(|| set(pool, Knob::MaxSize, lifted, Reason::Paused))
-            },
-        );
+    let shut_down = settings.pools.iter().zip(&plan.pools).filter(|(_, report)| report.shut_down);
+    let lifts = shut_down.flat_map(|(pool, _)| {
+        let open = [
+            (Knob::MaxSize, KnobValue::Number(pool.max_nodes)),
+            (Knob::NativeScaling, KnobValue::Switch(true)),
+        ];
+        open.into_iter().filter_map(move |(knob, lifted)| {
+            let current = *view.pools.get(&pool.name)?.knobs.get(&knob)?;
+            let ours = ledger.knob(settings, &pool.name, knob)?.is_ours(current);
+            (ours && current < lifted).then(|| set(pool, knob, lifted, Reason::Paused))
+        })
+    });
     lifts.chain(undrains(view, Reason::Paused)).collect()
 }
 

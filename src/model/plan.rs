@@ -131,6 +131,8 @@ pub enum Knob {
     ZoneRebalance,
     /// Whether the platform's own scheduled actions run.
     ScheduledActions,
+    /// Whether the native autoscaler acts.
+    NativeScaling,
 }
 
 #[derive(

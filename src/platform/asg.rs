@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 
 pub use access::{Probe, WRITES, probe};
 pub use ec2::{InstanceType, Machine};
-pub use group::{Group, Membership};
+pub use group::{ALARMS, Group, Membership};
 pub use write::{signed, write};
 
 use self::activity::History;

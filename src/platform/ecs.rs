@@ -121,13 +121,19 @@ impl Platform for Ecs {
     }
 
     async fn other_actors(&self) -> Vec<Finding> {
-        self.fleet
+        let mut findings = self
+            .fleet
             .other_actors(&self.settings.pools, self.settings.mode, |policy| {
                 policy
                     .policy_name()
                     .is_some_and(|name| name.starts_with("ECSManagedAutoScalingPolicy"))
             })
-            .await
+            .await;
+        let state = self.state();
+        findings.extend(
+            state.view.iter().flat_map(|view| access::undrained_swaps(view, &self.settings)),
+        );
+        findings
     }
 
     async fn check_access(&self) -> Vec<Finding> {

@@ -58,7 +58,7 @@ fn wanted(
         shutdown.clone().unwrap_or(Reason::PolicyAsks)
     };
     let mut knobs = vec![
-        number(Knob::MinSize, pool.min, shutdown.or(winner).unwrap_or(Reason::PolicyAsks)),
+        number(Knob::MinSize, pool.min, shutdown.clone().or(winner).unwrap_or(Reason::PolicyAsks)),
         number(Knob::MaxSize, pool.max.max(least_max).max(pool.min), max_reason),
     ];
     knobs.extend(plan.keeps_calendar.then_some((
@@ -90,6 +90,9 @@ fn wanted(
         knobs.push((Knob::ZoneRebalance, KnobValue::Switch(false), Reason::OneWriter));
         return knobs;
     }
+    // Left on, it would launch for the stopped tasks before the maximum had followed their nodes down.
+    let reason = shutdown.unwrap_or(Reason::PolicyAsks);
+    knobs.push((Knob::NativeScaling, KnobValue::Switch(!pool.shut_down), reason));
     let mut steps = [
         (Knob::MinScalingStep, pool.min_scaling_step),
         (Knob::MaxScalingStep, pool.max_scaling_step),

@@ -2,19 +2,18 @@
 
 use aws_sdk_autoscaling::types::{ScalingPolicy, ScheduledUpdateGroupAction};
 
-use super::{Fleet, Group};
+use super::{ALARMS, Fleet, Group};
 use crate::aws::{AwsError, failed};
 use crate::model::{Mode, Span};
 use crate::platform::{Finding, Severity};
 use crate::policy::Pool;
 
-/// The writes to a group, and whether `steer` makes them too.
-pub const WRITES: [(&str, bool); 5] = [
-    ("autoscaling:SetDesiredCapacity", false),
-    ("autoscaling:UpdateAutoScalingGroup", true),
-    ("autoscaling:TerminateInstanceInAutoScalingGroup", true),
-    ("autoscaling:SuspendProcesses", true),
-    ("autoscaling:ResumeProcesses", true),
+pub const WRITES: [&str; 5] = [
+    "autoscaling:SetDesiredCapacity",
+    "autoscaling:UpdateAutoScalingGroup",
+    "autoscaling:TerminateInstanceInAutoScalingGroup",
+    "autoscaling:SuspendProcesses",
+    "autoscaling:ResumeProcesses",
 ];
 
 /// The result of trying one read.
@@ -114,8 +113,7 @@ impl Fleet {
 fn policy_actor(group: &Group, policy: &ScalingPolicy) -> Option<String> {
     // A predictive policy acts through no alarm.
     let needs_alarms = policy.policy_type() != Some("PredictiveScaling");
-    let is_off = policy.enabled() == Some(false)
-        || (needs_alarms && group.is_suspended("AlarmNotification"));
+    let is_off = policy.enabled() == Some(false) || (needs_alarms && group.is_suspended(ALARMS));
     let name = policy.policy_name().unwrap_or_default();
     (!is_off).then(|| {
         format!(

@@ -15,6 +15,8 @@ use crate::model::{
 };
 use crate::policy::Pool;
 
+/// The process through which scaling policies act.
+pub const ALARMS: &str = "AlarmNotification";
 /// The knobs that are processes of the group, which can be suspended.
 pub const PROCESSES: [(Knob, &str); 2] =
     [(Knob::ZoneRebalance, "AZRebalance"), (Knob::ScheduledActions, "ScheduledActions")];

@@ -8,7 +8,7 @@ use aws_sdk_autoscaling::types::{InstancesDistribution, MixedInstancesPolicy};
 use backon::{ExponentialBuilder, Retryable};
 
 use super::Fleet;
-use super::group::{Group, PROCESSES};
+use super::group::{ALARMS, Group, PROCESSES};
 use crate::aws::failed;
 use crate::model::{Knob, KnobValue, counted};
 use crate::platform::Outcome;
@@ -66,7 +66,8 @@ impl Fleet {
         let update = self.writer.update_auto_scaling_group().auto_scaling_group_name(group);
         let split = InstancesDistribution::builder();
         let mixed = |split| MixedInstancesPolicy::builder().instances_distribution(split).build();
-        let process = PROCESSES.iter().find(|(of, _)| *of == knob).map(|&(_, process)| process);
+        let mut processes = PROCESSES.into_iter().chain([(Knob::NativeScaling, ALARMS)]);
+        let process = processes.find(|&(of, _)| of == knob).map(|(_, process)| process);
         let update = match (knob, value, process) {
             (_, KnobValue::Switch(on), Some(process)) => {
                 return self.switch(group, process, on).await;

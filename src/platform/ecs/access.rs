@@ -7,9 +7,10 @@ use super::Ecs;
 use super::read::Known;
 use super::view::{Provider, View};
 use crate::aws::{AwsError, Service};
-use crate::model::{Mode, count_of, counted};
+use crate::model::{Lifecycle, Mode, count_of, counted};
 use crate::platform::asg::{self, Probe, probe};
 use crate::platform::{Finding, Severity};
+use crate::policy::Settings;
 
 /// Has the form of a task's or container instance's id.
 const NO_SUCH_ID: &str = "00000000000000000000000000000000";
@@ -84,8 +85,7 @@ impl Ecs {
             writes.push(("ecs:StopTask", format!("{tasks}/{NO_SUCH_ID}")));
         }
         for group in view.fleet.groups.values() {
-            let needed = asg::WRITES.into_iter().filter(|&(_, in_steer)| in_steer || !steers);
-            writes.extend(needed.map(|(action, _)| (action, group.arn().to_owned())));
+            writes.extend(asg::WRITES.map(|action| (action, group.arn().to_owned())));
             let provider = view.provider_of(group).filter(|_| steers);
             writes.extend(
                 provider.map(|provider| ("ecs:UpdateCapacityProvider", provider.arn.clone())),
@@ -145,6 +145,23 @@ impl Ecs {
         Ok(reply.simulate_principal_policy_result.evaluation_results.member.eval_decision
             == "allowed")
     }
+}
+
+/// When a mixed group's split changes, the group itself replaces instances.
+pub fn undrained_swaps(view: &View, settings: &Settings) -> impl Iterator<Item = Finding> {
+    let mixed = settings.pools.iter().filter(|pool| pool.lifecycle == Lifecycle::Mixed);
+    let undrained = mixed.filter(|pool| {
+        let provider = view.fleet.groups.get(&pool.name).and_then(|group| view.provider_of(group));
+        !provider.is_some_and(Provider::has_managed_draining)
+    });
+    undrained.map(|pool| {
+        let message = format!(
+            "pool {}: when its spot share changes, Auto Scaling replaces instances under their tasks; \
+             give it a capacity provider with managed draining",
+            pool.name
+        );
+        Finding::new(Severity::Warning, message)
+    })
 }
 
 fn shortcoming(Probe { error, or_else }: Probe) -> Option<Finding> {

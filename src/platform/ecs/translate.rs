@@ -10,10 +10,10 @@ use super::view::{Instance, Provider, View};
 use super::{ARCHITECTURE_LABEL, PROVIDER_LABEL, TYPE_LABEL, interfaces};
 use crate::aws::count;
 use crate::model::{
-    Clock, Knob, KnobValue, Labels, Mode, Name, Node, NodeState, PoolState, Quantities, Resources,
+    Clock, Knob, KnobValue, Labels, Mode, Node, NodeState, PoolState, Quantities, Resources,
     Snapshot, Span, Time,
 };
-use crate::platform::asg::{Group, Membership};
+use crate::platform::asg::{ALARMS, Group, Membership};
 use crate::policy::{PlatformKind, Pool, Settings};
 
 /// The pool of the instances that are in none of the policy's groups. No pool can have this name.
@@ -136,18 +136,16 @@ fn pool_state(view: &View, mode: Mode, pool: &Pool, group: &Group, clock: &Clock
         });
         state.knobs.extend(values);
         let turn_off = alarm_command("suspend", group);
-        state.native_autoscaler =
-            (!group.is_suspended("AlarmNotification")).then(|| turn_off.into());
+        state.native_autoscaler = (!group.is_suspended(ALARMS)).then(|| turn_off.into());
     }
     if mode == Mode::Steer {
         state.busy = provider.is_some_and(|provider| provider.is_updating);
-        let nothing_to_steer = how_to_enable_native(view, group).map(|command| {
-            Name::from(format!(
-                "steer needs managed scaling to act on `{}`; {command}",
-                group.name()
-            ))
-        });
-        state.problem = state.problem.or(nothing_to_steer);
+        if provider.and_then(Provider::managed_scaling).is_some() {
+            state.knobs.insert(Knob::NativeScaling, KnobValue::Switch(!group.is_suspended(ALARMS)));
+        } else if let Some(command) = how_to_enable_native(view, group) {
+            let problem = format!("steer needs managed scaling on `{}`; {command}", group.name());
+            state.problem.get_or_insert(problem.into());
+        }
     }
     state
 }
@@ -166,7 +164,7 @@ pub fn how_to_enable_native(view: &View, group: &Group) -> Option<String> {
             "aws ecs update-capacity-provider --name {} --auto-scaling-group-provider 'managedScaling={{status=ENABLED}}'",
             provider.name
         )),
-        Some(_) => group.is_suspended("AlarmNotification").then(|| alarm_command("resume", group)),
+        Some(_) => group.is_suspended(ALARMS).then(|| alarm_command("resume", group)),
     }
 }
 
