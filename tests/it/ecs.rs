@@ -1,13 +1,21 @@
 //! ECS: the adapter against a fake of ours, and the daemon against that fake and against moto.
 
+mod access;
+mod daemon;
 mod demand;
 mod events;
 mod faults;
+#[cfg(feature = "kafka")]
+mod on_moto;
 mod pools;
+mod stage;
+#[cfg(feature = "kafka")]
+mod stories;
 mod writes;
 
 use std::sync::Arc;
 
+use headroomd::model::wire::WireSnapshot;
 use headroomd::model::{Notice, Op, Snapshot, Task};
 use headroomd::platform::ecs::Ecs;
 use headroomd::platform::{Absorbed, Outcome, Platform, PlatformError};
@@ -15,7 +23,7 @@ use headroomd::policy::Policy;
 use serde_json::Value;
 
 use crate::rig::aws::{FakeAws, World};
-use crate::rig::{self, TestClock};
+use crate::rig::{self, Home, TestClock};
 
 const ONE_POOL: &str = "pools.general.max_nodes = 10\n";
 
@@ -29,7 +37,8 @@ fn cloud(set_up: impl FnOnce(&mut World)) -> FakeAws {
 
 /// What `headroomd snapshot` prints.
 fn snapshot(aws: &FakeAws, pools: &str) -> Snapshot {
-    Adapter::new(aws, pools).read()
+    let printed = Home::with_policy(&aws.policy("drive", pools)).run(&["snapshot"]).json();
+    serde_json::from_value::<WireSnapshot>(printed).unwrap().try_into().unwrap()
 }
 
 fn pending<'a>(snapshot: &'a Snapshot, name: &str) -> Vec<&'a Task> {

@@ -1,0 +1,115 @@
+//! `check --connect`, and the IAM policy that the manual gives.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{ONE_POOL, cloud};
+use crate::rig::Home;
+use crate::rig::aws::{FakeAws, Group, Needs, Service};
+
+/// The actions of each statement in the manual's policy whose `Sid` is one of these.
+fn documented(statements: &[&str]) -> BTreeSet<String> {
+    let (_, rest) = include_str!("../../../docs/ecs.md").split_once("## IAM policy").unwrap();
+    let json = rest.split("```").nth(1).unwrap().trim_start_matches("json");
+    let policy: Value = serde_json::from_str(json).unwrap();
+    let chosen = policy["Statement"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|one| statements.contains(&one["Sid"].as_str().unwrap()));
+    chosen
+        .flat_map(|one| one["Action"].as_array().unwrap())
+        .map(|action| action.as_str().unwrap().to_owned())
+        .collect()
+}
+
+fn shop(mode: &str) -> (FakeAws, Home) {
+    let aws = cloud(|world| {
+        world.add_group(
+            "general",
+            if mode == "steer" { Group::of(1).managed() } else { Group::of(1).queue_only() },
+        );
+        world.add_service("web", Needs::tiny(), Service::of(1));
+    });
+    let home = Home::with_policy(&aws.policy(mode, ONE_POOL));
+    (aws, home)
+}
+
+#[test]
+fn the_documented_policy_is_what_the_check_tries() {
+    let mut tried = BTreeSet::new();
+    for mode in ["drive", "steer"] {
+        let (aws, home) = shop(mode);
+        assert!(home.run(&["check", "--connect"]).exits(0).contains("allows every write"));
+        let world = aws.world();
+        assert_eq!(world.writes(), [""; 0]);
+        tried.extend(world.calls.iter().map(|call| call.action.clone()));
+        tried.extend(
+            world
+                .calls
+                .iter()
+                .filter_map(|call| call.input["ActionNames.member.1"].as_str())
+                .map(str::to_owned),
+        );
+    }
+    // The first needs no permission, and EC2 makes the second on our behalf.
+    tried.remove("sts:GetCallerIdentity");
+    tried.insert("ssm:GetParameters".into());
+    assert_eq!(tried, documented(&["Read", "Optional", "Groups", "Cluster"]));
+}
+
+#[test]
+fn each_missing_permission_is_named() {
+    let (aws, home) = shop("drive");
+    for (statements, code) in [(&["Read"][..], 1), (&["Groups", "Cluster"], 1), (&["Optional"], 0)]
+    {
+        let mut denied = documented(statements);
+        aws.world().faults.denied = denied.clone();
+        let printed = home.run(&["check", "--connect"]).exits(code);
+        denied.retain(|action| {
+            !["ecs:UpdateCapacityProvider", "ssm:GetParameters"].contains(&action.as_str())
+        });
+        assert!(denied.iter().all(|action| printed.contains(action)), "{denied:?}\n{printed}");
+        assert_eq!(printed.contains("could not be verified"), code == 0, "{printed}");
+    }
+}
+
+#[test]
+fn other_actors_are_named() {
+    let aws = cloud(|world| {
+        world.add_group(
+            "general",
+            Group {
+                policies: vec!["cpu-70"],
+                scheduled_actions: vec!["nightly"],
+                ..Group::of(0).managed()
+            },
+        );
+        world.add_group("mixed", Group { split: Some((0, 0)), ..Group::of(0) });
+    });
+    let pools = format!("{ONE_POOL}pools.mixed = {{ max_nodes = 1, lifecycle = 'mixed' }}");
+    let printed =
+        Home::with_policy(&aws.policy("drive", &pools)).run(&["check", "--connect"]).exits(1);
+    for actor in ["`cpu-70`", "`nightly`", "AZRebalance", "suspend-processes", "managed draining"] {
+        assert!(printed.contains(actor), "{actor}: {printed}");
+    }
+    assert!(!printed.contains("ECSManagedAutoScalingPolicy"), "{printed}");
+}
+
+#[test]
+fn a_wrong_name_and_nothing_to_steer_each_say_what_to_do() {
+    let aws = cloud(|world| {
+        world.add_group("general", Group::of(0));
+        world.add_group("off", Group { has_provider: true, ..Group::of(0) });
+    });
+    for (policy, advice) in [
+        (aws.policy("steer", ONE_POOL), "create-capacity-provider"),
+        (aws.policy("steer", "pools.off.max_nodes = 1"), "update-capacity-provider"),
+        (aws.policy("drive", "pools.genral.max_nodes = 1"), "no Auto Scaling group `genral`"),
+        (aws.policy("drive", ONE_POOL).replace("'shop'", "'shpo'"), "no ECS cluster `shpo`"),
+    ] {
+        let printed = Home::with_policy(&policy).run(&["check", "--connect"]).exits(1);
+        assert!(printed.contains(advice), "{printed}");
+    }
+}

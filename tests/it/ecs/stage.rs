@@ -1,0 +1,88 @@
+//! The real daemon on the fake cloud, with a hurried clock.
+
+use headroomd::model::{Span, Time};
+
+use crate::rig::aws::{FakeAws, Group, Needs, Service};
+use crate::rig::{Daemon, Home, TestClock};
+
+/// A Monday.
+const START: &str = "2026-03-02T19:55:00Z";
+const SPEED: f64 = 120.0;
+/// Short waits, so that a story takes seconds.
+const BRISK: &str = "
+scaling.warmup_period = '1m'
+scale_down = { evaluation_periods = 2, max_scale_down_percentage = 100 }
+";
+
+/// A mode, and the set-up of ECS that goes with it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    /// No capacity provider: services use the EC2 launch type.
+    Drive,
+    /// Managed scaling keeps the queue of waiting tasks, and its alarms are suspended.
+    DriveWithQueue,
+    Steer,
+}
+
+pub struct Stage {
+    pub aws: FakeAws,
+    pub way: Way,
+}
+
+impl Stage {
+    /// `group` becomes `general`, and `web` fills it with two tasks on each node.
+    pub fn full(way: Way, group: Group) -> Stage {
+        let stage = Stage { aws: FakeAws::start(TestClock::hurried(START, SPEED)), way };
+        let tasks = group.desired * 2;
+        let group = match way {
+            Way::Drive => group,
+            Way::DriveWithQueue => group.queue_only(),
+            Way::Steer => group.managed(),
+        };
+        stage.aws.world().add_group("general", group);
+        stage.add_service("web", Needs::half_a_node(), Service::of(tasks));
+        stage
+    }
+
+    pub fn add_service(&self, name: &str, needs: Needs, service: Service) {
+        let service = if self.way == Way::Drive { service } else { service.on("general") };
+        self.aws.world().add_service(name, needs, service);
+    }
+
+    pub fn home(&self, policy: &str) -> Home {
+        let mode = if self.way == Way::Steer { "steer" } else { "drive" };
+        Home::with_policy(&self.aws.policy(mode, &format!("{BRISK}{policy}")))
+    }
+
+    /// Returns once the daemon has read the cluster.
+    pub fn start(&self, home: &Home) -> Daemon {
+        home.start(&self.aws.clock, &[]).once_ready()
+    }
+
+    #[track_caller]
+    pub fn wait_for_size(&self, nodes: usize, tasks: u32) {
+        self.aws.wait_until(&format!("{nodes} nodes and {tasks} tasks"), |world| {
+            let all = world.machines.len();
+            all == nodes
+                && world.machines.values().all(|one| one.takes_tasks())
+                && world.running("web") == tasks
+        });
+    }
+
+    /// Lets `span` pass, and the daemon read the cluster a few times however slow the machine is.
+    pub fn let_pass(&self, span: Span) {
+        let reads = |world: &crate::rig::aws::World| world.calls_of("ecs:ListServices").len();
+        let (before, end) = (reads(&self.aws.world()), self.aws.clock.now() + span);
+        self.aws.wait_until("time to pass", |world| world.now >= end && reads(world) >= before + 3);
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_lost(&self) {
+        assert_eq!(self.aws.world().lost, [""; 0], "tasks went down with their instance");
+    }
+}
+
+/// A time of the day on which every story plays.
+pub fn at(time: &str) -> Time {
+    format!("2026-03-02T{time}:00Z").parse().unwrap()
+}

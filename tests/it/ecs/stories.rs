@@ -1,0 +1,271 @@
+//! Each rule's whole story on ECS. A plain run tells each one way, and `tests/long` every way.
+
+use headroomd::model::Span;
+use serde_json::json;
+
+use super::stage::{Stage, Way, at};
+use crate::rig::aws::{Group, Needs, Service};
+use crate::rig::servers::{Kafka, Queue};
+use crate::rig::{Daemon, wait_for};
+
+macro_rules! stories {
+    ($($story:ident: $usual:ident, $($other:ident),*;)*) => {$(
+        mod $story {
+            #[test]
+            fn $usual() {
+                super::$story(super::way!($usual));
+            }
+            $(
+                #[test]
+                #[ignore = "tests/long runs it"]
+                fn $other() {
+                    super::$story(super::way!($other));
+                }
+            )*
+        }
+    )*};
+}
+
+macro_rules! way {
+    (drive) => {
+        super::Way::Drive
+    };
+    (drive_with_queue) => {
+        super::Way::DriveWithQueue
+    };
+    (steer) => {
+        super::Way::Steer
+    };
+}
+use way;
+
+stories! {
+    a_shutdown_outlasts_a_restart_and_ends_with_capacity_ready: steer, drive, drive_with_queue;
+    a_roll_under_load_keeps_every_service_at_its_minimum: steer, drive, drive_with_queue;
+    a_mixed_group_falls_back_from_spot_and_returns: drive_with_queue, drive, steer;
+    an_override_sent_through_kafka_applies_and_expires: drive, steer, drive_with_queue;
+    a_pause_inside_a_window_lets_the_operator_add_nodes: steer, drive, drive_with_queue;
+    release_on_a_group_that_has_grown_loses_no_task: drive_with_queue, steer, drive;
+    capacity_added_by_hand_stands_for_an_hour: drive, steer, drive_with_queue;
+}
+
+const POOL: &str = "pools.general.max_nodes = 8\n";
+const NO_SPOT: &str = "There is no Spot capacity available that matches your request.";
+
+fn shutdown_until(end: &str) -> String {
+    format!(
+        "
+        pools.general = {{ min_nodes = 1, max_nodes = 8, scale_down.draining_timeout = '2m' }}
+        shutdown_hours = {{ time_windows = ['Mon:20:00-Mon:{end}'], wake_early = '20m' }}
+    "
+    )
+}
+
+fn a_shutdown_outlasts_a_restart_and_ends_with_capacity_ready(way: Way) {
+    let stage = Stage::full(way, Group::of(3));
+    let home = stage.home(&shutdown_until("21:00"));
+    let daemon = stage.start(&home);
+    stage.wait_for_size(0, 0);
+    assert!(stage.aws.world().now >= at("20:00"));
+
+    let launches = stage.aws.world().launches;
+    assert_eq!(launches, 3, "nothing was launched for the tasks that the shutdown stopped");
+    drop(daemon);
+    let _daemon = stage.start(&home);
+    stage.aws.wait_until("the service to be back", |world| world.running("web") == 6);
+    let world = stage.aws.world();
+    assert!(world.machines.values().all(|machine| machine.launched >= at("20:39")), "{world}");
+    assert_eq!(world.launches - launches, world.machines.len(), "nothing else was launched");
+    assert!(world.tasks_of("web").iter().all(|id| world.tasks[id].since < at("21:00")), "{world}");
+}
+
+fn a_roll_under_load_keeps_every_service_at_its_minimum(way: Way) {
+    let stage = Stage::full(way, Group::of(4));
+    stage.aws.world().service("web").percentages = (100, 150);
+    let halves = Service { percentages: (50, 100), ..Service::of(4) };
+    stage.add_service("api", Needs { cpu: 0, ..Needs::tiny() }, halves);
+    let home =
+        stage.home(&format!("{POOL}roll = {{ should_roll = true, batch_size_percentage = 50 }}"));
+    let _daemon = stage.start(&home);
+    stage.let_pass(Span::minutes(2));
+    assert_eq!(stage.aws.world().launches, 4, "nothing is behind yet");
+
+    if way == Way::Drive {
+        stage.aws.world().group("general").version = 2;
+    } else {
+        stage.aws.world().group("general").image = "ami-2";
+    }
+    stage.aws.wait_until("every node to be new", |world| {
+        world.machines.values().all(|machine| (machine.version, machine.image) != (1, "ami-1"))
+    });
+    stage.wait_for_size(4, 8);
+    stage.assert_nothing_lost();
+    let world = stage.aws.world();
+    assert_eq!(world.services["web"].low_water, 8);
+    assert!(world.services["api"].low_water >= 2);
+}
+
+fn a_mixed_group_falls_back_from_spot_and_returns(way: Way) {
+    let stage = Stage::full(way, Group { split: Some((0, 0)), has_provider: true, ..Group::of(2) });
+    let kafka = Kafka::start(&["events"]);
+    let home = stage.home(&format!(
+        "pools.general = {{ max_nodes = 8, lifecycle = 'mixed' }}\nspot.percentage = 100
+        kafka = {{ brokers = '{}', topics = ['events'] }}",
+        kafka.brokers()
+    ));
+    let _daemon = stage.start(&home);
+    wait_for_consumer(&kafka);
+    reclaim_and_return(&stage, "general", |warning| kafka.send("events", warning));
+}
+
+#[test]
+fn separate_groups_fall_back_from_spot_and_return() {
+    let stage = Stage::full(Way::Drive, Group::of(0));
+    stage.aws.world().add_group("spot", Group { spot: true, ..Group::of(2) });
+    stage.aws.world().service("web").desired = 4;
+    let queue = Queue::named("reclaims").create();
+    let home = stage.home(&format!(
+        "{POOL}pools.spot = {{ max_nodes = 8, lifecycle = 'spot' }}\nspot.percentage = 100\nsqs.queue_url = '{}'",
+        queue.url
+    ));
+    // The queue is moto's, so only the other services get the fake's address.
+    let endpoint = format!("endpoint = '{}', ", stage.aws.url);
+    home.write("policy.toml", &home.read("policy.toml").replace(&endpoint, ""));
+    let own =
+        ["ECS", "AUTO_SCALING", "EC2"].map(|id| (format!("AWS_ENDPOINT_URL_{id}"), &stage.aws.url));
+    let _daemon = Daemon::start(home.run_command(&stage.aws.clock).envs(own)).once_ready();
+    reclaim_and_return(&stage, "spot", |warning| queue.send(warning));
+}
+
+fn reclaim_and_return(stage: &Stage, group: &str, send: impl Fn(serde_json::Value)) {
+    stage.wait_for_size(2, 4);
+    let reclaimed = stage.aws.world().members(group).remove(0);
+    stage.aws.world().service("web").low_water = u32::MAX;
+    stage.aws.world().group(group).spot_failure = Some(NO_SPOT);
+    let warning = stage.aws.world().interruption_warning(&reclaimed);
+    send(warning);
+    stage.aws.wait_until("on-demand to take over", |world| {
+        !world.machines.contains_key(&reclaimed)
+            && world.on_demand("general") > 0
+            && world.running("web") == 4
+    });
+
+    stage.aws.world().group(group).spot_failure = None;
+    stage.aws.wait_until("the return to spot", |world| {
+        world.machines.values().all(|machine| machine.spot)
+    });
+    stage.wait_for_size(2, 4);
+    stage.assert_nothing_lost();
+    assert_eq!(stage.aws.world().services["web"].low_water, 4);
+}
+
+/// Joining a group takes seconds, which are many minutes on the hurried clock.
+fn wait_for_consumer(kafka: &Kafka) {
+    kafka.send("events", "[]");
+    wait_for("the daemon to consume", || {
+        kafka.committed("headroomd-shop", "events").ok_or("no offset")
+    });
+}
+
+fn an_override_sent_through_kafka_applies_and_expires(way: Way) {
+    let stage = Stage::full(way, Group::of(1));
+    let kafka = Kafka::start(&["events"]);
+    let home = stage.home(&format!(
+        "{POOL}kafka = {{ brokers = '{}', topics = ['events'], commands = true }}",
+        kafka.brokers()
+    ));
+    let _daemon = stage.start(&home);
+    wait_for_consumer(&kafka);
+
+    let sent = stage.aws.clock.now();
+    kafka.send(
+        "events",
+        json!({"command": "set", "set": {"pools": {"general": {"min_nodes": 3}}}, "for": "15m"}),
+    );
+    stage.wait_for_size(3, 2);
+    stage.aws.wait_until("a node to go", |world| world.ready("general") < 3);
+    assert!(stage.aws.clock.now() >= sent + Span::minutes(15));
+    stage.wait_for_size(1, 2);
+    assert_eq!(stage.aws.world().groups["general"].min, 0);
+    stage.assert_nothing_lost();
+}
+
+fn a_pause_inside_a_window_lets_the_operator_add_nodes(way: Way) {
+    let stage = Stage::full(way, Group::of(2));
+    let home = stage.home(&shutdown_until("23:55"));
+    let daemon = stage.start(&home);
+    stage.wait_for_size(0, 0);
+
+    daemon.ask(&["pause"]).exits(0);
+    stage.aws.wait_until("the maximum to be lifted", |world| world.groups["general"].max >= 3);
+    stage.aws.wait_until("managed scaling to be back", |world| {
+        way != Way::Steer || !world.groups["general"].suspended.contains("AlarmNotification")
+    });
+    stage.let_pass(Span::minutes(1));
+    let writes = stage.aws.world().writes();
+    let max = stage.aws.world().groups["general"].max;
+    stage.aws.world().update_group("general", 3, 3, max);
+    stage.aws.wait_until("the service to be back", |world| {
+        world.ready("general") >= 3 && world.running("web") == 4
+    });
+
+    daemon.stop();
+    let _daemon = stage.start(&home);
+    stage.let_pass(Span::minutes(10));
+    let world = stage.aws.world();
+    assert!(world.ready("general") >= 3 && world.running("web") == 4, "{world}");
+    assert_eq!(world.writes(), writes);
+}
+
+fn release_on_a_group_that_has_grown_loses_no_task(way: Way) {
+    let stage = Stage::full(way, Group { min: 1, max: 2, ..Group::of(1) });
+    let before = stage.aws.world().groups["general"].suspended.clone();
+    let home = stage
+        .home("pools.general = { min_nodes = 2, max_nodes = 8, scaling.max_scaling_step = 50 }");
+    let daemon = stage.start(&home);
+    stage.aws.world().service("web").desired = 10;
+    stage.aws.wait_until("the service to grow", |world| world.running("web") == 10);
+    stage.aws.wait_until("the minimum to be ours", |world| world.groups["general"].min > 1);
+    daemon.stop();
+
+    let (writes, members) = {
+        let world = stage.aws.world();
+        (world.writes(), world.members("general"))
+    };
+    home.run(&["release", "--dry-run"]).exits(0);
+    assert_eq!(stage.aws.world().writes(), writes);
+    let printed = home.run(&["release"]).exits(0);
+    stage.aws.clock.sleep(Span::minutes(3));
+
+    let world = stage.aws.world();
+    let group = &world.groups["general"];
+    assert_eq!((group.min, &group.suspended), (1, &before));
+    assert!(
+        group
+            .managed_scaling
+            .is_none_or(|tuning| tuning.max_step == 10_000 && tuning.warmup == Span::minutes(5))
+    );
+    assert_eq!(
+        (world.members("general"), world.running("web"), world.lost.len()),
+        (members, 10, 0)
+    );
+    let remedy =
+        ["create-capacity-provider", "resume-processes"].map(|command| printed.contains(command));
+    assert_eq!(remedy, [way == Way::Drive, way == Way::DriveWithQueue], "{printed}");
+}
+
+fn capacity_added_by_hand_stands_for_an_hour(way: Way) {
+    let stage = Stage::full(way, Group::of(1));
+    let home = stage.home(POOL);
+    let daemon = stage.start(&home);
+    stage.aws.wait_until("the bounds to be ours", |world| world.groups["general"].max == 8);
+    stage.let_pass(Span::minutes(5));
+
+    let raised = stage.aws.clock.now();
+    stage.aws.world().update_group("general", 0, 4, 8);
+    stage.wait_for_size(4, 2);
+    daemon.wait_for_log("headroomd set");
+    stage.aws.wait_until("a node to go", |world| world.ready("general") < 4);
+    assert!(stage.aws.clock.now() >= raised + Span::hours(1), "{}", stage.aws.world());
+    stage.wait_for_size(1, 2);
+}
