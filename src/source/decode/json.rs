@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{invalid, malformed};
@@ -84,7 +85,9 @@ impl<'a> Object<'a> {
             rest.insert(key.as_ref().to_owned(), value(key, raw)?);
         }
         rest.retain(|_, value| !value.is_null());
-        from_json(&rest.into()).map_err(|problem| malformed(problem.to_string()))
+        let mut rest = Value::Object(rest);
+        drop_zero_fractions(&mut rest);
+        from_json(&rest).map_err(|problem| malformed(problem.to_string()))
     }
 }
 
@@ -105,6 +108,20 @@ impl<'de> Deserialize<'de> for Object<'de> {
             }
         }
         deserializer.deserialize_map(Visitor)
+    }
+}
+
+/// JSON has one kind of number, and a sender that works out a count may write it as `2.0`.
+fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        _ => {
+            if let Some(whole) = value.as_f64().filter(|&number| number == f64::from(number as u32))
+            {
+                *value = (whole as u32).into();
+            }
+        }
     }
 }
 

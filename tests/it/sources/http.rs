@@ -74,7 +74,8 @@ fn every_format_adds_nodes() {
 fn a_demand_adds_nodes_for_its_jobs() {
     let home = Home::with_policy(&policy("shop", ""));
     let daemon = start(&home);
-    daemon.send(&json!({"demand": "etl", "requests": {"cpu": 1, "memory_mib": 1024}, "count": 6}));
+    daemon
+        .send(&json!({"demand": "etl", "requests": {"cpu": 1, "memory_mib": 1024}, "count": 6.0}));
     expect_nodes(&daemon, "shop", 3);
     daemon.send(&json!({"demand": "etl", "count": 0}));
     expect(&daemon, "tasks_pending", &[], 0.0);
