@@ -27,12 +27,17 @@ const SERVICES: u32 = 20;
 const TASKS_OF_A_SERVICE: u32 = 50;
 const PARTITIONS: i32 = 8;
 const STEADY_RATE: u32 = 1000;
+/// How long the producer gathers a batch. Thousands of tiny batches swamp the mock.
+const STEADY_LINGER_MS: &str = "100";
+/// librdkafka's default.
+const FLOOD_LINGER_MS: &str = "5";
 
 const LATENCY_EVENTS: u32 = 200;
 const LATENCY_GOAL: Duration = Duration::from_millis(250);
 const FLOOD_SAMPLES: u64 = 3_000_000;
 /// The mock keeps 5 MB of a partition, so the producer must not get further ahead than this.
 const FLOOD_LEAD: u64 = 200_000;
+const FLOOD_TIMEOUT: Duration = Duration::from_secs(120);
 const THROUGHPUT_GOAL: f64 = 100_000.0;
 const MEMORY_TIME: Duration = Duration::from_secs(60);
 const MEMORY_GOAL_MB: f64 = 40.0;
@@ -48,7 +53,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn start(kafka: &Kafka) -> Bench {
+    fn start(kafka: &Kafka, linger_ms: &str) -> Bench {
         let cloud = FakeAws::start(TestClock::wall());
         cloud.world().add_group("general", Group { max: 1000, ..Group::of(NODES) });
         for service in 0..SERVICES {
@@ -69,8 +74,7 @@ impl Bench {
         let home = Home::with_policy(&cloud.policy("drive", &rest));
         let daemon = home.start(&cloud.clock, &[]);
         let mut config = ClientConfig::new();
-        // The mock gives one batch a fetch and finds it by a linear search, so tiny ones swamp it.
-        config.set("linger.ms", "100");
+        config.set("linger.ms", linger_ms);
         config
             .set("bootstrap.servers", kafka.brokers())
             .set("queue.buffering.max.messages", FLOOD_LEAD.to_string());
@@ -152,7 +156,7 @@ impl Bench {
 }
 
 fn latency(kafka: &Kafka, way: &str, send: impl Fn(&Bench, &serde_json::Value)) -> bool {
-    let (bench, is_done) = (Bench::start(kafka), AtomicBool::new(false));
+    let (bench, is_done) = (Bench::start(kafka, STEADY_LINGER_MS), AtomicBool::new(false));
     let mut random = fastrand::Rng::with_seed(1);
     let mut times: Vec<Duration> = thread::scope(|scope| {
         scope.spawn(|| bench.produce_steadily(|| is_done.load(Ordering::Relaxed)));
@@ -172,9 +176,10 @@ fn latency(kafka: &Kafka, way: &str, send: impl Fn(&Bench, &serde_json::Value)) 
 }
 
 fn throughput(kafka: &Kafka) -> bool {
-    let bench = Bench::start(kafka);
+    let bench = Bench::start(kafka, FLOOD_LINGER_MS);
     let (began, before, mut sent) = (Instant::now(), bench.consumed(), 0);
     while sent < FLOOD_SAMPLES {
+        assert!(began.elapsed() < FLOOD_TIMEOUT, "{sent} produced, {} consumed", bench.consumed());
         let allowed = (bench.consumed() - before + FLOOD_LEAD).min(FLOOD_SAMPLES);
         bench.produce(sent..allowed);
         sent = allowed;
@@ -192,7 +197,7 @@ fn throughput(kafka: &Kafka) -> bool {
 }
 
 fn memory(kafka: &Kafka) -> bool {
-    let bench = Bench::start(kafka);
+    let bench = Bench::start(kafka, STEADY_LINGER_MS);
     let (began, before) = (Instant::now(), bench.consumed());
     let sent = bench.produce_steadily(|| began.elapsed() >= MEMORY_TIME);
     bench.wait_until_consumed(before + sent);
