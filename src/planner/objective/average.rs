@@ -12,6 +12,14 @@ pub fn kept(elapsed: f64, span: f64) -> f64 {
     (-elapsed / span).exp()
 }
 
+/// The share of what was learned that is left after `elapsed`, at an `age` of so many seconds.
+///
+/// A young learner forgets sooner. What surprised it at first, such as a daily burst, would
+/// otherwise be feared at every hour for weeks.
+pub fn lessons_kept(elapsed: f64, age: f64) -> f64 {
+    kept(elapsed, (age / 1.5).clamp(3.0 * HOUR, HISTORY))
+}
+
 /// Moves a running average towards `value`, which held for `elapsed` seconds.
 pub fn follow(average: &mut f64, value: f64, elapsed: f64, span: f64) {
     *average = flush(value + (*average - value) * kept(elapsed, span));

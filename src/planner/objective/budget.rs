@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::average::{DAY, HISTORY, HOUR, MINUTE, fade, kept};
+use super::average::{DAY, HISTORY, HOUR, MINUTE, fade, kept, lessons_kept};
 use crate::model::{Span, Time};
 
 /// A cluster that is filling up says little about its load, so nothing is calibrated on this time.
@@ -114,7 +114,8 @@ impl Budget {
         }
         self.seconds += elapsed;
         self.scores.resize(SCORE_BINS, 0.0);
-        self.scores.iter_mut().for_each(|tasks| *tasks *= share as f32);
+        let share = lessons_kept(elapsed, self.age) as f32;
+        self.scores.iter_mut().for_each(|tasks| *tasks *= share);
 
         let rate = (self.tasks / self.seconds.max(MINUTE)).max(1.0 / HOUR);
         let reserve = (RESERVE_DAYS * DAY * rate * allowed + self.largest_burst).max(LEAST_RESERVE);

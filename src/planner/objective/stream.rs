@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::average::{DAY, HISTORY, HOUR, MINUTE, fade, kept};
+use super::average::{DAY, HOUR, MINUTE, fade, kept, lessons_kept};
 use super::budget::Budget;
 use super::forecast::Forecast;
 use super::signals::{Guesses, Moment, Signals};
@@ -184,7 +184,7 @@ impl Stream {
     }
 
     fn refresh(&mut self, elapsed: f64) {
-        self.forecast.refresh(kept(elapsed, HISTORY));
+        self.forecast.refresh(lessons_kept(elapsed, self.signals.age()));
         let share = kept(elapsed, SHAPE_SPAN);
         self.shapes.iter_mut().for_each(|seen| fade(&mut seen.tasks, share));
         self.live.unrefreshed = Some(0.0);
