@@ -8,7 +8,7 @@ use crate::planner::draft::Draft;
 /// However quickly nodes start, they are not cycled faster than a cloud bills them.
 const SHORTEST_HOLD: Span = Span::minutes(1);
 /// For each task that comes, consolidation may move this many at the short hold.
-const MOVES_PER_TASK: f64 = 0.4;
+const MOVES_PER_TASK: f64 = 0.45;
 /// Moves are saved or owed up to the number of tasks running, or this many if that is more.
 const LEAST_MOVES_SAVED: u32 = 100;
 /// With no moves left, a node that holds services must have been unneeded for this long.
@@ -30,7 +30,6 @@ pub fn choose_settings(draft: &mut Draft<'_>, holds: &[Option<Span>]) {
         // In whole minutes, so that a steered knob is not rewritten after every launch.
         let start_up = pool.start_up.map(|span| (span.as_seconds() / 60.0).ceil() as i64);
         pool.warmup = scaling.warmup_period.or(start_up.map(Span::minutes)).unwrap_or(pool.warmup);
-        pool.max_scale_down_percentage = scale_down.max_percentage.unwrap_or(100);
         pool.evaluation_period = scale_down.evaluation_period.unwrap_or(hold);
         pool.released_by_objective = scale_down.evaluation_period.is_none();
     }
