@@ -5,6 +5,7 @@ mod demo;
 #[cfg(feature = "aws")]
 mod ecs;
 mod layering;
+mod objective;
 mod plan;
 mod policy;
 mod properties;
