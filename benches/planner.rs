@@ -1,0 +1,117 @@
+//! How long one plan takes at 5,000 nodes in a running daemon: `cargo bench --bench planner`.
+//!
+//! The snapshot is already in memory, and the planner has an hour of history and an objective.
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headroomd::model::{
+    Node, NodeState, PoolState, Resources, Shape, Snapshot, Span, Task, TaskChange, TaskEvent,
+    TaskKind, Time,
+};
+use headroomd::planner::{self, Memory};
+use headroomd::platform::knobs;
+use headroomd::policy::Policy;
+
+const NODES: u32 = 5000;
+const GOAL: Duration = Duration::from_millis(100);
+/// Ten minutes of plans, so that the periodic count of all tasks is among them.
+const PLANS: usize = 61;
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let policy = Policy::parse(&policy(), "the benchmark")?;
+    let loads = [
+        ("full", 48, 0),
+        ("full, 10,000 pending", 48, 10_000),
+        ("half empty", 20, 0),
+        ("half empty, 10,000 pending", 20, 10_000),
+    ];
+    let mut slowest = Duration::ZERO;
+    println!("{:28}{:>9}{:>11}{:>11}{:>9}", "5,000 nodes", "tasks", "median", "slowest", "actions");
+    for (name, tasks_per_node, pending) in loads {
+        let snapshot = cluster(tasks_per_node, pending);
+        let tasks = snapshot.tasks().count();
+        let (mut times, actions) = time_plans(&policy, snapshot);
+        times.sort();
+        let (median, worst) = (times[PLANS / 2], times[PLANS - 1]);
+        println!("{name:28}{tasks:9}{median:11.1?}{worst:11.1?}{actions:9}");
+        slowest = slowest.max(worst);
+    }
+    Ok(if slowest <= GOAL { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// 32 pools, of 1 to 32 vCPU.
+fn policy() -> String {
+    let head = "name = 'bench'\nmode = 'drive'\nplatform.kind = 'simulated'\n\
+                objective = { start_within = '30s', percent = 99 }\n";
+    let pool = |cpu: u32| {
+        let (memory, price) = (2048 * cpu, f64::from(cpu * (1000 - cpu)) / 10_000.0);
+        format!(
+            "[pools.p{cpu}]\nallocatable = {{ cpu = {cpu}, memory_mib = {memory} }}\n\
+             hourly_price = {price}\nmax_nodes = 10000\n"
+        )
+    };
+    head.to_owned() + &(1..=32).map(pool).collect::<String>()
+}
+
+/// Services of 30 shapes. Each node takes those that fit of `tasks_per_node` tries.
+fn cluster(tasks_per_node: u32, pending: u32) -> Snapshot {
+    let sizes = [0.1, 0.25, 0.5, 1.0, 1.5].into_iter().flat_map(|cpu| {
+        [100.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0].map(|mib| Resources::request(cpu, mib, 0.0))
+    });
+    let shapes: Vec<Arc<Shape>> = sizes.map(|size| Arc::new(Shape::requesting(size))).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut tasks = (0_u32..).map(|id| {
+        let shape = random.usize(..shapes.len());
+        Task {
+            id: format!("t{id}").into(),
+            group: format!("g{shape}").into(),
+            kind: TaskKind::Service,
+            shape: shapes[shape].clone(),
+            created: Some(Time::default()),
+            protected: false,
+        }
+    });
+    let mut snapshot = Snapshot::default();
+    let size = Resources::offer(32.0, 65536.0, 0.0);
+    for id in 0..NODES {
+        let mut node = Node::new(format!("n{id}"), "p32", NodeState::Ready);
+        (node.allocatable, node.launched) = (Some(size), Some(Time::default()));
+        for task in tasks.by_ref().take(tasks_per_node as usize) {
+            if (size - node.used()).holds(&task.shape.requests) {
+                node.add_task(task);
+            }
+        }
+        snapshot.nodes.insert(node.id.clone(), node);
+    }
+    snapshot.pending = tasks.take(pending as usize).collect();
+    let pool = PoolState { name: "p32".into(), target: NODES, ..PoolState::default() };
+    snapshot.pools.insert(pool.name.clone(), pool);
+    snapshot
+}
+
+/// No plan is carried out, so each has the whole of the work to do. Also gives the most actions.
+fn time_plans(policy: &Policy, mut snapshot: Snapshot) -> (Vec<Duration>, usize) {
+    let mut memory = Memory::default();
+    let mut plan_after = |wait: Span, snapshot: &mut Snapshot| {
+        snapshot.time = snapshot.time + wait;
+        let began = Instant::now();
+        let mut plan = memory.plan_without_acting(|memory| planner::plan(policy, snapshot, memory));
+        knobs::translate(&mut plan, snapshot, policy.base().mode);
+        let took = began.elapsed();
+        snapshot.events.clear();
+        (took, plan.actions.len())
+    };
+    let pending = std::mem::take(&mut snapshot.pending);
+    for _ in 0..70 {
+        plan_after(Span::minutes(1), &mut snapshot);
+    }
+    let (at, change) = (snapshot.time, TaskChange::Arrived);
+    snapshot.events = pending.iter().cloned().map(|task| TaskEvent { at, change, task }).collect();
+    snapshot.pending = pending;
+    let (times, actions): (Vec<_>, Vec<_>) =
+        (0..PLANS).map(|_| plan_after(Span::seconds(10), &mut snapshot)).unzip();
+    (times, actions.into_iter().max().unwrap_or(0))
+}
