@@ -102,8 +102,12 @@ pub(super) fn roll_line(roll: &RollReport) -> String {
 }
 
 pub(super) fn objective_line(objective: &ObjectiveReport) -> String {
-    objective
-        .pool
-        .as_ref()
-        .map_or_else(|| objective.detail.clone(), |pool| format!("{pool}: {}", objective.detail))
+    let ObjectiveReport { pool, goal, attainment, hourly_cost, detail, .. } = objective;
+    let pool = pool.as_ref().map(|pool| format!("{pool}: ")).unwrap_or_default();
+    let attained = attainment.map_or_else(
+        || "no tasks yet".to_owned(),
+        |share| format!("{:.2}% on time", 100.0 * share),
+    );
+    let goal = 100.0 * goal;
+    format!("{pool}{attained}, of a goal of {goal:.2}%, for {hourly_cost:.2} an hour. It {detail}")
 }

@@ -88,7 +88,7 @@ fn detail(
 ) -> String {
     let room = match (held.tasks, limit) {
         (0, Some(_)) => "holds nothing".to_owned(),
-        (0, None) => "holds nothing, as too few tasks are expected to wait".to_owned(),
+        (0, None) => "needs no spare room now".to_owned(),
         (tasks, _) => {
             let cause = cause.unwrap_or("tasks like those running");
             format!(
