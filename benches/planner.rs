@@ -36,7 +36,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         let (mut times, actions) = time_plans(&policy, snapshot);
         times.sort();
         let (median, worst) = (times[PLANS / 2], times[PLANS - 1]);
-        println!("{name:28}{tasks:9}{median:11.1?}{worst:11.1?}{actions:9}");
+        println!("{name:28}{tasks:9}{median:>11.1?}{worst:>11.1?}{actions:9}");
         slowest = slowest.max(worst);
     }
     Ok(if slowest <= GOAL { ExitCode::SUCCESS } else { ExitCode::FAILURE })
