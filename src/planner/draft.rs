@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::learn::Template;
 use super::memory::Memory;
 use super::packing::Demand;
+use super::scale_down::Turns;
 use crate::model::{
     Action, Ask, Cause, Lifecycle, Mode, Name, Node, NodeState, Op, Plan, PoolState, Reason,
     Resources, Rule, Shape, Snapshot, Span, Time,
@@ -32,6 +33,8 @@ pub(super) struct Draft<'a> {
     pub demands: Vec<Demand<'a>>,
     /// What the drains under way and those planned leave of each group's budget.
     pub budgets: BTreeMap<Name, u32>,
+    /// By pool. Unset until a node first asks for its turn to leave.
+    pub turns: Option<Vec<Turns>>,
     pub plan: Plan,
 }
 
@@ -264,6 +267,7 @@ impl<'a> Draft<'a> {
             bins: Vec::with_capacity(snapshot.nodes.len() + 4),
             demands: Vec::new(),
             budgets: snapshot.budgets.clone(),
+            turns: None,
             plan: Plan {
                 time: now,
                 wake: in_force.valid.end.min(now + LONGEST_SLEEP),

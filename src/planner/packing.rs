@@ -90,6 +90,9 @@ pub(super) fn by_shape<'a>(
 }
 
 pub(super) fn larger_first(a: &Shape, b: &Shape) -> std::cmp::Ordering {
+    if std::ptr::eq(a, b) {
+        return std::cmp::Ordering::Equal;
+    }
     b.requests.worth().total_cmp(&a.requests.worth()).then_with(|| a.cmp(b))
 }
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::draft::{Bin, Draft, Stage, because};
 use super::spot::Mix;
 use crate::model::{Cause, Lifecycle, Name, Node, Reason, Time};
+pub(super) use pace::Turns;
 use relocation::Relocation;
 
 #[derive(Clone, Copy)]

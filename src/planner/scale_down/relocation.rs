@@ -79,11 +79,15 @@ impl Relocation {
     ) -> Result<(), Reason> {
         let shuns_spot = draft.settings.spot.percentage.is_none()
             && draft.bins[source].lifecycle != Lifecycle::Spot;
-        let mut tasks: Vec<&Task> = node.workloads().collect();
-        tasks.sort_by(|a, b| larger_first(&a.shape, &b.shape));
+        // The order of `larger_first`, with each size worked out once.
+        let mut tasks: Vec<(f64, &Task)> =
+            node.workloads().map(|task| (task.shape.requests.worth(), task)).collect();
+        tasks.sort_unstable_by(|(a, one), (b, other)| {
+            b.total_cmp(a).then_with(|| larger_first(&one.shape, &other.shape))
+        });
         let mut moves: Vec<(usize, &Arc<Shape>)> = Vec::with_capacity(tasks.len());
         let mut advanced: Vec<((*const Shape, bool), usize)> = Vec::new();
-        for task in tasks {
+        for (_, task) in tasks {
             let key = (Arc::as_ptr(&task.shape), shuns_spot);
             let start = advanced
                 .last()
