@@ -94,6 +94,8 @@ pub enum Reason {
     Waking { nodes: u32, ends: Time },
     #[display("{node} needs a replacement: {cause}")]
     Replacement { node: Name, cause: Cause },
+    #[display("the pool had {} before it lost some", counted(*_0, "node"))]
+    LostNodes(u32),
     #[display("{asked}; min_scaling_step makes it {step}")]
     MinStep { asked: Arc<Reason>, step: u32 },
 
@@ -120,6 +122,8 @@ pub enum Reason {
     ShutDown { pool: Name, until: Time },
     #[display("pool {_0} is busy with another operation")]
     Busy(Name),
+    #[display("the platform keeps refusing to resize pool {_0}")]
+    ResizeRefused(Name),
     #[display("pool {pool} cannot be scaled: {problem}")]
     PoolProblem { pool: Name, problem: Name },
     #[display("the native autoscaler of pool {pool} is on; {remedy}")]
@@ -132,6 +136,9 @@ pub enum Reason {
     HeadroomShort { units: u32, why: Arc<Reason> },
     #[display("the start-time objective is out of reach: {_0}")]
     ObjectiveUnreachable(Arc<Reason>),
+
+    #[display("spare capacity gives way to tasks that a limit blocks")]
+    SpareGivesWay,
 
     // Where a pending task will go.
     #[display("it fits on {_0}, and waits for the scheduler")]

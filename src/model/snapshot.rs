@@ -85,6 +85,9 @@ pub struct PoolState {
     /// The pool takes no write for now.
     #[serde(skip_serializing_if = "is_default")]
     pub busy: bool,
+    /// Set by the loop while its resizes keep failing.
+    #[serde(skip)]
+    pub refuses_resize: bool,
     /// Why the pool cannot be scaled at all, such as a group that does not exist.
     #[serde(skip_serializing_if = "is_default")]
     pub problem: Option<Name>,

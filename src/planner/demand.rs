@@ -66,6 +66,10 @@ pub(super) fn place_displaced(draft: &mut Draft<'_>) {
     let demands = forced.into_iter().flat_map(|bin| displaced(draft, bin)).collect();
     draft.place(demands);
 
+    for bin in optional.extract_if(.., |&mut bin| has_nowhere_to_go(draft, bin)).collect::<Vec<_>>()
+    {
+        draft.give_up_on(bin, Reason::RemovalCancelled);
+    }
     // An optional move happens whole or not at all, or it would buy nodes that it never uses.
     while !optional.is_empty() {
         let saved = draft.save_packing();
@@ -84,6 +88,22 @@ pub(super) fn place_displaced(draft: &mut Draft<'_>) {
             draft.give_up_on(bin, Reason::NeededAgain);
         }
     }
+}
+
+/// A node that holds only headroom has no task to show that its replacement has failed.
+fn has_nowhere_to_go(draft: &Draft<'_>, bin: usize) -> bool {
+    let removal =
+        draft.bins[bin].node.and_then(|node| draft.memory.commitments.removals.get(&node.id));
+    let allowed = removal
+        .filter(|removal| removal.drained.is_none())
+        .and_then(|removal| removal.destination.pools(draft));
+    allowed.is_some_and(|allowed| {
+        draft
+            .pools
+            .iter()
+            .zip(&*allowed)
+            .all(|(pool, &allowed)| !allowed || pool.failing.is_some() || pool.closed.is_some())
+    })
 }
 
 fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {

@@ -35,6 +35,10 @@ pub(super) struct Draft<'a> {
     pub budgets: BTreeMap<Name, u32>,
     /// By pool. Unset until a node first asks for its turn to leave.
     pub turns: Option<Vec<Turns>>,
+    /// A limit blocks tasks, and would not without the spare nodes.
+    pub spare_gives_way: bool,
+    /// Asks that several pools meet together.
+    pub shared_asks: Vec<(Vec<usize>, Ask)>,
     pub plan: Plan,
 }
 
@@ -156,6 +160,11 @@ impl<'a> PoolDraft<'a> {
             state,
             closed: hands_off
                 .clone()
+                .or_else(|| {
+                    state
+                        .filter(|state| state.refuses_resize)
+                        .map(|state| Reason::ResizeRefused(state.name.clone()))
+                })
                 .or_else(|| template.is_none().then(|| Reason::SizeUnknown(policy.name.clone()))),
             template,
             nominal,
@@ -268,6 +277,8 @@ impl<'a> Draft<'a> {
             demands: Vec::new(),
             budgets: snapshot.budgets.clone(),
             turns: None,
+            spare_gives_way: false,
+            shared_asks: Vec::new(),
             plan: Plan {
                 time: now,
                 wake: in_force.valid.end.min(now + LONGEST_SLEEP),
@@ -364,6 +375,11 @@ impl<'a> Draft<'a> {
 
     pub fn bins_of(&self, pool: usize) -> impl Iterator<Item = &Bin<'a>> {
         self.bins.iter().filter(move |bin| bin.pool == Some(pool))
+    }
+
+    /// Asked of a pool whose launches fail.
+    pub fn is_doubtful(&self, bin: &Bin<'_>) -> bool {
+        bin.node.is_none() && bin.pool.is_some_and(|pool| self.pools[pool].failing.is_some())
     }
 
     /// How many more tasks of this shape the bin takes. Every rule asks this one question.

@@ -27,10 +27,9 @@ pub(super) struct Pattern {
     pub worth: f64,
 }
 
-impl Pattern {
-    pub fn tasks(&self) -> u64 {
-        self.counts.iter().map(|&(_, count)| u64::from(count)).sum()
-    }
+/// Even a task that requests nothing is worth placing.
+pub(super) fn worth(shape: &Shape, count: u32) -> f64 {
+    (shape.requests.worth() + 1e-6) * f64::from(count)
 }
 
 struct Contender<'a> {
@@ -79,9 +78,7 @@ pub(super) fn fill<'a>(
                 let done = window.remove(best);
                 if done.taken > 0 {
                     pattern.counts.push((done.candidate.id, done.taken));
-                    // Even a task that requests nothing is worth placing.
-                    pattern.worth +=
-                        (done.candidate.shape.requests.worth() + 1e-6) * f64::from(done.taken);
+                    pattern.worth += worth(done.candidate.shape, done.taken);
                 }
             }
         }

@@ -57,7 +57,7 @@ impl<'a> Draft<'a> {
             .iter()
             .filter(|pool| scope(pool.policy) && pool.admits(&shape) && pool.holds_one(&shape));
         let asleep = would_hold.into_iter().any(|pool| pool.shut_down);
-        let wanted = count > 0 && allowed.contains(&true) && !asleep;
+        let wanted = count > 0 && allowed.contains(&true) && !asleep && !self.spare_gives_way;
         wanted.then(|| Demand {
             pools: allowed.contains(&false).then_some(allowed),
             ..Demand::new(shape, count, purpose)

@@ -1,8 +1,9 @@
 //! Bounds on a pool and on the whole cluster. They count nominal sizes, in the policy's pools.
 
-use super::draft::{Draft, PoolDraft};
+use super::draft::{Bin, Draft, PoolDraft, Stage};
+use super::packing::{Demand, Purpose};
 use super::spot::{self, Mix};
-use crate::model::{Limit, Reason, Rule};
+use crate::model::{Limit, Reason, Rule, count_of};
 use crate::policy::Limits;
 
 /// Keeps 3 × 0.1 within a limit of 0.3.
@@ -133,4 +134,36 @@ pub(super) fn keep_minimums(draft: &mut Draft<'_>) {
             draft.grow(pool, if mix.is_governed(draft) { 1 } else { whole_nodes.max(1) }, &reason);
         }
     }
+}
+
+/// Stops holding spare nodes while they are all that keeps a task's node over a limit.
+pub(super) fn put_tasks_first(draft: &mut Draft<'_>) {
+    let is_limited = |demand: &&Demand<'_>| {
+        demand.purpose == Purpose::Pending && matches!(demand.blocker, Some(Reason::AtLimit(_)))
+    };
+    if !draft.demands.iter().any(|demand| is_limited(&demand)) {
+        return;
+    }
+    let without_spare = |(index, pool): (usize, &PoolDraft<'_>)| {
+        let is_spare = |bin: &&Bin<'_>| {
+            bin.stage != Stage::Cordoned && !bin.has_workloads() && bin.placed.is_empty()
+        };
+        let spare = if pool.policy.scale_down.is_enabled {
+            count_of(draft.bins_of(index).filter(is_spare).count())
+        } else {
+            0
+        };
+        (pool.size - spare)
+            .max(pool.largest_ask(|_| true).map_or(0, |ask| ask.nodes.min(pool.size)))
+    };
+    let sizes: Vec<u32> = draft.pools.iter().enumerate().map(without_spare).collect();
+    draft.spare_gives_way = draft.demands.iter().filter(is_limited).any(|demand| {
+        draft.pools.iter().enumerate().any(|(index, pool)| {
+            let suits = pool.closed.is_none()
+                && pool.admits(&demand.shape)
+                && pool.holds_one(&demand.shape);
+            suits && draft.room_at(index, |other| sizes[other]).0 > 0
+        })
+    });
+    draft.plan.notes.extend(draft.spare_gives_way.then_some(Reason::SpareGivesWay));
 }

@@ -44,6 +44,8 @@ pub(super) struct Timers {
     pub unneeded: BTreeMap<Name, Time>,
     pub too_dear: BTreeMap<Name, Time>,
     pub mix_off: Option<Time>,
+    /// For a pool that metrics size: when it began to lose nodes, and how many it had.
+    pub before_loss: BTreeMap<Name, (Time, u32)>,
     pub metrics: BTreeMap<Name, Reading>,
     /// By schedule.
     pub rolls_due: BTreeMap<Name, DueRoll>,
@@ -64,8 +66,8 @@ pub(super) struct Commitments {
     /// For each group of unmodelled tasks that has had its trial launch, how many were pending.
     pub trials: BTreeMap<Name, u32>,
     pub before_shutdown: BTreeMap<Name, SizeBeforeShutdown>,
-    /// When nodes were last swapped for the spot mix, and how many were then on the wrong side.
-    pub last_mix_swap: Option<(Time, u32)>,
+    /// When nodes were last swapped for the spot mix, how many were then on the wrong side, and the demand.
+    pub last_mix_swap: Option<(Time, u32, Resources)>,
     /// The demand at which a node was emptied and then needed again, because the scheduler put its
     /// tasks where headroom was.
     pub futile_consolidation: Option<Resources>,
@@ -186,6 +188,7 @@ impl Memory {
         let (timers, commitments) = (&mut self.timers, &mut self.commitments);
         let is_pool = |pool: &Name| settings.pool_index(pool).is_some();
         self.learned.pools.retain(|pool, _| is_pool(pool));
+        timers.before_loss.retain(|pool, _| is_pool(pool));
         commitments.launches.retain(|pool, _| is_pool(pool));
         commitments.halted_rolls.retain(|pool, _| is_pool(pool));
         commitments.before_shutdown.retain(|pool, _| is_pool(pool));

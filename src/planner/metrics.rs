@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::draft::Draft;
-use crate::model::{Node, NodeState, Reason, Rule, Sample, Span, Time, count_of};
+use super::draft::{Bin, Draft};
+use crate::model::{Cause, Node, NodeState, Reason, Rule, Sample, Span, Time, count_of};
 use crate::policy::{Metric, MetricGoal};
 
 /// Keeps 3.0000000001 nodes from becoming 4.
 const ROUNDING: f64 = 1e-9;
+
+/// A lost node that cannot be terminated must not hold its pool at one size for ever.
+const LONGEST_REPLACEMENT: Span = Span::minutes(30);
 
 /// The last sample that was acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +51,9 @@ pub(super) fn ask(draft: &mut Draft<'_>) {
                     .then(|| Reason::MetricWarming(name.clone()))
             }
         };
+        if fresh.is_none() || matches!(metric.goal, MetricGoal::Target(_)) {
+            replace_lost_nodes(draft, pool);
+        }
         draft.pools[pool].frozen = draft.pools[pool].frozen.take().or(hold);
 
         let Some(Reading { value, covered, .. }) = fresh.or(earlier) else { continue };
@@ -63,6 +69,45 @@ pub(super) fn ask(draft: &mut Draft<'_>) {
         // A stale sample still has lost nodes replaced, but grows nothing.
         let most = if fresh.is_some() { u32::MAX } else { draft.pools[pool].actual() };
         draft.ask(pool, Rule::Metric, ((nodes - ROUNDING).ceil() as u32).min(most), reason);
+    }
+}
+
+/// A utilization shows a lost node only later, and a missing metric never does. So each is replaced
+/// one for one, and scale-down takes the replacement if it proves unneeded.
+fn replace_lost_nodes(draft: &mut Draft<'_>, pool: usize) {
+    let is_lost = |bin: &&Bin<'_>| matches!(bin.cause, Some(Cause::Reclaim | Cause::Unhealthy));
+    let lost: Vec<Reason> = draft
+        .bins_of(pool)
+        .filter(is_lost)
+        .filter_map(|bin| {
+            Some(Reason::Replacement { node: bin.node?.id.clone(), cause: bin.cause? })
+        })
+        .collect();
+    let (name, staying, now) =
+        (&draft.pools[pool].policy.name, draft.pools[pool].staying, draft.now);
+    let before_loss = &mut draft.memory.timers.before_loss;
+    if !lost.is_empty() {
+        let had = count_of(
+            draft
+                .bins
+                .iter()
+                .filter(|bin| bin.pool == Some(pool) && bin.node.is_some() && bin.stage.stays())
+                .count()
+                + lost.len(),
+        );
+        before_loss.entry(name.clone()).or_insert((now, had));
+    }
+    let Some(&(since, had)) = before_loss.get(name) else { return };
+    let is_recent = now - since < LONGEST_REPLACEMENT;
+    if lost.is_empty() && (staying >= had || !is_recent) {
+        before_loss.remove(name);
+    } else if is_recent {
+        draft.ask(
+            pool,
+            Rule::Replacement,
+            had,
+            lost.into_iter().next().unwrap_or(Reason::LostNodes(had)),
+        );
     }
 }
 

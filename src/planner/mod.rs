@@ -55,6 +55,7 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     demand::place_displaced(&mut draft);
     metrics::ask(&mut draft);
     shutdown::ask(&mut draft);
+    limits::put_tasks_first(&mut draft);
     target_capacity::ask(&mut draft);
     limits::keep_minimums(&mut draft);
     headroom::place(&mut draft);

@@ -157,6 +157,7 @@ impl<'a> Draft<'a> {
         let at_floor: Vec<bool> =
             self.pools.iter().map(|pool| pool.floor_reached().is_some()).collect();
         let unneeded = &self.memory.timers.unneeded;
+        let any_pool_works = self.pools.iter().any(|pool| pool.failing.is_none());
         let mut keyed: Vec<(u8, i64, usize)> = Vec::with_capacity(self.bins.len());
         for (index, bin) in self.bins.iter().enumerate() {
             let (mut rank, mut key) = (1, (bin.room_left() * 1e9) as i64);
@@ -173,6 +174,9 @@ impl<'a> Draft<'a> {
                     if bin.pool.is_some_and(|pool| self.pools[pool].hands_off.is_none()) =>
                 {
                     rank = 3
+                }
+                (Stage::Coming | Stage::New, _) if self.is_doubtful(bin) && any_pool_works => {
+                    continue;
                 }
                 (Stage::Coming | Stage::New, _)
                     if !bin.placed.is_empty() || bin.has_workloads() =>

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::draft::{Draft, Stage};
-use super::fill::{Candidate, Pattern, fill};
+use super::fill::{self, Candidate, Pattern, fill};
 use super::packing::{Demand, Purpose};
 use super::spot::{self, Mix};
 use crate::model::{Cause, Name, Reason, Resources, count_of};
@@ -19,6 +19,44 @@ struct Open {
     suits: Vec<bool>,
 }
 
+/// Near the end of a purchase, whole nodes matter more than the best value.
+const NODES_LOOKED_AHEAD: f64 = 4.0;
+
+/// Empty bins on their way, by pool: first those that can be counted on, then the doubtful ones.
+struct Stock([Vec<Vec<usize>>; 2]);
+
+impl Stock {
+    fn of(draft: &Draft<'_>) -> Stock {
+        let mut stock = Stock([(); 2].map(|()| vec![Vec::new(); draft.pools.len()]));
+        for (index, bin) in draft.bins.iter().enumerate().rev() {
+            let is_empty = bin.placed.is_empty() && !bin.has_workloads();
+            if let Some(pool) =
+                bin.pool.filter(|_| is_empty && matches!(bin.stage, Stage::Coming | Stage::New))
+            {
+                stock.0[usize::from(draft.is_doubtful(bin))][pool].push(index);
+            }
+        }
+        stock
+    }
+
+    /// The pools to take the next node from, and from which stock if it need not be bought.
+    fn choices(&self, draft: &Draft<'_>, lead: &Open, mix: Mix) -> (Option<usize>, Vec<usize>) {
+        let stocked = |source: usize| {
+            let pools = (0..draft.pools.len())
+                .filter(|&pool| lead.suits[pool] && !self.0[source][pool].is_empty());
+            Some((Some(source), pools.collect::<Vec<usize>>()))
+                .filter(|(_, pools)| !pools.is_empty())
+        };
+        stocked(0).unwrap_or_else(|| {
+            let optional = draft.demands[lead.demand].optional;
+            let for_sale = spot::preferred_pools(draft, &lead.suits, optional, mix);
+            let nothing_better =
+                !optional && for_sale.iter().all(|&pool| draft.pools[pool].failing.is_some());
+            stocked(1).filter(|_| nothing_better).unwrap_or((None, for_sale))
+        })
+    }
+}
+
 pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
     let short = range.zip(ranks).filter(|&(demand, _)| draft.demands[demand].left > 0);
     let mut open: Vec<Open> = short
@@ -27,44 +65,31 @@ pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
     if open.is_empty() {
         return;
     }
-    let mut stock: Vec<Vec<usize>> = vec![Vec::new(); draft.pools.len()];
-    for (index, bin) in draft.bins.iter().enumerate().rev() {
-        if matches!(bin.stage, Stage::Coming | Stage::New)
-            && bin.placed.is_empty()
-            && !bin.has_workloads()
-        {
-            bin.pool.into_iter().for_each(|pool| stock[pool].push(index));
-        }
-    }
+    let mut stock = Stock::of(draft);
     let first_new = draft.bins.len();
     let mut mix = Mix::of_separate_pools(draft);
     while let Some(lead) = open.first() {
-        let in_stock: Vec<usize> =
-            (0..stock.len()).filter(|&pool| lead.suits[pool] && !stock[pool].is_empty()).collect();
-        let for_sale = in_stock.is_empty();
-        let choices = if for_sale {
-            spot::preferred_pools(draft, &lead.suits, draft.demands[lead.demand].optional, mix)
-        } else {
-            in_stock
-        };
-        let Some((pool, pattern)) = cheapest(draft, &open, &choices) else {
+        let (source, choices) = stock.choices(draft, lead, mix);
+        let Some((pool, pattern, more_to_come)) = cheapest(draft, &open, &choices) else {
             draft.demands[lead.demand].blocker = Some(blocker(draft, lead));
             open.remove(0);
             continue;
         };
-        let available = match (for_sale, mix.is_governed(draft)) {
-            (false, _) => count_of(stock[pool].len()),
+        let mut shelf = source.map(|source| &mut stock.0[source][pool]);
+        let available = match &shelf {
+            Some(shelf) => count_of(shelf.len()),
             // The next node may have to be of the other lifecycle.
-            (true, true) => 1,
-            (true, false) => draft.room(pool).0,
+            None if mix.is_governed(draft) => 1,
+            None => draft.room(pool).0,
         };
+        let available = available.min(more_to_come);
         let repeats = pattern
             .counts
             .iter()
             .map(|&(demand, count)| draft.demands[demand].left / count)
             .fold(available, u32::min);
         for _ in 0..repeats {
-            let bin = stock[pool].pop().unwrap_or_else(|| {
+            let bin = shelf.as_mut().and_then(|shelf| shelf.pop()).unwrap_or_else(|| {
                 mix.add(draft.pools[pool].policy.lifecycle);
                 draft.add_bin(pool, Stage::New)
             });
@@ -90,8 +115,8 @@ fn suits(draft: &Draft<'_>, demand: &Demand<'_>) -> Vec<bool> {
         .collect()
 }
 
-/// The pool whose next node holds the most for its price, and what it holds.
-fn cheapest(draft: &Draft<'_>, open: &[Open], pools: &[usize]) -> Option<(usize, Pattern)> {
+/// The pool to take the next node from, what that holds, and how many like it to take before choosing again.
+fn cheapest(draft: &Draft<'_>, open: &[Open], pools: &[usize]) -> Option<(usize, Pattern, u32)> {
     let price = |pool: usize| draft.pools[pool].price.max(1e-9);
     let offers: Vec<(usize, Pattern)> = pools
         .iter()
@@ -111,18 +136,28 @@ fn cheapest(draft: &Draft<'_>, open: &[Open], pools: &[usize]) -> Option<(usize,
     let unit_price = |(pool, pattern): &(usize, Pattern)| price(*pool) / pattern.worth;
     let best = offers.iter().min_by(|a, b| unit_price(a).total_cmp(&unit_price(b)))?;
 
-    // Near the end, one node that takes everything can beat the best value plus another for the rest.
-    let tasks_left: u64 = open.iter().map(|open| u64::from(draft.demands[open.demand].left)).sum();
-    let takes_all = offers
+    let suited = open
         .iter()
-        .filter(|(_, pattern)| pattern.tasks() == tasks_left)
-        .min_by(|a, b| price(a.0).total_cmp(&price(b.0)));
-    let least_price = draft.pools.iter().map(|pool| pool.price).fold(f64::MAX, f64::min);
-    let better = takes_all.filter(|(pool, all)| {
-        let rest = ((all.worth - best.1.worth) * unit_price(best)).max(least_price);
-        best.1.tasks() < tasks_left && price(*pool) <= price(best.0) + rest
-    });
-    Some(better.unwrap_or(best).clone())
+        .filter(|open| offers.iter().any(|(pool, _)| open.suits[*pool]))
+        .map(|open| &draft.demands[open.demand]);
+    let worth_left: f64 = suited.map(|demand| fill::worth(&demand.shape, demand.left)).sum();
+    let nodes_left = worth_left / best.1.worth;
+    if nodes_left > NODES_LOOKED_AHEAD || offers.len() == 1 {
+        let before_the_end =
+            if offers.len() == 1 { f64::MAX } else { nodes_left - NODES_LOOKED_AHEAD + 1.0 };
+        return Some((best.0, best.1.clone(), before_the_end as u32));
+    }
+    let total = |(pool, pattern): &(usize, Pattern)| {
+        let rest_on = |(other, holds): &(usize, Pattern)| {
+            ((worth_left - pattern.worth) / holds.worth - 1e-9).ceil().max(0.0) * price(*other)
+        };
+        price(*pool) + offers.iter().map(rest_on).fold(f64::MAX, f64::min)
+    };
+    // On a tie, the best value.
+    let cheapest = offers
+        .iter()
+        .fold(best, |best, offer| if total(offer) < total(best) - 1e-9 { offer } else { best });
+    Some((cheapest.0, cheapest.1.clone(), 1))
 }
 
 fn blocker(draft: &Draft<'_>, open: &Open) -> Reason {

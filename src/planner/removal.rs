@@ -126,7 +126,7 @@ impl Draft<'_> {
         };
         why_pinned(node)
             .or_else(resting)
-            .or_else(|| budget::exceeded(&self.snapshot.budgets, node).map(Reason::Budget))
+            .or_else(|| budget::spent(&self.snapshot.budgets, node).map(Reason::Budget))
     }
 
     /// What the cluster's tasks request. While it stays the same, so would the outcome of moving them.

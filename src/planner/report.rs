@@ -173,6 +173,11 @@ fn asks(draft: &Draft<'_>, index: usize, tally: &Tally) -> Vec<Ask> {
             reason: Reason::BelowMinimum(limit),
         });
     }
+    asks.extend(
+        draft
+            .shared_ask_reached(index)
+            .map(|ask| Ask { nodes: draft.pools[index].staying, ..ask.clone() }),
+    );
     asks.sort_by_key(|ask| std::cmp::Reverse(ask.nodes));
     asks
 }

@@ -126,7 +126,10 @@ fn why_needed(draft: &Draft<'_>, candidate: &Candidate<'_>) -> Option<Reason> {
     if !draft.bins[candidate.bin].placed.is_empty() && pool.staying <= pool.policy.max_nodes {
         return Some(Reason::HoldsHeadroom);
     }
-    let floor = pool.floor_reached().map(|ask| Reason::Needed(because(&ask.reason)));
+    let floor = pool
+        .floor_reached()
+        .or_else(|| draft.shared_ask_reached(candidate.pool))
+        .map(|ask| Reason::Needed(because(&ask.reason)));
     floor.or_else(|| draft.minimum_reached(candidate.pool).map(Reason::BelowMinimum))
 }
 
@@ -144,7 +147,7 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
         return Reason::UnneededSince { since, due };
     }
     if let Some(hold) =
-        draft.pools[pool].hands_off.clone().or_else(|| draft.short_budget(node).map(Reason::Budget))
+        draft.pools[pool].hands_off.clone().or_else(|| draft.spent_budget(node).map(Reason::Budget))
     {
         return hold;
     }

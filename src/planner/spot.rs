@@ -1,12 +1,13 @@
 //! The split between spot and on-demand nodes: which to buy next, and how to restore it.
 
-use super::draft::{Draft, Stage};
+use super::draft::{Bin, Draft, Stage};
 use super::removal::Destination;
 use crate::model::{Cause, Lifecycle, Rule, Span, count_of};
 
 /// The mix is off for a moment whenever nodes come and go.
 const SETTLING_TIME: Span = Span::minutes(1);
-/// Tasks land where the scheduler likes, so a swap can leave the mix as it was. Then wait this long.
+/// Tasks land where the scheduler likes, so a swap can leave the mix as it was. Then wait this long,
+/// or until demand changes.
 const PAUSE_AFTER_FUTILE_SWAP: Span = Span::hours(6);
 
 /// Staying nodes, in the pools that share one split.
@@ -166,17 +167,26 @@ pub(super) fn restore_mix(draft: &mut Draft<'_>) {
     let off: Vec<(usize, (Lifecycle, u32))> = off.collect();
     let total: u32 = off.iter().map(|(_, (_, count))| count).sum();
     let since = *draft.memory.timers.mix_off.get_or_insert(draft.now);
-    let futile = draft
-        .memory
-        .commitments
-        .last_mix_swap
-        .is_some_and(|(at, then)| total == then && draft.now < at + PAUSE_AFTER_FUTILE_SWAP);
-    if !draft.is_due(since + SETTLING_TIME) || futile || draft.in_force.exclusion.is_some() {
+    let futile = draft.memory.commitments.last_mix_swap.is_some_and(|(at, surplus, demand)| {
+        (surplus, demand) == (total, draft.total_demand())
+            && draft.now < at + PAUSE_AFTER_FUTILE_SWAP
+    });
+    // Scale-down may mend the mix by itself, and moved tasks would land on the nodes that it is about to take.
+    let is_going = |bin: &Bin<'_>| {
+        matches!(bin.stage, Stage::Unneeded | Stage::Draining)
+            && off.iter().any(|(_, (surplus, _))| *surplus == bin.lifecycle)
+    };
+    let shrinks = draft.bins.iter().any(is_going);
+    if !draft.is_due(since + SETTLING_TIME)
+        || shrinks
+        || futile
+        || draft.in_force.exclusion.is_some()
+    {
         return;
     }
     for (pool, (surplus, count)) in off {
         if swap_out(draft, pool, surplus, count) {
-            draft.memory.commitments.last_mix_swap = Some((draft.now, total));
+            draft.memory.commitments.last_mix_swap = Some((draft.now, total, draft.total_demand()));
             return;
         }
     }

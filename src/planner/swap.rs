@@ -26,7 +26,10 @@ pub(super) fn for_cheaper(draft: &mut Draft<'_>) {
             && policy.consolidate
             && source.frozen.is_none()
             && source.hands_off.is_none();
-        if !may_shrink || source.floor_reached().is_some() || draft.minimum_reached(pool).is_some()
+        if !may_shrink
+            || source.floor_reached().is_some()
+            || draft.shared_ask_reached(pool).is_some()
+            || draft.minimum_reached(pool).is_some()
         {
             continue;
         }

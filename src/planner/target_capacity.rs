@@ -2,24 +2,82 @@
 
 use std::sync::Arc;
 
-use super::draft::{Bin, Draft};
+use super::draft::{Bin, Draft, PoolDraft};
 use super::fill::{Candidate, fill};
 use super::packing::{by_shape, larger_first};
-use crate::model::{Name, Reason, Resources, Rule, Shape, TaskKind, count_of};
+use super::spot::{self, Mix};
+use crate::model::{Ask, Lifecycle, Name, Reason, Resources, Rule, Shape, TaskKind, count_of};
 
 pub(super) fn ask(draft: &mut Draft<'_>) {
     for pool in 0..draft.pools.len() {
         let percent = draft.pools[pool].policy.scaling.target_capacity;
-        if percent < 100 {
-            let needed = tightly_packed(draft, pool);
-            let nodes = needed.saturating_mul(100).div_ceil(percent);
-            draft.ask(
-                pool,
-                Rule::TargetCapacity,
-                nodes,
-                Reason::TargetCapacity { needed, percent },
-            );
+        if percent == 100 || draft.spare_gives_way || draft.pools[pool].shut_down {
+            continue;
         }
+        let twins = twins(draft, pool);
+        if twins.first() != Some(&pool) {
+            continue;
+        }
+        let needed: u32 = twins.iter().map(|&twin| tightly_packed(draft, twin)).sum();
+        let (nodes, reason) = (
+            needed.saturating_mul(100).div_ceil(percent),
+            Reason::TargetCapacity { needed, percent },
+        );
+        if twins.len() == 1 {
+            draft.ask(pool, Rule::TargetCapacity, nodes, reason);
+        } else {
+            ask_together(draft, twins, Ask { rule: Rule::TargetCapacity, nodes, reason });
+        }
+    }
+}
+
+/// Pools that differ only in lifecycle, where a percentage splits the nodes between them. The
+/// scheduler may use either, so if each kept its own spare nodes they would keep too many.
+fn twins(draft: &Draft<'_>, index: usize) -> Vec<usize> {
+    let kind = |index: usize| {
+        let PoolDraft { policy, nominal, shut_down, .. } = &draft.pools[index];
+        let splits = draft.settings.spot.percentage.is_some()
+            && policy.lifecycle != Lifecycle::Mixed
+            && !shut_down;
+        splits.then_some((nominal, &policy.labels, &policy.taints, policy.scaling.target_capacity))
+    };
+    let alike: Vec<usize> = (0..draft.pools.len())
+        .filter(|&other| kind(other).is_some() && kind(other) == kind(index))
+        .collect();
+    let lifecycle = |pool: usize| draft.pools[pool].policy.lifecycle;
+    if alike.iter().any(|&other| lifecycle(other) != lifecycle(index)) {
+        alike
+    } else {
+        vec![index]
+    }
+}
+
+fn ask_together(draft: &mut Draft<'_>, pools: Vec<usize>, ask: Ask) {
+    let members: Vec<bool> = (0..draft.pools.len()).map(|pool| pools.contains(&pool)).collect();
+    while draft.staying_in(&pools) < ask.nodes {
+        let choices = spot::preferred_pools(draft, &members, false, Mix::of_separate_pools(draft));
+        let Some(pool) = choices
+            .into_iter()
+            .min_by(|&a, &b| draft.pools[a].price.total_cmp(&draft.pools[b].price))
+        else {
+            break;
+        };
+        draft.grow(pool, 1, &ask.reason);
+    }
+    draft.shared_asks.push((pools, ask));
+}
+
+impl Draft<'_> {
+    fn staying_in(&self, pools: &[usize]) -> u32 {
+        pools.iter().map(|&pool| self.pools[pool].staying).sum()
+    }
+
+    /// The shared ask that the loss of one of the pool's nodes would break.
+    pub fn shared_ask_reached(&self, pool: usize) -> Option<&Ask> {
+        let reached = |(pools, ask): &&(Vec<usize>, Ask)| {
+            pools.contains(&pool) && self.staying_in(pools) <= ask.nodes
+        };
+        self.shared_asks.iter().find(reached).map(|(_, ask)| ask)
     }
 }
 

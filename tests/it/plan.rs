@@ -239,3 +239,95 @@ fn a_bad_snapshot_is_refused_with_its_cause() {
         assert!(printed.contains("snapshot.json") && printed.contains(cause), "{printed}");
     }
 }
+
+const TWINS: &str = "[pools.a]\nallocatable = { cpu = 4, memory_mib = 16384 }\nhourly_price = 0.2\nmax_nodes = 20\n\
+                     [pools.spot]\nallocatable = { cpu = 4, memory_mib = 16384 }\nhourly_price = 0.06\nlifecycle = 'spot'\nmax_nodes = 20\n";
+
+fn whole_node_tasks(count: u32) -> Vec<Value> {
+    (0..count).map(|id| task(&format!("t{id}"), 4.0, None)).collect()
+}
+
+#[test]
+fn two_middling_nodes_beat_the_best_value_plus_one() {
+    let pools = "[pools.m]\nallocatable = { cpu = 12, memory_mib = 16384 }\nhourly_price = 0.30\nmax_nodes = 9\n\
+                 [pools.l]\nallocatable = { cpu = 16, memory_mib = 16384 }\nhourly_price = 0.38\nmax_nodes = 9";
+    assert_eq!(
+        actions(&home(pools), &[at(0, &json!({"tasks": whole_node_tasks(6)}))]),
+        [["resize m 2"]]
+    );
+}
+
+#[test]
+fn tasks_do_not_wait_on_the_minimum_of_a_pool_that_refuses() {
+    let cluster = json!({"pools": [{"name": "spot", "target": 2, "error": "no_capacity"}], "tasks": whole_node_tasks(2)});
+    assert_eq!(
+        actions(&home(&format!("{TWINS}min_nodes = 2")), &[at(0, &cluster)]),
+        [["resize a 2"]]
+    );
+}
+
+#[test]
+fn pools_that_share_a_spot_split_share_their_spare_nodes() {
+    let home = home(&format!("spot.percentage = 50\nscaling.target_capacity = 50\n{TWINS}"));
+    let asked = json!({"pools": [{"name": "a", "target": 4}, {"name": "spot", "target": 4}], "tasks": whole_node_tasks(4)});
+    let planned = actions(&home, &[at(0, &json!({"tasks": whole_node_tasks(4)})), at(1, &asked)]);
+    assert_eq!(planned, [vec!["resize a 4", "resize spot 4"], vec![]]);
+}
+
+#[test]
+fn a_refused_return_to_spot_costs_no_headroom() {
+    let home = home(&format!(
+        "spot.percentage = 100\nheadroom.units = [{{ cpu = 4, count = 1 }}]\n{TWINS}"
+    ));
+    let cluster = |spot: Value| json!({"pools": [{"name": "a", "target": 1}, with(json!({"name": "spot"}), spot)], "nodes": [node("n1")]});
+    let (idle, refused) =
+        (cluster(json!({})), cluster(json!({"target": 1, "error": "no_capacity"})));
+    let planned =
+        actions(&home, &[at(0, &idle), at(1, &idle), at(2, &idle), at(3, &refused), at(4, &idle)]);
+    assert_eq!(planned, [vec![], vec![], vec!["resize spot 1"], vec!["resize spot 0"], vec![]]);
+}
+
+#[test]
+fn a_reclaimed_node_drains_at_once_if_nothing_can_replace_it() {
+    let home = home(&format!("spot = {{ percentage = 100, fallback = false }}\n{TWINS}"));
+    let reclaimed = with(node("n1"), json!({"pool": "spot", "reclaim_at": "2026-03-02T09:02:00Z"}));
+    let cluster = json!({"pools": [{"name": "spot", "target": 2, "error": "no_capacity"}], "nodes": [reclaimed], "tasks": [task("t1", 4.0, Some("n1"))]});
+    assert_eq!(actions(&home, &[at(0, &cluster)]), [["drain n1"]]);
+}
+
+#[test]
+fn a_pool_with_no_sample_replaces_a_node_that_it_loses() {
+    let reclaimed = with(node("n2"), json!({"reclaim_at": "2026-03-02T09:02:00Z"}));
+    let cluster = json!({"pools": [{"name": "a", "target": 2}], "nodes": [node("n1"), reclaimed]});
+    assert_eq!(
+        actions(&home("metrics.cpu.target = 70"), &[at(0, &cluster)]),
+        [["resize a 3", "drain n2"]]
+    );
+}
+
+#[test]
+fn headroom_gives_way_to_a_task_only_if_that_makes_room_for_it() {
+    let pools = "[pools.b]\nallocatable = { cpu = 8, memory_mib = 16384 }\nmax_nodes = 9\n";
+    let cluster = json!({"pools": [{"name": "a", "target": 1}], "nodes": [node("n1")], "tasks": [task("t1", 8.0, None)]});
+    for (max_vcpu, expected) in [(8, vec!["drain n1"]), (6, vec![])] {
+        let home = home(&format!(
+            "limits.max_vcpu = {max_vcpu}\nheadroom.units = [{{ cpu = 4, count = 1 }}]\n{POOL}{pools}"
+        ));
+        assert_eq!(actions(&home, &[at(0, &cluster), at(10, &cluster)])[1], expected);
+    }
+}
+
+#[test]
+fn a_budget_of_one_lets_one_node_drain_at_a_time() {
+    let tasks =
+        [("t1", "n1"), ("t2", "n1"), ("t3", "n2"), ("t4", "n2"), ("t5", "n3"), ("t6", "n3")]
+            .map(|(id, node)| task(id, 0.5, Some(node)));
+    let cluster = json!({"nodes": [node("n1"), node("n2"), node("n3")], "tasks": tasks, "budgets": [{"group": "web", "disruptions_allowed": 1}]});
+    assert_eq!(
+        actions(
+            &home("scale_down.max_scale_down_percentage = 100"),
+            &[at(0, &cluster), at(10, &cluster)]
+        )[1],
+        ["drain n1"]
+    );
+}

@@ -216,6 +216,8 @@ fn limits_jobs_and_budgets_hold_whatever_happens() {
 #[test]
 fn under_steady_demand_the_cluster_settles_and_stays_settled() {
     settles(0..100);
+    // These once flapped, or left a node draining.
+    [226, 856].into_iter().for_each(|seed| settles(seed..seed + 1));
 }
 
 #[test]

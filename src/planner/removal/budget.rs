@@ -9,17 +9,13 @@ fn groups(node: &Node) -> impl Iterator<Item = &Name> {
     node.workloads().filter(|task| task.kind == TaskKind::Service).map(|task| &task.group)
 }
 
-/// A group with more services on the node than its budget lets move.
-pub(super) fn exceeded(budgets: &BTreeMap<Name, u32>, node: &Node) -> Option<Name> {
+/// A group with services on the node that can afford no disruption. One is enough to start a drain:
+/// the scheduler moves the services no faster than the budget allows.
+pub(super) fn spent(budgets: &BTreeMap<Name, u32>, node: &Node) -> Option<Name> {
     if budgets.is_empty() {
         return None;
     }
-    let mut counts: BTreeMap<&Name, u32> = BTreeMap::new();
-    groups(node).for_each(|group| *counts.entry(group).or_default() += 1);
-    counts
-        .into_iter()
-        .find(|(group, count)| budgets.get(*group).is_some_and(|allowed| allowed < count))
-        .map(|(group, _)| group.clone())
+    groups(node).filter(|group| budgets.get(*group) == Some(&0)).min().cloned()
 }
 
 /// Services on nodes that are already draining are about to be disrupted.
@@ -34,15 +30,9 @@ pub(in crate::planner) fn reserve_budgets(draft: &mut Draft<'_>) {
 }
 
 impl Draft<'_> {
-    /// A group that cannot now afford to lose all its services on the node.
-    pub fn short_budget(&self, node: &Node) -> Option<Name> {
-        exceeded(&self.budgets, node)
-    }
-
-    /// A group that cannot now afford to lose any. A roll goes ahead with less than scale-down does,
-    /// since the scheduler then moves the services one by one.
+    /// The same, counting the drains under way and those planned.
     pub fn spent_budget(&self, node: &Node) -> Option<Name> {
-        groups(node).filter(|group| self.budgets.get(*group) == Some(&0)).min().cloned()
+        spent(&self.budgets, node)
     }
 
     pub(super) fn spend_budget(&mut self, node: &Node) {

@@ -7,7 +7,7 @@ use crate::planner::packing::Purpose;
 use crate::planner::roll;
 
 /// Before a reclaim, services get this long to stop, whether or not their replacement is ready.
-const RECLAIM_DRAIN: Span = Span::seconds(45);
+const RECLAIM_DRAIN: Span = Span::minutes(1);
 
 enum Step {
     Wait(Reason),
@@ -35,6 +35,16 @@ pub(in crate::planner) fn advance(draft: &mut Draft<'_>) {
             let on_its_way =
                 if demand.on_ready_nodes < demand.count { Room::OnItsWay } else { Room::Ready };
             rooms[bin] = rooms[bin].max(if demand.left > 0 { Room::Missing } else { on_its_way });
+        }
+    }
+    // A reclaim cannot wait for a pool whose launches fail.
+    for &(demand, _) in
+        draft.bins.iter().filter(|bin| draft.is_doubtful(bin)).flat_map(|bin| &bin.placed)
+    {
+        if let Purpose::Displaced(bin) = draft.demands[demand].purpose
+            && draft.bins[bin].cause == Some(Cause::Reclaim)
+        {
+            rooms[bin] = Room::Missing;
         }
     }
     for (bin, node, pool) in leaving {
@@ -162,7 +172,7 @@ fn replacing(
         {
             return waiting;
         }
-        (deadline, draft.short_budget(node).map(Reason::Budget))
+        (deadline, draft.spent_budget(node).map(Reason::Budget))
     };
     match blocker {
         None => Step::Drain,
@@ -184,6 +194,9 @@ fn draining(draft: &mut Draft<'_>, node: &Node, pool: usize, cause: Cause, drain
     let waiting = Step::Wait(Reason::Draining { cause, tasks: node.workload_count() });
     if node.unconfirmed {
         return waiting;
+    }
+    if node.protected && cause == Cause::Roll {
+        return Step::Undo(Reason::ProtectedNode);
     }
     let outlived_by = must_outlive(draft, node, cause);
     if node.is_empty() && outlived_by.is_none() {

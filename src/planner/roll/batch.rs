@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RollRun;
 use super::start::is_untouchable;
-use crate::model::{Cause, Name, Node, Reason, RollState, Time, count_of, counted};
+use crate::model::{Cause, Lifecycle, Name, Node, Reason, RollState, Time, count_of, counted};
 use crate::planner::draft::{Bin, Draft, Stage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +116,14 @@ fn follow(draft: &mut Draft<'_>, run: &mut RollRun, batch: &mut Batch) -> Progre
         if healthy < batch.size && (starting || !overdue) {
             run.detail = format!("so far, {tally}");
             return Progress::Underway;
+        }
+        let source = &draft.pools[pool];
+        let lacks_spot = source.failing.is_some()
+            && source.closed.is_none()
+            && source.policy.lifecycle != Lifecycle::OnDemand;
+        if healthy == 0 && lacks_spot && !batch.drains_first {
+            // That says nothing of the new version, so the batch is tried again after the back-off.
+            return Progress::Done;
         }
         if u64::from(healthy) * 100
             < u64::from(batch.size)
