@@ -116,7 +116,7 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
         apply(&*platform, &mut entries).await;
         store.record_outcomes(&settings.name, &entries).await?;
         if entries.iter().all(|entry| entry.detail.is_none()) {
-            ledger.release(settings);
+            ledger.release(settings, &view);
             memory.release();
             save(ledger.documents_with(&memory), None, now).await?;
         }

@@ -111,7 +111,7 @@ impl From<Rejection> for Refusal {
             Fault::UnknownCluster => StatusCode::NOT_FOUND,
             Fault::Forbidden => StatusCode::FORBIDDEN,
             Fault::Conflict => StatusCode::CONFLICT,
-            Fault::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Fault::Unavailable | Fault::NotStored => StatusCode::SERVICE_UNAVAILABLE,
         };
         Refusal(status, rejection.message)
     }

@@ -110,6 +110,10 @@ pub struct Control {
     writing: Option<Vec<Entry>>,
     /// The ledger as it was last journalled.
     journalled: Ledger,
+    /// Nodes to terminate with no drain, and the epoch from which a read must confirm each.
+    condemned: BTreeMap<Name, Epoch>,
+    /// It takes effect once no write is under way.
+    next_policy: Option<Policy>,
     withheld: Vec<Op>,
     plan: Option<Arc<Plan>>,
     plan_due: Time,
@@ -135,6 +139,8 @@ impl Control {
             retries: Retries::default(),
             epoch: 0,
             writing: None,
+            condemned: BTreeMap::new(),
+            next_policy: None,
             withheld: Vec::new(),
             plan: None,
             plan_due: Time::MAX,
@@ -165,8 +171,11 @@ impl Control {
             Input::Written { journalled, outcomes } => {
                 self.finish_writes(journalled, outcomes, now, &mut effects)
             }
-            Input::Reload(policy) => self.reload(policy, now),
+            Input::Reload(policy) => self.next_policy = Some(policy),
             Input::Stop => self.stopping = true,
+        }
+        if let Some(policy) = self.next_policy.take_if(|_| self.writing.is_none()) {
+            self.reload(policy, now);
         }
         if self.ledger.pause.is_some_and(|pause| pause.until.is_some_and(|until| until <= now)) {
             self.resume();
@@ -250,7 +259,9 @@ impl Control {
         if self.is_dry_run() && !policy.base().dry_run {
             self.memory = self.memory.without_timers();
         }
-        self.policy = policy;
+        // The view may be of other pools, or of another cluster altogether.
+        (self.policy, self.unseen, self.epoch) = (policy, None, self.epoch + 1);
+        self.reads.await_one_from(self.epoch);
         self.reads.hurry(now, self.poll_interval());
     }
 
@@ -322,25 +333,16 @@ impl Control {
             self.memory.restart_waiting_periods();
         }
         let (listed_pending, listed_partial) = (view.pending.len(), view.partial);
-        let not_resizable: Vec<Name> = view
-            .pools
-            .values()
-            .filter(|pool| !pool.busy && self.resize_must_wait(&pool.name, now))
-            .map(|pool| pool.name.clone())
-            .collect();
-        let set_busy = |view: &mut Snapshot, busy: bool| {
-            view.pools
-                .values_mut()
-                .filter(|pool| not_resizable.contains(&pool.name))
-                .for_each(|pool| pool.busy = busy)
-        };
+        for pool in view.pools.values_mut() {
+            pool.refuses_resize =
+                self.retries.keeps_failing(&Op::Resize { pool: pool.name.clone(), to: 0 }, now);
+        }
 
         // The plan also sees what the platform does not report. That is taken out again below.
         self.forget_old_samples(now);
         (view.time, view.metrics) = (now, std::mem::take(&mut self.samples));
         view.partial |= self.reads.is_stale(now, self.poll_interval());
         view.pending.extend(self.demands.pending(now));
-        set_busy(&mut view, true);
 
         let plan = self.plan_for(&view);
         self.plan_due = plan.wake;
@@ -350,15 +352,10 @@ impl Control {
         }
         self.plan = Some(Arc::new(plan));
 
-        set_busy(&mut view, false);
         view.pending.truncate(listed_pending);
         (view.partial, self.samples) = (listed_partial, std::mem::take(&mut view.metrics));
         view.events.clear();
         self.view = Some(view);
-    }
-
-    fn resize_must_wait(&self, pool: &Name, now: Time) -> bool {
-        self.retries.must_wait(&Op::Resize { pool: pool.clone(), to: 0 }, now)
     }
 
     fn plan_for(&mut self, view: &Snapshot) -> Plan {

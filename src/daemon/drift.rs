@@ -2,14 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use super::ledger::{FleetRecord, Ledger, Seen};
+use super::ledger::{FleetRecord, KnobRecord, Ledger, Seen};
 use crate::model::{Knob, KnobValue, Mode, Name, PoolState, Snapshot, Span, Time};
 use crate::planner::Memory;
 use crate::policy::{InForce, Override, Pool};
 
 /// How long capacity that was added by hand stands.
 const HOLD: Span = Span::hours(1);
-/// Raising a group's minimum also shows in its activity as someone's request.
+/// How long a write of ours may take to show. A raised minimum also shows as someone's request.
 const OWN_RAISE_ECHO: Span = Span::minutes(2);
 
 /// A change to one of our pools that we did not make.
@@ -25,9 +25,7 @@ pub struct Drift {
 /// Takes the view as the new baseline without judging it, as after our own writes or in a pause.
 pub(super) fn rebase(ledger: &mut Ledger, view: &Snapshot, in_force: &InForce) {
     for pool in &in_force.settings.pools {
-        if let Some(state) =
-            view.pools.get(&pool.name).filter(|state| state.problem.is_none() && !view.partial)
-        {
+        if let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) {
             let fleet = ledger.fleet(&in_force.settings, &pool.name);
             let mut seen = fleet.seen.take().unwrap_or_default();
             (seen.target, seen.raised_at) = (state.target, state.raised_at.max(seen.raised_at));
@@ -45,12 +43,12 @@ pub(super) fn review(
     in_force: &InForce,
 ) -> Vec<Drift> {
     let (settings, mut drifts) = (&in_force.settings, Vec::new());
-    for pool in settings.pools.iter().filter(|_| !view.partial) {
+    for pool in &settings.pools {
         let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) else {
             continue;
         };
-        let fleet = &*ledger.fleet(settings, &pool.name);
-        let Some(seen) = &fleet.seen else { continue };
+        let fleet = ledger.fleet(settings, &pool.name);
+        let Some(seen) = &fleet.seen.clone() else { continue };
         if settings.mode == Mode::Drive && state.native_autoscaler.is_some() {
             continue;
         }
@@ -70,6 +68,14 @@ pub(super) fn review(
             // Terraform puts back what it had; a person picks a new number.
             let by_hand = record.is_none_or(|record| record.original != value);
             let stands = by_hand && hold.follow_bound(knob, before, value);
+            if stands {
+                // What a person raised for an hour is not the value to hand back.
+                fleet.knobs.entry(knob).or_insert(KnobRecord {
+                    original: before,
+                    written: None,
+                    unsure: None,
+                });
+            }
             let outcome =
                 if stands { hold.notice() } else { "the policy's value is set again".to_owned() };
             report(
@@ -97,6 +103,10 @@ pub(super) fn review(
                 ),
             );
         }
+        let explained = |&(_, since): &(u32, Time)| {
+            state.target != seen.target || view.time - since > OWN_RAISE_ECHO
+        };
+        fleet.unsure_size.take_if(|unsure| explained(unsure));
         hold.store(memory, view.time);
     }
     rebase(ledger, view, in_force);
@@ -111,7 +121,10 @@ fn was_resized_by_hand(
     now: Time,
 ) -> bool {
     match mode {
-        Mode::Drive => state.target != seen.target && fleet.unsure_target != Some(state.target),
+        Mode::Drive => {
+            state.target != seen.target
+                && fleet.unsure_size.is_none_or(|(most, _)| state.target > most)
+        }
         // The native autoscaler moves the target all the time, so only the platform can tell.
         Mode::Steer => state.raised_at.is_some_and(|at| {
             let echoes_ours = fleet.raised_minimum.is_some_and(|ours| at < ours + OWN_RAISE_ECHO);
@@ -155,7 +168,8 @@ impl<'a> Hold<'a> {
         }
         self.set("min_nodes", nodes);
         self.set("keep_on", true);
-        if self.number("max_nodes").unwrap_or(0).max(self.pool.max_nodes.into()) <= u64::from(nodes)
+        if self.number("max_nodes").is_none_or(|held| held < u64::from(nodes))
+            && self.pool.max_nodes < nodes
         {
             self.set("max_nodes", nodes);
         }
@@ -200,6 +214,7 @@ impl<'a> Hold<'a> {
                 name: format!("by-hand-{name}"),
                 set: json!({"pools": {name: self.keys}}),
                 expires: now + HOLD,
+                at_least: true,
             });
         }
     }

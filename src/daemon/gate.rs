@@ -36,6 +36,11 @@ impl Retries {
         self.0.remove(&retry_key(op));
     }
 
+    /// One failure may be a throttle, which is no reason to buy from a dearer pool.
+    pub fn keeps_failing(&self, op: &Op, now: Time) -> bool {
+        self.0.get(&retry_key(op)).is_some_and(|&(due, failures)| due > now && failures > 1)
+    }
+
     pub fn must_wait(&self, op: &Op, now: Time) -> bool {
         self.0.get(&retry_key(op)).is_some_and(|&(due, _)| due > now)
     }
@@ -89,13 +94,16 @@ impl<'a> Gate<'a> {
                 NodeState::Draining if self.undrained.contains(node) => Ok(()),
                 _ => Err("the node is not in service".to_owned()),
             },
-            Op::Undrain { node } => match self.node(node)?.0.state {
-                NodeState::Draining => {
-                    self.undrained.push(node.clone());
-                    Ok(())
+            // Even in a pool that has left the policy.
+            Op::Undrain { node } => {
+                match self.view.nodes.get(node).ok_or("there is no such node")?.state {
+                    NodeState::Draining => {
+                        self.undrained.push(node.clone());
+                        Ok(())
+                    }
+                    _ => Err("the drain is not ours".to_owned()),
                 }
-                _ => Err("the drain is not ours".to_owned()),
-            },
+            }
             Op::Terminate { node } => {
                 let (node, pool) = self.node(node)?;
                 self.may_terminate(node, pool)?;

@@ -72,18 +72,23 @@ pub fn release(ledger: &Ledger, memory: &Memory, view: &Snapshot, settings: &Set
         }
     }
     for (key, fleet) in &ledger.fleets {
-        if !fleet.knobs.is_empty()
-            && !settings.pools.iter().any(|pool| fleet_key(settings, &pool.name) == *key)
-        {
-            let originals: Vec<String> = fleet
-                .knobs
-                .iter()
-                .map(|(knob, record)| format!("{knob} = {}", record.original))
-                .collect();
-            release.notes.push(format!(
-                "{key} is no longer in the policy, so restore it by hand: {}",
-                originals.join(", ")
-            ));
+        let pool = settings.pools.iter().find(|pool| fleet_key(settings, &pool.name) == *key);
+        let shown = pool.and_then(|pool| view.pools.get(&pool.name));
+        let missed = fleet
+            .knobs
+            .iter()
+            .filter(|(knob, _)| shown.is_none_or(|state| !state.knobs.contains_key(knob)));
+        let originals: Vec<String> =
+            missed.map(|(knob, record)| format!("{knob} = {}", record.original)).collect();
+        if !originals.is_empty() {
+            let why = if pool.is_some() {
+                "does not show these settings now"
+            } else {
+                "is no longer in the policy"
+            };
+            release
+                .notes
+                .push(format!("{key} {why}, so they were not restored: {}", originals.join(", ")));
         }
     }
     release

@@ -37,8 +37,8 @@ pub(super) struct FleetRecord {
     pub knobs: BTreeMap<Knob, KnobRecord>,
     /// As of the last plan. What differs from it, and is not our doing, is someone else's.
     pub seen: Option<Seen>,
-    /// A resize that may or may not have happened.
-    pub unsure_target: Option<u32>,
+    /// While resizes or terminations may or may not have happened: the largest size that they explain, and since when.
+    pub unsure_size: Option<(u32, Time)>,
     pub raised_minimum: Option<Time>,
 }
 
@@ -100,7 +100,12 @@ impl Ledger {
         self.has_written = true;
         match op {
             Op::Drain { node } => _ = self.drains.insert(node.clone()),
-            Op::Resize { pool, to } => self.fleet(settings, pool).unsure_target = Some(*to),
+            Op::Resize { pool, to } => self.doubt_size(pool, *to, view, settings),
+            Op::Terminate { node } => view
+                .nodes
+                .get(node)
+                .into_iter()
+                .for_each(|node| self.doubt_size(&node.pool, 0, view, settings)),
             Op::Set { pool, knob, value } => {
                 let Some(&current) = view.pools.get(pool).and_then(|state| state.knobs.get(knob))
                 else {
@@ -122,29 +127,39 @@ impl Ledger {
                     fleet.raised_minimum = Some(view.time);
                 }
             }
-            Op::Undrain { .. } | Op::Terminate { .. } => {}
+            Op::Undrain { .. } => {}
         }
     }
 
-    /// Notes that an intended write certainly was, or certainly was not, made.
-    pub(super) fn settle(&mut self, op: &Op, made: bool, settings: &Settings) {
-        match op {
-            Op::Drain { node } if !made => _ = self.drains.remove(node),
-            Op::Resize { pool, .. } => self.fleet(settings, pool).unsure_target = None,
-            Op::Set { pool, knob, value } => {
-                let knobs = &mut self.fleet(settings, pool).knobs;
-                if let Some(record) = knobs.get_mut(knob) {
-                    (record.written, record.unsure) =
-                        (made.then_some(*value).or(record.written), None);
-                }
-                knobs.retain(|_, record| record.written.is_some() || record.unsure.is_some());
-            }
-            Op::Drain { .. } | Op::Undrain { .. } | Op::Terminate { .. } => {}
+    fn doubt_size(&mut self, pool: &str, asked: u32, view: &Snapshot, settings: &Settings) {
+        let unsure = &mut self.fleet(settings, pool).unsure_size;
+        let before = view
+            .pools
+            .get(pool)
+            .map_or(0, |state| state.target)
+            .max(unsure.map_or(0, |(most, _)| most));
+        *unsure = Some((before.max(asked), view.time));
+    }
+
+    /// Notes that an intended write was accepted. A refusal undoes nothing here, since an earlier
+    /// try of the same write may have happened.
+    pub(super) fn confirm(&mut self, op: &Op, settings: &Settings) {
+        if let Op::Set { pool, knob, value } = op
+            && let Some(record) = self.fleet(settings, pool).knobs.get_mut(knob)
+        {
+            (record.written, record.unsure) = (Some(*value), None);
         }
     }
 
-    pub(super) fn has_obeyed(&self, id: &str) -> bool {
-        self.commands.iter().any(|(_, seen)| seen == id)
+    /// Notes that no write of the last batch, begun at `time`, is in doubt.
+    pub(super) fn trust_sizes(&mut self, time: Time) {
+        self.fleets
+            .values_mut()
+            .for_each(|fleet| _ = fleet.unsure_size.take_if(|(_, since)| *since == time));
+    }
+
+    pub(super) fn has_obeyed(&self, id: &str, now: Time) -> bool {
+        self.commands.iter().any(|(at, seen)| seen == id && now - *at < COMMANDS_REMEMBERED_FOR)
     }
 
     pub(super) fn note_obeyed(&mut self, id: String, now: Time) {
@@ -153,12 +168,16 @@ impl Ledger {
         self.commands.drain(..self.commands.len().saturating_sub(MOST_COMMANDS_REMEMBERED));
     }
 
-    /// Forgets what has been handed back. A pool that has left the policy still has its originals here.
-    pub fn release(&mut self, settings: &Settings) {
-        settings
-            .pools
-            .iter()
-            .for_each(|pool| _ = self.fleets.remove(&fleet_key(settings, &pool.name)));
+    /// Forgets the settings that `view` shows, which have been handed back. The others keep their originals.
+    pub fn release(&mut self, settings: &Settings, view: &Snapshot) {
+        for (pool, state) in
+            settings.pools.iter().filter_map(|pool| Some((pool, view.pools.get(&pool.name)?)))
+        {
+            let fleet = self.fleet(settings, &pool.name);
+            fleet.knobs.retain(|knob, _| !state.knobs.contains_key(knob));
+            *fleet =
+                FleetRecord { knobs: std::mem::take(&mut fleet.knobs), ..FleetRecord::default() };
+        }
         self.drains.clear();
         self.pause = None;
     }

@@ -19,6 +19,8 @@ pub(super) struct RecentWrites {
     /// Whether the node should be drained.
     drains: BTreeMap<Name, Written<bool>>,
     terminations: BTreeMap<Name, Time>,
+    /// Drains whose outcome is unknown, and which may yet show.
+    possible_drains: BTreeMap<Name, Time>,
 }
 
 #[derive(Debug)]
@@ -87,6 +89,7 @@ impl RecentWrites {
 
     /// Corrects a view whose full read began in `read`, and forgets the writes that it confirms.
     pub fn correct(&mut self, view: &mut Snapshot, read: Epoch, now: Time) {
+        self.possible_drains.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
         self.targets.retain(|pool, write| {
@@ -117,7 +120,13 @@ impl RecentWrites {
         });
     }
 
+    pub fn doubt(&mut self, op: &Op, now: Time) {
+        if let Op::Drain { node } = op {
+            self.possible_drains.insert(node.clone(), now);
+        }
+    }
+
     pub fn concerns_drain_of(&self, node: &str) -> bool {
-        self.drains.contains_key(node)
+        self.drains.contains_key(node) || self.possible_drains.contains_key(node)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -16,7 +17,7 @@ use super::{announce, locked};
 use crate::model::{Span, TaskEvent, Time};
 use crate::planner::Memory;
 use crate::platform::{Outcome, Platform, PlatformError, Severity};
-use crate::source::{Fault, Intake, Rejection};
+use crate::source::{Command, Fault, Intake, Order, Rejection};
 use crate::store::{Document, StoreError};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
@@ -48,8 +49,8 @@ pub(super) async fn supervise(hub: Arc<Hub>, cluster: Arc<Cluster>, mut control:
     let span = tracing::info_span!("loop", cluster = %cluster.name);
     let mut start_up = JoinSet::new();
     start_up.spawn(name_other_actors(cluster.platform()).instrument(span.clone()));
-    loop {
-        let runner = Runner::new(hub.clone(), cluster.clone(), control);
+    for restarts in 0_u64.. {
+        let runner = Runner::new(hub.clone(), cluster.clone(), control, restarts > 0);
         let mut running = JoinSet::new();
         running.spawn(runner.run().instrument(span.clone()));
         let Some(Err(failure)) = running.join_next().await else { return };
@@ -80,31 +81,41 @@ struct Runner {
     control: Control,
     /// The read and the batch of writes that are under way.
     calls: JoinSet<Input>,
+    /// Set to end the batch under way after its present call.
+    cut_short: Arc<AtomicBool>,
     history: Vec<TaskEvent>,
     history_due: Instant,
     prune_due: Time,
     announcer: announce::Changes,
+    restarted: bool,
 }
 
 impl Runner {
-    fn new(hub: Arc<Hub>, cluster: Arc<Cluster>, control: Control) -> Runner {
+    fn new(hub: Arc<Hub>, cluster: Arc<Cluster>, control: Control, restarted: bool) -> Runner {
         let (history_due, announcer) = (Instant::now(), announce::Changes::default());
         Runner {
             hub,
             cluster,
             control,
             calls: JoinSet::new(),
+            cut_short: Arc::default(),
             history: Vec::new(),
             history_due,
             prune_due: Time::MIN,
             announcer,
+            restarted,
         }
     }
 
     async fn run(mut self) {
         let (mut stopping, mut mail_due) = (false, Instant::now());
         while !stopping || self.control.is_writing() {
-            *locked(&self.cluster.heartbeat) = Instant::now();
+            // A loop that fails in every plan restarts for ever, and must not pass for healthy.
+            if self.cluster.report().is_some_and(|report| {
+                report.plan.is_some() || report.read_error.is_some() || !self.restarted
+            }) {
+                *locked(&self.cluster.heartbeat) = Instant::now();
+            }
             let nap = if stopping {
                 LONGEST_SLEEP
             } else {
@@ -174,6 +185,12 @@ impl Runner {
 
     async fn step(&mut self, input: Input, mut reply: Option<Reply>) {
         let (hub, cluster) = (self.hub.clone(), self.cluster.clone());
+        if let Input::Stop
+        | Input::Reload(_)
+        | Input::Command(Command { order: Order::Pause { .. }, .. }) = input
+        {
+            self.cut_short.store(true, Ordering::Relaxed);
+        }
         if let Input::Read(read) = &input {
             hub.link_state(
                 &cluster.name,
@@ -199,8 +216,11 @@ impl Runner {
                             .save(&cluster.name, now, &batch.documents, Some(&batch.decision))
                             .await,
                     );
-                    self.calls
-                        .spawn(write(cluster.platform(), batch, journalled).in_current_span());
+                    self.cut_short = Arc::default();
+                    self.calls.spawn(
+                        write(cluster.platform(), batch, journalled, self.cut_short.clone())
+                            .in_current_span(),
+                    );
                 }
                 Effect::Save(documents, decision) => {
                     stored = hub.note_stored(
@@ -211,7 +231,7 @@ impl Runner {
                 Effect::Reply(answer) => {
                     let unstored = || {
                         Rejection::new(
-                            Fault::Unavailable,
+                            Fault::NotStored,
                             "the command is in force, but could not be stored and will not survive a restart",
                         )
                     };
@@ -268,7 +288,12 @@ async fn read(platform: Arc<dyn Platform>) -> Input {
     Input::Read(timeout(READ_TIMEOUT, platform.observe()).await.unwrap_or_else(late))
 }
 
-async fn write(platform: Arc<dyn Platform>, batch: Batch, journalled: bool) -> Input {
+async fn write(
+    platform: Arc<dyn Platform>,
+    batch: Batch,
+    journalled: bool,
+    cut_short: Arc<AtomicBool>,
+) -> Input {
     let mut outcomes = vec![None; batch.writes.len()];
     for (write, slot) in batch
         .writes
@@ -276,6 +301,9 @@ async fn write(platform: Arc<dyn Platform>, batch: Batch, journalled: bool) -> I
         .zip(&mut outcomes)
         .filter(|(write, _)| journalled || write.may_go_unjournalled)
     {
+        if cut_short.load(Ordering::Relaxed) {
+            break;
+        }
         let outcome = timeout(WRITE_TIMEOUT, platform.apply(&write.op)).await;
         if *slot.insert(
             outcome.unwrap_or_else(|_| Outcome::Unknown("no answer came in time".to_owned())),

@@ -71,7 +71,11 @@ impl Policy {
         }
         for one in live.iter().filter(|one| one.expires > now) {
             until = until.min(one.expires);
-            layers.extend(self.layer_of(one).map(|layer| (one.name.as_str().into(), layer)));
+            let Some(mut layer) = self.layer_of(one) else { continue };
+            if one.at_least {
+                layer.keep_bounds_of(&self.stacked(&layers));
+            }
+            layers.push((one.name.as_str().into(), layer));
         }
         (layers, until)
     }

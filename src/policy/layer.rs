@@ -322,6 +322,17 @@ pub(super) fn in_any_case<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(
 }
 
 impl Layer {
+    /// Raises the pool bounds that this layer sets to those of `below`.
+    pub(super) fn keep_bounds_of(&mut self, below: &Layer) {
+        for (name, pool) in self.pools.iter_mut().flatten() {
+            let Some(below) = below.pools.as_ref().and_then(|pools| pools.get(name)) else {
+                continue;
+            };
+            pool.min_nodes = pool.min_nodes.max(pool.min_nodes.and(below.min_nodes));
+            pool.max_nodes = pool.max_nodes.max(pool.max_nodes.and(below.max_nodes));
+        }
+    }
+
     /// This layer with `top` over it. Tables merge key by key; anything else is replaced.
     pub fn under(&self, top: &Layer) -> Layer {
         let mut merged = json!(self);

@@ -38,6 +38,9 @@ pub struct Override {
     /// A partial policy.
     pub set: Value,
     pub expires: Time,
+    /// Its `min_nodes` and `max_nodes` only raise those below it. It keeps what someone added by hand.
+    #[serde(default)]
+    pub at_least: bool,
 }
 
 impl Policy {

@@ -63,6 +63,8 @@ pub enum Fault {
     Conflict,
     /// The daemon could not take it just now. A queue should offer it again.
     Unavailable,
+    /// A command that is in force, but would not survive a restart. A queue must go on past it.
+    NotStored,
 }
 
 impl Rejection {

@@ -51,7 +51,7 @@ impl Control {
     /// Says what was done. A refusal changes nothing.
     pub(super) fn obey(&mut self, command: Command, now: Time) -> Result<String, Rejection> {
         check_length("a command's id", command.id.as_deref(), MOST_TEXT_BYTES)?;
-        if command.id.as_ref().is_some_and(|id| self.ledger.has_obeyed(id)) {
+        if command.id.as_ref().is_some_and(|id| self.ledger.has_obeyed(id, now)) {
             return Ok("this command has already been carried out".to_owned());
         }
         let done = match command.order {
@@ -103,7 +103,7 @@ impl Control {
         }
         let expires = now + lasts;
         let done = format!("override `{name}` is in force until {expires}");
-        self.memory.add_override(Override { name, set, expires });
+        self.memory.add_override(Override { name, set, expires, at_least: false });
         Ok(done)
     }
 

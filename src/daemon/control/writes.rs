@@ -6,7 +6,7 @@ use super::{Control, Effect};
 use crate::daemon::gate::Gate;
 use crate::daemon::views::Explanation;
 use crate::daemon::{drift, handback};
-use crate::model::{Action, Knob, Op, Plan, Snapshot, Time};
+use crate::model::{Action, Knob, NodeState, Op, Plan, Snapshot, TaskChange, TaskEvent, Time};
 use crate::platform::Outcome;
 use crate::policy::Settings;
 use crate::store::{Decision, Documents, Entry};
@@ -50,6 +50,7 @@ impl Control {
         };
         let all = actions.len();
         actions.retain(|action| !self.retries.must_wait(&action.op, now));
+        self.await_fresh_look(&mut actions, view);
         // Without the writes that must wait, those that lean on them rightly fail the gate.
         let is_whole = actions.len() == all;
         if !actions.is_empty() {
@@ -61,14 +62,36 @@ impl Control {
             });
         }
         let Some(decision) = self.decision(&actions, plan, settings, "intended") else { return };
-        let writes = actions.into_iter().map(|Action { op, .. }| Write {
-            may_go_unjournalled: self.only_adds_capacity(&op, view, settings),
-            op,
-        });
-        let writes: Vec<Write> = writes.collect();
+        let mut writes: Vec<Write> = Vec::new();
+        // A launch may lean on the room that an earlier withdrawal or termination makes.
+        let mut frees_room = false;
+        for Action { op, .. } in actions {
+            let adds = self.only_adds_capacity(&op, view, settings);
+            frees_room |= !adds && matches!(op, Op::Resize { .. } | Op::Terminate { .. });
+            writes.push(Write { op, may_go_unjournalled: adds && !frees_room });
+        }
         writes.iter().for_each(|write| self.ledger.intend(&write.op, view, settings));
         self.writing = Some(decision.entries.clone());
         effects.push(Effect::Write(Batch { documents: self.documents(now), decision, writes }));
+    }
+
+    /// A node that is starting or unhealthy goes with no drain, and may have taken a job since the
+    /// last read. So it goes only if a read that began after the choice bears the choice out.
+    fn await_fresh_look(&mut self, actions: &mut Vec<Action>, view: &Snapshot) {
+        let earlier = std::mem::take(&mut self.condemned);
+        actions.retain(|action| {
+            let Op::Terminate { node } = &action.op else { return true };
+            if view.nodes.get(node).is_some_and(|node| node.state == NodeState::Draining) {
+                return true;
+            }
+            let chosen = earlier.get(node).copied().unwrap_or(self.epoch + 1);
+            self.condemned.insert(node.clone(), chosen);
+            self.reads.epoch() >= chosen
+        });
+        if self.condemned.values().any(|&chosen| chosen > self.epoch) {
+            self.epoch += 1;
+            self.reads.hurry(view.time, self.poll_interval());
+        }
     }
 
     fn decision(
@@ -122,22 +145,23 @@ impl Control {
             let word = outcome.as_ref().map_or("skipped", Into::into);
             let unjournalled = (!journalled).then_some("the journal cannot be written");
             let detail = outcome.as_ref().map_or(unjournalled, Outcome::fault).map(str::to_owned);
-            let made = match outcome {
-                Some(Outcome::Unknown(_)) => None,
-                known => Some(known == Some(Outcome::Accepted)),
-            };
-            if made == Some(true) {
+            if outcome == Some(Outcome::Accepted) {
+                end_tasks_lost_to(op, &mut view, now, effects);
                 self.recent.accept(op, &mut view, self.epoch, now);
                 self.retries.succeeded(op);
+                self.ledger.confirm(op, &in_force.settings);
             } else if detail.is_some() {
                 self.retries.failed(op, now);
             }
-            match made {
-                Some(made) => self.ledger.settle(op, made, &in_force.settings),
-                None => self.reads.await_one_from(self.epoch),
+            if let Some(Outcome::Unknown(_)) = outcome {
+                self.recent.doubt(op, now);
+                self.reads.await_one_from(self.epoch);
             }
-            needs_read |= made != Some(true) || op.node().is_some();
+            needs_read |= outcome != Some(Outcome::Accepted) || op.node().is_some();
             (entry.outcome, entry.detail) = (word.to_owned(), detail);
+        }
+        if let Some(first) = entries.first().filter(|_| !self.reads.is_awaited()) {
+            self.ledger.trust_sizes(first.time);
         }
         drift::rebase(&mut self.ledger, &view, &in_force);
         if needs_read {
@@ -146,4 +170,15 @@ impl Control {
         (self.view, self.has_unsaved_changes) = (Some(view), true);
         effects.push(Effect::Decided(entries));
     }
+}
+
+/// No later read will show these tasks going, as their node leaves the view at once.
+fn end_tasks_lost_to(op: &Op, view: &mut Snapshot, now: Time, effects: &mut Vec<Effect>) {
+    let Op::Terminate { node } = op else { return };
+    let lost = view.nodes.get(node).into_iter().flat_map(|node| node.workloads());
+    let ended: Vec<TaskEvent> = lost
+        .map(|task| TaskEvent { at: now, change: TaskChange::Ended, task: task.clone() })
+        .collect();
+    view.events.extend(ended.iter().cloned());
+    effects.extend((!ended.is_empty()).then_some(Effect::History(ended)));
 }

@@ -3,7 +3,7 @@
 use headroomd::daemon::Ledger;
 use headroomd::daemon::control::{Batch, Control, Effect, Events, Input};
 use headroomd::model::wire::WireSnapshot;
-use headroomd::model::{Snapshot, Span, Time};
+use headroomd::model::{Snapshot, Span, TaskChange, Time};
 use headroomd::planner::Memory;
 use headroomd::platform::{Outcome, PlatformError};
 use headroomd::policy::Policy;
@@ -14,21 +14,21 @@ struct Driver {
     now: Time,
     reading: bool,
     batch: Option<Batch>,
+    history: Vec<TaskChange>,
+}
+
+fn policy(lines: &str) -> Policy {
+    let text = format!(
+        "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\nscale_down.evaluation_periods = 0\n[pools.a]\nallocatable = {{ cpu = 4, memory_mib = 8192 }}\nmax_nodes = 9\n{lines}"
+    );
+    Policy::parse(&text, "test").unwrap()
 }
 
 impl Driver {
     fn new(lines: &str) -> Driver {
-        let text = format!(
-            "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\nscale_down.evaluation_periods = 0\n[pools.a]\nallocatable = {{ cpu = 4, memory_mib = 8192 }}\nmax_nodes = 9\n{lines}"
-        );
         let now = "2026-03-02T09:00:00Z".parse().unwrap();
-        let control = Control::new(
-            Policy::parse(&text, "test").unwrap(),
-            Memory::default(),
-            Ledger::default(),
-            now,
-        );
-        Driver { control, now, reading: false, batch: None }
+        let control = Control::new(policy(lines), Memory::default(), Ledger::default(), now);
+        Driver { control, now, reading: false, batch: None, history: Vec::new() }
     }
 
     /// The writes that the step asks for.
@@ -37,6 +37,9 @@ impl Driver {
         for effect in self.control.step(self.now, input) {
             match effect {
                 Effect::Read => self.reading = true,
+                Effect::History(events) => {
+                    self.history.extend(events.iter().map(|event| event.change))
+                }
                 Effect::Write(batch) => {
                     asked = self
                         .batch
@@ -124,7 +127,8 @@ fn a_refused_write_is_retried_after_a_pause() {
     driver.read(&wanting(2, 0));
     assert_eq!(driver.answer(Outcome::Refused("throttled".into())), NONE);
     assert_eq!(driver.read(&wanting(2, 0)), NONE);
-    assert_eq!(driver.read(&wanting(2, 0)), ["resize a to 2"]);
+    driver.now = driver.now + Span::seconds(5);
+    assert_eq!(driver.step(Input::Tick), ["resize a to 2"]);
 }
 
 #[test]
@@ -185,4 +189,103 @@ fn without_a_journal_only_a_scale_up_that_needs_no_restoring_may_go() {
     let mut driver = Driver::new("");
     assert_eq!(driver.read(&one_node("ready")), ["drain n1"]);
     assert_eq!(allowed(&driver), [false]);
+}
+
+#[test]
+fn our_own_scale_up_on_a_partial_view_is_not_taken_for_a_persons() {
+    let mut driver = Driver::new("");
+    driver.read(&wanting(0, 0));
+    let mut partial = wanting(2, 0);
+    partial["partial"] = json!(true);
+    assert_eq!(driver.read(&partial), ["resize a to 2"]);
+    driver.answer(Outcome::Accepted);
+    driver.read(&wanting(2, 2));
+    assert_eq!(driver.control.report(driver.now).drifts, []);
+}
+
+#[test]
+fn a_raise_by_hand_stands_each_time_and_hides_no_higher_minimum() {
+    let with_min =
+        |min: u32| json!({"pools": [{"name": "a", "target": min, "knobs": {"min_size": min}}]});
+    let mut driver = Driver::new(
+        "[[schedule]]\nname = 'peak'\ncron = '0 12 * * *'\nduration = '1h'\nset.pools.a.min_nodes = 6\n[pools.a.scaling]\nlaunch_timeout = '9h'",
+    );
+    driver.read(&with_min(0));
+    assert_eq!(driver.read(&with_min(4)), NONE);
+    driver.now = "2026-03-02T11:30:00Z".parse().unwrap();
+    assert_eq!(driver.step(Input::Tick), NONE, "the view is stale");
+    assert_eq!(driver.read(&with_min(4)), ["set min_size of a to 0"]);
+    driver.answer(Outcome::Accepted);
+    driver.read(&with_min(0));
+    assert_eq!(driver.read(&with_min(4)), NONE);
+    driver.now = "2026-03-02T12:00:00Z".parse().unwrap();
+    assert_eq!(driver.step(Input::Tick), ["resize a to 6", "set min_size of a to 6"]);
+}
+
+#[test]
+fn after_a_reload_nothing_is_written_from_the_old_view() {
+    let mut driver = Driver::new("");
+    driver.read(&wanting(0, 0));
+    driver.begin_read();
+    assert_eq!(driver.step(Input::Reload(policy("min_nodes = 1"))), NONE);
+    assert_eq!(driver.read(&wanting(0, 0)), NONE, "this read began before the reload");
+    assert_eq!(driver.read(&wanting(0, 0)), ["resize a to 1"]);
+}
+
+#[test]
+fn a_node_that_never_joined_goes_only_if_a_fresh_read_still_says_so() {
+    let mut straggler = one_node("starting");
+    straggler["nodes"][0]["launched"] = json!("2026-03-02T08:00:00Z");
+    let mut joined = one_node("ready");
+    joined["tasks"] = json!([{"id": "j", "kind": "job", "node": "n1"}]);
+    for (second_look, expected) in [(&straggler, vec!["terminate n1"]), (&joined, vec![])] {
+        let mut driver = Driver::new("");
+        assert_eq!(driver.read(&straggler), NONE);
+        assert_eq!(driver.read(second_look), expected);
+    }
+}
+
+#[test]
+fn a_drain_that_timed_out_and_shows_late_is_still_ours() {
+    let mut driver = Driver::new("");
+    driver.read(&one_node("ready"));
+    driver.answer(Outcome::Unknown("timed out".into()));
+    assert_eq!(driver.read(&one_node("ready")), NONE);
+    assert_eq!(
+        driver.step(Input::Events(Events {
+            view: Some(snapshot(&one_node("cordoned"))),
+            ..Events::default()
+        })),
+        ["terminate n1"]
+    );
+}
+
+#[test]
+fn a_refused_resize_does_not_hold_up_a_reclaim() {
+    let mut cluster = one_node("ready");
+    cluster["nodes"][0]["reclaim_at"] = json!("2026-03-02T09:00:30Z");
+    cluster["tasks"] = json!([{"id": "t", "kind": "service", "node": "n1"}]);
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&cluster), ["resize a to 2", "drain n1"]);
+    let outcomes = vec![Some(Outcome::Refused("denied".into())), None];
+    assert_eq!(driver.step(Input::Written { journalled: true, outcomes }), ["drain n1"]);
+}
+
+#[test]
+fn tasks_stopped_with_their_node_end_in_the_history() {
+    let mut cluster = one_node("ready");
+    cluster["tasks"] = json!([{"id": "t", "kind": "service", "node": "n1"}]);
+    let mut driver = Driver::new("[shutdown_hours]\ntime_windows = ['Mon:08:00-Mon:18:00']");
+    assert_eq!(driver.read(&cluster), ["drain n1"]);
+    driver.answer(Outcome::Accepted);
+    cluster["nodes"][0]["state"] = json!("cordoned");
+    while driver.batch.is_none() {
+        driver.now = driver.control.next_wake();
+        driver.step(Input::Tick);
+        if driver.reading {
+            driver.read(&cluster);
+        }
+    }
+    driver.answer(Outcome::Accepted);
+    assert_eq!(driver.history, [TaskChange::Arrived, TaskChange::Started, TaskChange::Ended]);
 }
