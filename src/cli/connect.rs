@@ -21,5 +21,6 @@ pub(super) async fn connect(
         PlatformKind::Ecs => Err(PlatformError(
             "this build has no AWS support; build with the feature `aws`".to_owned(),
         )),
+        kind => Err(PlatformError(format!("this build does not support {kind}"))),
     }
 }

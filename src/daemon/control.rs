@@ -335,7 +335,7 @@ impl Control {
         let (listed_pending, listed_partial) = (view.pending.len(), view.partial);
         for pool in view.pools.values_mut() {
             pool.refuses_resize =
-                self.retries.keeps_failing(&Op::Resize { pool: pool.name.clone(), to: 0 }, now);
+                self.retries.keeps_failing(&Op::resize(pool.name.clone(), 0), now);
         }
 
         // The plan also sees what the platform does not report. That is taken out again below.

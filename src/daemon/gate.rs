@@ -19,6 +19,7 @@ fn retry_key(op: &Op) -> (&'static str, Name) {
         Op::Set { pool, knob, .. } => (knob.into(), pool.clone()),
         Op::Resize { pool: name, .. }
         | Op::Drain { node: name }
+        | Op::Evict { node: name }
         | Op::Undrain { node: name }
         | Op::Terminate { node: name } => (op.into(), name.clone()),
     }
@@ -72,7 +73,7 @@ impl<'a> Gate<'a> {
     /// Lets the action through, or says which promise it would break.
     pub fn admit(&mut self, action: &Action) -> Result<(), String> {
         match &action.op {
-            Op::Resize { pool, to } => {
+            Op::Resize { pool, to, .. } => {
                 let pool = self.pool(pool)?;
                 if (*to as usize) < self.view.nodes_of(&pool.name).count() {
                     return Err("it is below the nodes that exist".to_owned());
@@ -93,6 +94,10 @@ impl<'a> Gate<'a> {
                 NodeState::Ready => Ok(()),
                 NodeState::Draining if self.undrained.contains(node) => Ok(()),
                 _ => Err("the node is not in service".to_owned()),
+            },
+            Op::Evict { node } => match self.node(node)?.0.state {
+                NodeState::Draining if !self.undrained.contains(node) => Ok(()),
+                _ => Err("we have not drained the node".to_owned()),
             },
             // Even in a pool that has left the policy.
             Op::Undrain { node } => {

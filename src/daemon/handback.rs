@@ -140,9 +140,8 @@ fn release_pool(
         .map(|before| before.min(max))
         .filter(|&to| to > size.max(min))
     {
-        release.actions.push(Action {
-            op: Op::Resize { pool: pool.name.clone(), to },
-            reason: Reason::WokenOnRelease,
-        });
+        release
+            .actions
+            .push(Action { op: Op::resize(pool.name.clone(), to), reason: Reason::WokenOnRelease });
     }
 }

@@ -100,7 +100,7 @@ impl Ledger {
         self.has_written = true;
         match op {
             Op::Drain { node } => _ = self.drains.insert(node.clone()),
-            Op::Resize { pool, to } => self.doubt_size(pool, *to, view, settings),
+            Op::Resize { pool, to, .. } => self.doubt_size(pool, *to, view, settings),
             Op::Terminate { node } => view
                 .nodes
                 .get(node)
@@ -127,7 +127,7 @@ impl Ledger {
                     fleet.raised_minimum = Some(view.time);
                 }
             }
-            Op::Undrain { .. } => {}
+            Op::Evict { .. } | Op::Undrain { .. } => {}
         }
     }
 

@@ -71,7 +71,7 @@ impl RecentWrites {
                     view.pools.get(pool).and_then(|state| state.knobs.get(knob)).unwrap_or(value);
                 Written::record(&mut self.knobs, (pool.clone(), *knob), (*old, *value), epoch, now);
             }
-            Op::Resize { .. } => {}
+            Op::Resize { .. } | Op::Evict { .. } => {}
         }
         view.assume(op);
         for (pool, before) in

@@ -26,6 +26,12 @@ pub struct Capabilities {
     /// The scheduler moves services off a cordoned node by itself, so they need a place.
     #[serde(skip_serializing_if = "super::wire::is_default")]
     pub cordon_evicts: bool,
+    /// A cordon moves nothing, so a drain goes on with `evict` actions.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub evicts_by_call: bool,
+    /// The label that has another value on every node, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_label: Option<Name>,
     /// The label that names a node's zone, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone_label: Option<Name>,

@@ -9,6 +9,7 @@ mod resources;
 mod shape;
 mod snapshot;
 mod time;
+mod topology;
 pub mod wire;
 
 pub use capabilities::{Capabilities, Mode};
@@ -20,12 +21,13 @@ pub use plan::{
 };
 pub use reason::{Cause, Limit, Reason};
 pub use resources::{Quantities, Resources};
-pub use shape::{Comparison, LabelExpr, Labels, Pattern, Shape, Shapes, Taint};
+pub use shape::{Comparison, Extended, LabelExpr, Labels, Pattern, Shape, Shapes, Taint};
 pub use snapshot::{
     LaunchError, Lifecycle, Node, NodeState, PoolState, Sample, Series, Snapshot, Task, TaskChange,
     TaskEvent, TaskKind,
 };
 pub use time::{Span, Time};
+pub use topology::{Spread, Topology};
 
 /// The name of a cluster, pool, node, task or group. Cloning one never allocates.
 pub type Name = smol_str::SmolStr;

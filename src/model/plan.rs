@@ -57,14 +57,25 @@ pub struct Action {
 #[strum(serialize_all = "snake_case")]
 pub enum Op {
     /// Never below the nodes that exist: a node leaves by name.
-    #[display("resize {pool} to {to}")]
+    #[display("resize {pool} to {to}{}", zone.as_ref().map(|zone| format!(" in {zone}")).unwrap_or_default())]
     Resize {
         #[schemars(with = "String")]
         pool: Name,
+        /// The size of the whole pool.
         to: u32,
+        /// Where the added nodes go. Unset, the platform chooses.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schemars(with = "Option<String>")]
+        zone: Option<Name>,
     },
     #[display("drain {node}")]
     Drain {
+        #[schemars(with = "String")]
+        node: Name,
+    },
+    /// Asks the services on a node that we have drained to stop, as far as their budgets allow.
+    #[display("evict the services of {node}")]
+    Evict {
         #[schemars(with = "String")]
         node: Name,
     },
@@ -89,9 +100,16 @@ pub enum Op {
 }
 
 impl Op {
+    pub fn resize(pool: impl Into<Name>, to: u32) -> Op {
+        Op::Resize { pool: pool.into(), to, zone: None }
+    }
+
     pub fn node(&self) -> Option<&Name> {
         match self {
-            Op::Drain { node } | Op::Undrain { node } | Op::Terminate { node } => Some(node),
+            Op::Drain { node }
+            | Op::Evict { node }
+            | Op::Undrain { node }
+            | Op::Terminate { node } => Some(node),
             Op::Resize { .. } | Op::Set { .. } => None,
         }
     }

@@ -10,9 +10,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Resources};
+use super::{Name, Resources, Topology};
 
 pub type Labels = BTreeMap<Name, Name>;
+/// Amounts of resources that have no field in [`Resources`]. A node offers none of one it does not list.
+pub type Extended = BTreeMap<Name, i64>;
 
 /// Tasks of one shape are interchangeable to the packer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,6 +30,19 @@ pub struct Shape {
     /// No two tasks on a node share one of these, such as `tcp/80` for a host port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exclusive: Vec<Name>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extended: Extended,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub topology: Vec<Topology>,
+    /// The sets, of those that any task's `topology` counts, that this task is in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<Name>,
+    /// Why it is not moved to save money, such as `local storage`. A roll or a shutdown still stops it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub anchor: Option<Name>,
+    /// It has been told to stop. It holds its room until it has, but needs no other place.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub stopping: bool,
     /// The only pool that may take it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Name>,

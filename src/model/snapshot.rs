@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::is_default;
 use super::{
-    Capabilities, Knob, KnobValue, Labels, Name, Op, Quantities, Resources, Shape, Taint, Time,
+    Capabilities, Extended, Knob, KnobValue, Labels, Name, Op, Quantities, Resources, Shape, Taint,
+    Time,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -85,6 +86,18 @@ pub struct PoolState {
     /// The pool takes no write for now.
     #[serde(skip_serializing_if = "is_default")]
     pub busy: bool,
+    /// The platform is upgrading or repairing it. It may grow, but none of its nodes is removed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgrading: bool,
+    /// The cluster needs it: it keeps a node, and shutdown hours pass it by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system: bool,
+    /// Set if a resize can name a zone. They add up to `target`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone_targets: BTreeMap<Name, u32>,
+    /// Where launches fail, while other zones may work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failing_zones: Vec<Name>,
     /// Set by the loop while its resizes keep failing.
     #[serde(skip)]
     pub refuses_resize: bool,
@@ -103,12 +116,29 @@ pub struct PoolState {
     /// The nominal size of a new node, for a pool that the policy cannot size.
     #[serde(skip_serializing_if = "is_default")]
     pub size: Option<Quantities>,
+    /// What a new node would offer to tasks, by the platform's formula.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allocatable: Option<Quantities>,
+    /// The most tasks on a new node, daemons included.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_tasks: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub extended: Extended,
     /// Network interfaces that a new node offers to tasks.
     #[serde(skip_serializing_if = "is_default")]
     pub enis: Option<u32>,
     /// What daemon tasks would take of a new node.
     #[serde(skip_serializing_if = "is_default")]
     pub daemons: Option<Quantities>,
+    /// How many daemon tasks a new node would run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub daemon_tasks: u32,
+    /// The exclusive keys that they would hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub daemon_keys: Vec<Name>,
+    /// Taints that every new node gets from the platform.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
     /// Labels that every new node gets from the platform.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Labels,
@@ -155,6 +185,7 @@ pub struct Node {
     pub launched: Option<Time>,
     /// Unknown while the node starts.
     pub allocatable: Option<Resources>,
+    pub extended: Extended,
     pub zone: Option<Name>,
     pub version: Option<Name>,
     /// Unknown means the pool's.
@@ -164,7 +195,7 @@ pub struct Node {
     /// Unknown means the pool's.
     pub taints: Option<Arc<[Taint]>>,
     pub protected: bool,
-    /// This process runs on it.
+    /// This process runs on it, or something that it cannot do without, such as cluster DNS.
     pub hosts_daemon: bool,
     pub reclaim_at: Option<Time>,
     /// The cloud recommends replacing this spot node before it is reclaimed.
@@ -402,8 +433,13 @@ impl Snapshot {
     /// Shows the cluster as it will be once the platform has accepted `op`.
     pub fn assume(&mut self, op: &Op) {
         match op {
-            Op::Resize { pool, to } => {
+            Op::Resize { pool, to, zone } => {
                 let state = self.pools.entry(pool.clone()).or_default();
+                if let Some(target) =
+                    zone.as_ref().and_then(|zone| state.zone_targets.get_mut(zone))
+                {
+                    *target = target.saturating_add(to.saturating_sub(state.target));
+                }
                 (state.name, state.target) = (pool.clone(), *to);
             }
             Op::Drain { node } | Op::Undrain { node } => {
@@ -413,6 +449,7 @@ impl Snapshot {
                         if node.unconfirmed { NodeState::Draining } else { NodeState::Ready };
                 }
             }
+            Op::Evict { .. } => {}
             Op::Terminate { node } => {
                 if let Some(pool) =
                     self.nodes.remove(node).and_then(|node| self.pools.get_mut(&node.pool))

@@ -159,8 +159,8 @@ impl WireTask {
             selector: self.constraints,
             tolerations: self.tolerations,
             exclusive: self.exclusive,
-            pool: None,
             unmodelled: self.unmodelled,
+            ..Shape::default()
         };
         shape.selector.extend(
             self.node_selector.into_iter().map(|(key, value)| LabelExpr::equals(key, value)),

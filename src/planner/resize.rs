@@ -10,7 +10,7 @@ pub(super) fn decide(draft: &mut Draft<'_>) {
         let (actual, name) = (draft.pools[pool].actual(), draft.pools[pool].policy.name.clone());
         draft.pools[pool].planned = to;
         if let Some(reason) = reason.filter(|_| to != actual && !draft.steers()) {
-            resizes.push((to > actual, Action { op: Op::Resize { pool: name, to }, reason }));
+            resizes.push((to > actual, Action { op: Op::resize(name, to), reason }));
         }
     }
     if resizes.is_empty() {

@@ -111,8 +111,8 @@ fn wanted(
 
 /// The pool's size after the plan's resize, and after its terminations too.
 fn sizes(plan: &Plan, snapshot: &Snapshot, pool: &PoolReport) -> (u32, u32) {
-    let resized = plan.actions.iter().find_map(|action| match &action.op {
-        Op::Resize { pool: name, to } if *name == pool.name => Some(*to),
+    let resized = plan.actions.iter().rev().find_map(|action| match &action.op {
+        Op::Resize { pool: name, to, .. } if *name == pool.name => Some(*to),
         _ => None,
     });
     let is_ours = |op: &Op| matches!(op, Op::Terminate { node } if snapshot.nodes.get(node).is_some_and(|node| node.pool == pool.name));

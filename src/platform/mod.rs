@@ -4,6 +4,7 @@
 mod asg;
 #[cfg(feature = "aws")]
 pub mod ecs;
+pub mod fleet;
 pub mod knobs;
 
 use serde::Serialize;

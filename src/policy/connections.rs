@@ -16,6 +16,11 @@ use crate::model::{Capabilities, Span};
 #[strum(serialize_all = "snake_case")]
 pub enum PlatformKind {
     Ecs,
+    Eks,
+    Gke,
+    Aks,
+    Ocean,
+    Parallelcluster,
     #[default]
     Simulated,
 }
@@ -27,7 +32,18 @@ impl PlatformKind {
                 taints: false,
                 cordon_evicts: true,
                 zone_label: Some("ecs.availability-zone".into()),
+                ..Capabilities::default()
             },
+            PlatformKind::Eks | PlatformKind::Gke | PlatformKind::Aks | PlatformKind::Ocean => {
+                Capabilities {
+                    taints: true,
+                    evicts_by_call: true,
+                    host_label: Some("kubernetes.io/hostname".into()),
+                    zone_label: Some("topology.kubernetes.io/zone".into()),
+                    ..Capabilities::default()
+                }
+            }
+            PlatformKind::Parallelcluster => Capabilities::default(),
             PlatformKind::Simulated => Capabilities { taints: true, ..Capabilities::default() },
         }
     }
@@ -46,6 +62,18 @@ pub struct PlatformSettings {
     /// A role to assume for this cluster.
     pub role_arn: Option<String>,
     pub external_id: Option<String>,
+    /// Default: `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
+    pub kubeconfig: Option<PathBuf>,
+    /// Of the kubeconfig. Default: its current one.
+    pub context: Option<String>,
+    /// The Google Cloud project.
+    pub project: Option<String>,
+    /// The GKE cluster's region or zone.
+    pub location: Option<String>,
+    /// The Azure subscription.
+    pub subscription_id: Option<String>,
+    /// The resource group of the AKS cluster itself, not that of its nodes.
+    pub resource_group: Option<String>,
     /// Replaces the platform's usual API address.
     pub endpoint: Option<String>,
     /// How often the whole cluster is read. Default 15s.

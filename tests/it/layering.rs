@@ -8,7 +8,7 @@ const LAYERS: &[&[&str]] = &[
     &["model"],
     &["policy"],
     &["planner", "aws"],
-    &["platform", "source", "store"],
+    &["platform", "source", "store", "import"],
     &["daemon"],
     &["simulator"],
     &["cli"],

@@ -46,7 +46,7 @@ impl Run {
         for action in &plan.actions {
             self.log.push(format!("{} {}: {}", plan.time, action.op, action.reason));
             match &action.op {
-                Op::Resize { pool, to } => {
+                Op::Resize { pool, to, .. } => {
                     no_launch_passes_a_limit(&self.cloud.view, &in_force, pool, *to)
                 }
                 Op::Terminate { node } => {

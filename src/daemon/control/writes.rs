@@ -111,7 +111,9 @@ impl Control {
 
     fn only_adds_capacity(&self, op: &Op, view: &Snapshot, settings: &Settings) -> bool {
         match op {
-            Op::Resize { pool, to } => view.pools.get(pool).is_some_and(|state| *to > state.target),
+            Op::Resize { pool, to, .. } => {
+                view.pools.get(pool).is_some_and(|state| *to > state.target)
+            }
             Op::Set { pool, knob: knob @ (Knob::MinSize | Knob::MaxSize), value } => {
                 let raises = view
                     .pools

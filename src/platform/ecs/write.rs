@@ -17,8 +17,10 @@ const UPDATE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 impl Ecs {
     pub(super) async fn write(&self, op: &Op) -> Result<(), Outcome> {
         match op {
-            Op::Resize { pool, to } => self.fleet.resize(self.group_of(pool)?, *to).await,
+            Op::Resize { pool, to, .. } => self.fleet.resize(self.group_of(pool)?, *to).await,
             Op::Drain { node } => self.set_status(node, ContainerInstanceStatus::Draining).await,
+            // ECS moves services off a draining instance by itself.
+            Op::Evict { .. } => Ok(()),
             Op::Undrain { node } => self.set_status(node, ContainerInstanceStatus::Active).await,
             Op::Terminate { node } => self.terminate(node).await,
             Op::Set {

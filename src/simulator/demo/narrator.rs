@@ -113,12 +113,12 @@ impl Narrator {
         let accepted = entry.outcome == "accepted";
         let mark = match &entry.op {
             _ if !accepted => Mark::Other,
-            Op::Resize { pool, to } => {
+            Op::Resize { pool, to, .. } => {
                 let asked = self.resized.insert(pool.clone(), *to);
                 if asked > Some(*to) { Mark::Other } else { Mark::Grow }
             }
             Op::Undrain { .. } => Mark::Grow,
-            Op::Drain { .. } => Mark::Drain,
+            Op::Drain { .. } | Op::Evict { .. } => Mark::Drain,
             Op::Terminate { .. } => {
                 self.resized.clear();
                 Mark::Remove

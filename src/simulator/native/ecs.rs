@@ -66,7 +66,7 @@ impl EcsModel {
             let leaving = joined().filter(|node| node.is_empty()).take(surplus);
             ops.extend(leaving.map(|node| Op::Terminate { node: node.id.clone() }));
             if desired != pool.target || surplus > 0 {
-                ops.push(Op::Resize { pool: offer.pool.clone(), to: desired });
+                ops.push(Op::resize(offer.pool.clone(), desired));
             }
         }
         ops

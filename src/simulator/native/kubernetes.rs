@@ -74,7 +74,7 @@ impl KubernetesModel {
                 self.removals_from = snapshot.time + self.delay_after_launch;
             }
             if snapshot.pools.get(&offer.pool).is_some_and(|pool| pool.target != to) {
-                ops.push(Op::Resize { pool: offer.pool.clone(), to });
+                ops.push(Op::resize(offer.pool.clone(), to));
             }
         }
         ops

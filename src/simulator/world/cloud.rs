@@ -47,7 +47,10 @@ impl World {
     pub fn apply(&mut self, op: &Op) -> Result<(), String> {
         let pool = match op {
             Op::Resize { pool, .. } | Op::Set { pool, .. } => pool.clone(),
-            Op::Drain { node } | Op::Undrain { node } | Op::Terminate { node } => {
+            Op::Drain { node }
+            | Op::Evict { node }
+            | Op::Undrain { node }
+            | Op::Terminate { node } => {
                 let found = self.snapshot.nodes.get(node);
                 let found = found.ok_or_else(|| format!("there is no node {node}"))?;
                 if found.state == NodeState::Starting && !matches!(op, Op::Terminate { .. }) {
@@ -68,6 +71,7 @@ impl World {
                 self.set_state(node, NodeState::Draining);
                 self.evict(node, Task::is_movable);
             }
+            Op::Evict { node } => self.evict(node, Task::is_movable),
             Op::Undrain { node } => self.set_state(node, NodeState::Ready),
             Op::Terminate { node } => {
                 state.target = state.target.saturating_sub(1);

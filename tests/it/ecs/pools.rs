@@ -111,7 +111,7 @@ fn a_failed_launch_is_an_error_only_while_its_request_stands() {
     });
     let adapter = Adapter::new(&aws, ONE_POOL);
     let after = |to: u32, seconds: i64| {
-        adapter.apply(Op::Resize { pool: "general".into(), to });
+        adapter.apply(Op::resize("general", to));
         aws.world().skip(Span::seconds(seconds));
         adapter.read().pools["general"].clone()
     };

@@ -20,7 +20,7 @@ fn three_nodes() -> (FakeAws, Adapter, Vec<String>) {
 }
 
 fn resize(to: u32) -> Op {
-    Op::Resize { pool: "general".into(), to }
+    Op::resize("general", to)
 }
 
 fn set(knob: Knob, value: KnobValue) -> Op {

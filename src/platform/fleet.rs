@@ -1,0 +1,58 @@
+//! Who owns the machines of a Kubernetes cluster.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Outcome, PlatformError};
+use crate::model::{Knob, KnobValue, Lifecycle, Name, PoolState, Time};
+
+#[async_trait::async_trait]
+pub trait Fleet: Send + Sync {
+    /// Reads the policy's pools. One that does not exist comes back with its `problem` set.
+    async fn read(&self) -> Result<Inventory, PlatformError>;
+
+    /// Sets the size of the whole pool. Added nodes go to `zone`, and a lower size withdraws only
+    /// requests that are unfilled.
+    async fn resize(&self, pool: &Name, to: u32, zone: Option<&Name>) -> Outcome;
+
+    /// Deletes the machine, and lowers its pool's target by one.
+    async fn terminate(&self, machine: &Machine) -> Outcome;
+
+    async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome;
+
+    async fn other_actors(&self) -> Vec<Finding>;
+
+    async fn check_access(&self) -> Vec<Finding>;
+
+    fn how_to_enable_native(&self, pool: &str) -> Option<String>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    /// By the policy's names.
+    pub pools: BTreeMap<Name, PoolState>,
+    pub machines: Vec<Machine>,
+    /// Part of the read failed, so nothing may shrink on its word.
+    pub partial: bool,
+}
+
+/// A machine that exists, whether or not it has joined the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// Names one incarnation, and becomes the node's id.
+    pub id: Name,
+    /// What the cloud calls it.
+    pub name: Name,
+    /// Its Node's `spec.providerID`, in lower case.
+    pub provider_id: Name,
+    pub pool: Name,
+    /// Unknown means when it was first seen, or when its Node was made.
+    pub launched: Option<Time>,
+    pub zone: Option<Name>,
+    /// Compared with the pool's `version`.
+    pub version: Option<Name>,
+    pub lifecycle: Option<Lifecycle>,
+    /// The cloud is deleting it. It is not part of the pool's target, and its Node offers no room.
+    pub is_leaving: bool,
+    pub reclaim_at: Option<Time>,
+    pub at_risk: bool,
+}
