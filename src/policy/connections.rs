@@ -70,10 +70,22 @@ pub struct PlatformSettings {
     pub project: Option<String>,
     /// The GKE cluster's region or zone.
     pub location: Option<String>,
+    /// A Google credentials file. Default: the application default credentials.
+    pub credentials_file: Option<PathBuf>,
+    /// The address of a Google service account to act as.
+    pub impersonate_service_account: Option<String>,
     /// The Azure subscription.
     pub subscription_id: Option<String>,
     /// The resource group of the AKS cluster itself, not that of its nodes.
     pub resource_group: Option<String>,
+    /// The Microsoft Entra tenant. Default: `$AZURE_TENANT_ID`.
+    pub tenant_id: Option<String>,
+    /// The Azure application or managed identity. Default: `$AZURE_CLIENT_ID`.
+    pub client_id: Option<String>,
+    /// A file that holds that application's secret.
+    pub client_secret_file: Option<PathBuf>,
+    /// A file that holds a token for Azure workload identity.
+    pub federated_token_file: Option<PathBuf>,
     /// Replaces the platform's usual API address.
     pub endpoint: Option<String>,
     /// How often the whole cluster is read. Default 15s.

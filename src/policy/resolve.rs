@@ -3,6 +3,8 @@
 //! Settings always come out usable, with bad values clamped. Two overrides that are each valid can
 //! contradict one another, and the planner must still run.
 
+mod keys;
+mod node_pools;
 mod pool;
 mod schedule;
 
@@ -170,6 +172,8 @@ pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
         pools,
     };
     check_connections(check, layer);
+    keys::check(check, layer, settings.platform.kind);
+    node_pools::check(check, &settings);
     (settings, checker.problems)
 }
 

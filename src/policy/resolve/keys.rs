@@ -1,0 +1,65 @@
+//! Keys that only some platforms have or can honour.
+
+use serde_json::{Value, json};
+
+use super::Checker;
+use crate::policy::PlatformKind::{self, Aks, Ecs, Eks, Gke, Ocean, Parallelcluster, Simulated};
+use crate::policy::layer::Layer;
+
+/// A key, the kinds that take it, and what the others can do instead. `*` stands for any name.
+type Row = (&'static str, &'static [PlatformKind], &'static str);
+
+const AWS: &[PlatformKind] = &[Ecs, Eks, Parallelcluster];
+const KUBERNETES: &[PlatformKind] = &[Eks, Gke, Aks, Ocean];
+const REMOVE: &str = "remove it";
+
+const KEYS: &[Row] = &[
+    ("platform.region", AWS, "remove it, or on gke use `location`"),
+    ("platform.profile", AWS, REMOVE),
+    ("platform.role_arn", AWS, REMOVE),
+    ("platform.external_id", AWS, REMOVE),
+    ("platform.kubeconfig", KUBERNETES, REMOVE),
+    ("platform.context", KUBERNETES, REMOVE),
+    ("platform.project", &[Gke], REMOVE),
+    ("platform.location", &[Gke], "remove it, or on AWS use `region`"),
+    ("platform.credentials_file", &[Gke], REMOVE),
+    ("platform.impersonate_service_account", &[Gke], REMOVE),
+    ("platform.subscription_id", &[Aks], REMOVE),
+    ("platform.resource_group", &[Aks], REMOVE),
+    ("platform.tenant_id", &[Aks], REMOVE),
+    ("platform.client_id", &[Aks], REMOVE),
+    ("platform.client_secret_file", &[Aks], REMOVE),
+    ("platform.federated_token_file", &[Aks], REMOVE),
+    ("pools.*.auto_scaling_group", &[Ecs, Eks], "name the table after the pool"),
+    ("pools.*.instance_types", &[Ecs, Eks, Ocean, Parallelcluster], "use `instance_type`"),
+];
+
+pub(super) fn check(check: &mut Checker, layer: &Layer, kind: PlatformKind) {
+    // Any policy can be tried on the simulated platform by changing its kind alone.
+    if kind == Simulated {
+        return;
+    }
+    let written = json!(layer);
+    // Queues and CloudWatch serve any platform, and take the same AWS keys.
+    let mut metrics = layer.metrics.iter().flatten();
+    let reads_aws = layer.sqs.is_some()
+        || metrics.any(|(_, metric)| metric.sqs.is_some() || metric.cloudwatch.is_some());
+    let is_taken = |kinds: &[PlatformKind]| kinds.contains(&kind) || reads_aws && kinds == AWS;
+    for (path, kinds, remedy) in KEYS.iter().filter(|(_, kinds, _)| !is_taken(kinds)) {
+        let kinds: Vec<String> = kinds.iter().map(ToString::to_string).collect();
+        let message = format!("it is for {}, not {kind}; {remedy}", kinds.join(", "));
+        fail_where_set(check, &written, path, &message);
+    }
+}
+
+fn fail_where_set(check: &mut Checker, table: &Value, path: &str, message: &str) {
+    let (wanted, rest) = path.split_once('.').unwrap_or((path, ""));
+    let keys = table.as_object().into_iter().flatten();
+    for (key, value) in keys.filter(|(key, _)| wanted == "*" || wanted == *key) {
+        if !rest.is_empty() {
+            check.within(key, |check| fail_where_set(check, value, rest, message));
+        } else if !value.is_null() {
+            check.fail(key, message);
+        }
+    }
+}
