@@ -4,6 +4,8 @@ mod daemon;
 mod demo;
 #[cfg(feature = "aws")]
 mod ecs;
+#[cfg(feature = "kubernetes")]
+mod kubernetes_rig;
 mod layering;
 mod objective;
 mod plan;

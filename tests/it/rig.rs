@@ -3,6 +3,8 @@
 #[cfg(feature = "aws")]
 pub mod aws;
 mod daemon;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 #[cfg(feature = "kafka")]
 pub mod servers;
 #[cfg(feature = "aws")]

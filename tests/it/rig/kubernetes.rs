@@ -1,0 +1,103 @@
+//! A real Kubernetes control plane, and stand-ins for the kubelets and the cloud under it.
+
+mod api;
+pub mod cloud;
+mod kubelet;
+pub mod objects;
+mod plane;
+mod server;
+
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex};
+
+pub use api::{Api, path_of};
+pub use kubelet::{Kubelet, Repeating};
+use plane::Plane;
+use serde_json::{Value, json};
+
+/// A control plane takes 400 MB, and seconds of CPU to start, so tests take turns on a few.
+const MAX_PLANES: usize = 3;
+const SHIPPED_RBAC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/kubernetes-rbac.yaml");
+
+/// The idle planes, and how many are leased.
+static PLANES: Mutex<(Vec<Plane>, usize)> = Mutex::new((Vec::new(), 0));
+static RETURNED: Condvar = Condvar::new();
+
+/// A test's turn at a control plane.
+pub struct Cluster {
+    /// Acts as an administrator.
+    pub api: Api,
+    plane: Option<Plane>,
+    _turn: Turn,
+}
+
+struct Turn;
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        PLANES.lock().unwrap().1 -= 1;
+        RETURNED.notify_one();
+    }
+}
+
+impl Cluster {
+    /// One with no nodes and no workloads. Namespaces and RBAC objects outlive a test.
+    pub fn lease() -> Cluster {
+        let idle = {
+            let is_full = |(_, leased): &mut (_, usize)| *leased == MAX_PLANES;
+            let (idle, leased) =
+                &mut *RETURNED.wait_while(PLANES.lock().unwrap(), is_full).unwrap();
+            *leased += 1;
+            idle.pop()
+        };
+        let turn = Turn;
+        let plane = idle.inspect(Plane::wipe).unwrap_or_else(Plane::start);
+        Cluster { api: plane.api.clone(), plane: Some(plane), _turn: turn }
+    }
+
+    /// For the service account that the shipped RBAC binds.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_of("headroomd", &json!({"token": self.token()}))
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_of("admin", &json!({"token": api::ADMIN_TOKEN}))
+    }
+
+    /// `user` holds the credentials, as a kubeconfig has them.
+    pub fn kubeconfig_of(&self, name: &str, user: &Value) -> PathBuf {
+        self.plane.as_ref().unwrap().kubeconfig(name, user)
+    }
+
+    /// Applies the shipped RBAC, and makes a token for its service account.
+    pub fn token(&self) -> String {
+        let manifest = std::fs::read_to_string(SHIPPED_RBAC).unwrap();
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&manifest).unwrap();
+        objects.iter().for_each(|object| drop(self.api.apply(object)));
+        let account = objects.iter().find(|object| object["kind"] == "ServiceAccount").unwrap();
+        let request = json!({"spec": {"expirationSeconds": 86_400}});
+        let granted = self.api.post(&format!("{}/token", path_of(account)), &request);
+        granted["status"]["token"].as_str().unwrap().to_owned()
+    }
+
+    /// Kills it, so that every watch breaks.
+    pub fn stop_api_server(&mut self) {
+        self.plane.as_mut().unwrap().stop_api_server();
+    }
+
+    /// On the same port. Returns once it is ready.
+    pub fn start_api_server(&mut self) {
+        self.plane.as_mut().unwrap().start_api_server();
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let plane = self.plane.take().unwrap();
+        if std::thread::panicking() {
+            eprintln!("The cluster:\n{}", self.api.summary());
+        } else if !plane.was_interrupted {
+            PLANES.lock().unwrap().0.push(plane);
+        }
+    }
+}

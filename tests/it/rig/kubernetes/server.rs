@@ -1,0 +1,53 @@
+//! Processes and folders that do not outlive the tests, even if those are killed.
+//!
+//! Each has a shell that waits for the end of a pipe from this process, and then cleans up.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+/// Keeps the shell through a Ctrl-C, which ends the tests and so closes its pipe.
+const OUTLAST_SIGNALS: &str = "trap '' INT HUP TERM";
+
+pub struct Keeper(Child);
+
+impl Keeper {
+    /// Runs `program` in `folder`, and logs to `PROGRAM.log` there.
+    pub fn of_server(folder: &Path, program: &str, flags: &str) -> Keeper {
+        let log = folder.join(format!("{program}.log"));
+        let log = File::options().create(true).append(true).open(log).unwrap();
+        let mut shell = shell(r#""$@" >&2 & read -r _; kill -KILL $!; wait"#);
+        shell.arg(program).args(flags.split_whitespace()).current_dir(folder);
+        Keeper(shell.stderr(log).spawn().unwrap())
+    }
+
+    pub fn of_new_folder() -> (Keeper, PathBuf) {
+        let folder = tempfile::Builder::new().prefix("headroomd-kubernetes-").tempdir();
+        let folder = folder.unwrap().keep();
+        // A second try, as a server that is being killed may still write.
+        let mut shell = shell(r#"read -r _; rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#);
+        (Keeper(shell.arg(&folder).stderr(Stdio::null()).spawn().unwrap()), folder)
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        // This closes the pipe first.
+        self.0.wait().ok();
+    }
+}
+
+fn shell(script: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{OUTLAST_SIGNALS}; {script}"), "sh"]);
+    shell.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    shell.stdin(Stdio::piped()).stdout(Stdio::null());
+    shell
+}
+
+/// Below the range from which the kernel picks, so that it stays free while its server restarts.
+pub fn free_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
