@@ -13,7 +13,7 @@ use crate::daemon::views::Explanation;
 use crate::model::wire::{WirePlan, WireSnapshot};
 use crate::model::{Plan, Snapshot};
 use crate::planner::{self, Memory};
-use crate::platform::knobs;
+use crate::platform;
 use crate::policy::Policy;
 use crate::store::{Document, Store};
 
@@ -127,7 +127,8 @@ impl Planner {
             snapshot.succeed(previous);
         }
         let mut plan = planner::plan(&self.policy, &snapshot, &mut self.memory);
-        knobs::translate(&mut plan, &snapshot, settings.mode);
+        let in_force = self.memory.in_force(&self.policy, snapshot.time);
+        platform::steer(&mut plan, &snapshot, &in_force.settings);
         if let Some((runtime, store)) = &self.store {
             let documents = vec![(Document::Memory, json!(self.memory).to_string())];
             runtime.block_on(store.save(&settings.name, snapshot.time, &documents, None))?;

@@ -17,7 +17,7 @@ use super::ledger::Ledger;
 use super::recent::{Epoch, RecentWrites};
 use crate::model::{Name, NodeState, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
 use crate::planner::{self, Memory};
-use crate::platform::{Outcome, PlatformError, knobs};
+use crate::platform::{self, Outcome, PlatformError};
 use crate::policy::{Override, Policy, Settings};
 use crate::source::{Command, Demand, Rejection};
 use crate::store::{Decision, Documents, Entry};
@@ -338,6 +338,8 @@ impl Control {
                 self.retries.keeps_failing(&Op::resize(pool.name.clone(), 0), now);
         }
 
+        view.cluster.originals = self.ledger.originals(&view, self.policy.base());
+
         // The plan also sees what the platform does not report. That is taken out again below.
         self.forget_old_samples(now);
         (view.time, view.metrics) = (now, std::mem::take(&mut self.samples));
@@ -368,7 +370,7 @@ impl Control {
             self.has_unsaved_changes |= changed;
             plan
         };
-        knobs::translate(&mut plan, view, policy.base().mode);
+        platform::steer(&mut plan, view, &self.memory.in_force(policy, view.time).settings);
         plan
     }
 

@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::ledger::{FleetRecord, KnobRecord, Ledger, Seen};
-use crate::model::{Knob, KnobValue, Mode, Name, PoolState, Snapshot, Span, Time};
+use super::ledger::{FleetRecord, KnobRecord, Ledger, Seen, fleet_key};
+use crate::model::{
+    Knob, KnobValue, Knobs, Mode, Name, PoolState, Snapshot, Span, Time, WHOLE_CLUSTER, scope_of,
+};
 use crate::planner::Memory;
 use crate::policy::{InForce, Override, Pool};
 
@@ -11,8 +13,9 @@ use crate::policy::{InForce, Override, Pool};
 const HOLD: Span = Span::hours(1);
 /// How long a write of ours may take to show. A raised minimum also shows as someone's request.
 const OWN_RAISE_ECHO: Span = Span::minutes(2);
+const SET_AGAIN: &str = "the policy's value is set again, if it has one";
 
-/// A change to one of our pools that we did not make.
+/// A change to the cluster or to one of our pools that we did not make.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drift {
     pub time: Time,
@@ -24,12 +27,16 @@ pub struct Drift {
 
 /// Takes the view as the new baseline without judging it, as after our own writes or in a pause.
 pub(super) fn rebase(ledger: &mut Ledger, view: &Snapshot, in_force: &InForce) {
+    if !view.cluster.knobs.is_empty() {
+        let seen = ledger.fleet(&in_force.settings, &WHOLE_CLUSTER).seen.get_or_insert_default();
+        seen.knobs.extend(view.cluster.knobs.clone());
+    }
     for pool in &in_force.settings.pools {
         if let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) {
             let fleet = ledger.fleet(&in_force.settings, &pool.name);
             let mut seen = fleet.seen.take().unwrap_or_default();
             (seen.target, seen.raised_at) = (state.target, state.raised_at.max(seen.raised_at));
-            seen.knobs.extend(&state.knobs);
+            seen.knobs.extend(state.knobs.clone());
             fleet.seen = Some(seen);
         }
     }
@@ -43,6 +50,14 @@ pub(super) fn review(
     in_force: &InForce,
 ) -> Vec<Drift> {
     let (settings, mut drifts) = (&in_force.settings, Vec::new());
+    if let Some(fleet) = ledger.fleets.get(&fleet_key(settings, &WHOLE_CLUSTER)) {
+        drifts.extend(changes(fleet, &view.cluster.knobs).iter().map(|change| Drift {
+            time: view.time,
+            pool: WHOLE_CLUSTER,
+            setting: change.knob.into(),
+            message: change.message(&WHOLE_CLUSTER, SET_AGAIN),
+        }));
+    }
     for pool in &settings.pools {
         let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) else {
             continue;
@@ -57,34 +72,22 @@ pub(super) fn review(
             drifts.push(Drift { time: view.time, pool: pool.name.clone(), setting, message })
         };
         let mut minimum_changed = false;
-        for (&knob, &value) in &state.knobs {
-            let record = fleet.knobs.get(&knob);
-            let Some(&before) = seen.knobs.get(&knob).filter(|&&before| {
-                before != value && record.is_none_or(|record| record.unsure != Some(value))
-            }) else {
-                continue;
-            };
-            minimum_changed |= knob == Knob::MinSize;
+        for change in changes(fleet, &state.knobs) {
+            let Change { knob, before, value } = &change;
+            minimum_changed |= *knob == Knob::MinSize;
             // Terraform puts back what it had; a person picks a new number.
-            let by_hand = record.is_none_or(|record| record.original != value);
-            let stands = by_hand && hold.follow_bound(knob, before, value);
+            let by_hand = fleet.knobs.get(knob).is_none_or(|record| record.original != *value);
+            let stands = by_hand && hold.follow_bound(&change);
             if stands {
                 // What a person raised for an hour is not the value to hand back.
-                fleet.knobs.entry(knob).or_insert(KnobRecord {
-                    original: before,
+                fleet.knobs.entry(*knob).or_insert(KnobRecord {
+                    original: before.clone(),
                     written: None,
                     unsure: None,
                 });
             }
-            let outcome =
-                if stands { hold.notice() } else { "the policy's value is set again".to_owned() };
-            report(
-                knob.into(),
-                format!(
-                    "someone changed {knob} of pool {} from {before} to {value}; {outcome}",
-                    pool.name
-                ),
-            );
+            let outcome = if stands { hold.notice() } else { SET_AGAIN.to_owned() };
+            report(knob.into(), change.message(&pool.name, &outcome));
         }
         let dragged = minimum_changed
             && state.knobs.get(&Knob::MinSize) == Some(&KnobValue::Number(state.target));
@@ -111,6 +114,33 @@ pub(super) fn review(
     }
     rebase(ledger, view, in_force);
     drifts
+}
+
+struct Change {
+    knob: Knob,
+    before: KnobValue,
+    value: KnobValue,
+}
+
+impl Change {
+    fn message(&self, pool: &str, outcome: &str) -> String {
+        let Change { knob, before, value } = self;
+        format!("someone changed {knob} of {} from {before} to {value}; {outcome}", scope_of(pool))
+    }
+}
+
+/// The knobs that differ from the baseline, where no write of ours may be the cause.
+fn changes(fleet: &FleetRecord, knobs: &Knobs) -> Vec<Change> {
+    let changed = |(&knob, value): (&Knob, &KnobValue)| {
+        let before = fleet.seen.as_ref()?.knobs.get(&knob)?;
+        let unsure = fleet.knobs.get(&knob).and_then(|record| record.unsure.as_ref());
+        (before != value && unsure != Some(value)).then(|| Change {
+            knob,
+            before: before.clone(),
+            value: value.clone(),
+        })
+    };
+    knobs.iter().filter_map(changed).collect()
 }
 
 fn was_resized_by_hand(
@@ -176,9 +206,9 @@ impl<'a> Hold<'a> {
         true
     }
 
-    fn follow_bound(&mut self, knob: Knob, before: KnobValue, value: KnobValue) -> bool {
+    fn follow_bound(&mut self, Change { knob, before, value }: &Change) -> bool {
         match (knob, value.number()) {
-            (Knob::MinSize, Some(nodes)) => self.follow_size(nodes, value > before),
+            (Knob::MinSize, Some(nodes)) => self.follow_size(nodes, Some(nodes) > before.number()),
             (Knob::MaxSize, Some(nodes))
                 if value > before && (nodes > self.pool.max_nodes || self.in_shutdown) =>
             {

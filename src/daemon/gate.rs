@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Action, Knob, Name, Node, NodeState, Op, Plan, Resources, Snapshot, Span, Time, count_of,
+    Action, Knob, Name, Node, NodeState, Op, Plan, Resources, Snapshot, Span, Time, WHOLE_CLUSTER,
+    count_of,
 };
 use crate::policy::{InForce, Pool};
 
@@ -17,6 +18,7 @@ pub(super) struct Retries(BTreeMap<(&'static str, Name), (Time, u32)>);
 fn retry_key(op: &Op) -> (&'static str, Name) {
     match op {
         Op::Set { pool, knob, .. } => (knob.into(), pool.clone()),
+        Op::StartRoll { .. } | Op::StopRoll { .. } => (op.into(), WHOLE_CLUSTER),
         Op::Resize { pool: name, .. }
         | Op::Drain { node: name }
         | Op::Evict { node: name }
@@ -47,6 +49,10 @@ impl Retries {
     }
 }
 
+fn first_fault<const N: usize>(faults: [(bool, &str); N]) -> Result<(), String> {
+    faults.into_iter().find(|&(holds, _)| holds).map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
+}
+
 /// Follows a plan's actions in order, so that each is judged on the sizes that the earlier ones leave.
 pub(super) struct Gate<'a> {
     view: &'a Snapshot,
@@ -72,7 +78,31 @@ impl<'a> Gate<'a> {
 
     /// Lets the action through, or says which promise it would break.
     pub fn admit(&mut self, action: &Action) -> Result<(), String> {
+        let moves_nodes = action.op.node().is_some() || matches!(action.op, Op::Resize { .. });
+        if moves_nodes && self.view.capabilities.manages_nodes {
+            return Err("the platform alone adds and removes nodes".to_owned());
+        }
         match &action.op {
+            Op::StartRoll { roll } => {
+                roll.pools.iter().try_for_each(|pool| self.pool(pool).map(drop))?;
+                first_fault([
+                    (roll.pools.is_empty(), "it names no pool"),
+                    (self.view.partial, "the cluster could not be read in full"),
+                    (self.view.cluster.running_rolls().next().is_some(), "a roll is under way"),
+                    (
+                        !self.in_force.in_maintenance || self.in_force.exclusion.is_some(),
+                        "maintenance is not allowed now",
+                    ),
+                ])
+            }
+            Op::StopRoll { tag } => {
+                first_fault([(self.view.cluster.roll(tag).is_none(), "the roll is not ours")])
+            }
+            Op::Set { pool, knob, value } if *pool == WHOLE_CLUSTER => {
+                let below =
+                    |max: u32| *knob == Knob::MaxSize && max < count_of(self.view.nodes.len());
+                first_fault([(value.number().is_some_and(below), "it is below the cluster's size")])
+            }
             Op::Resize { pool, to, .. } => {
                 let pool = self.pool(pool)?;
                 if (*to as usize) < self.view.nodes_of(&pool.name).count() {
@@ -155,10 +185,7 @@ impl<'a> Gate<'a> {
             ),
             (node.job_count() > 0 && !stops_jobs, "the node holds a job"),
         ];
-        faults
-            .into_iter()
-            .find(|&(holds, _)| holds)
-            .map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
+        first_fault(faults)
     }
 
     fn resize(&mut self, pool: &'a Pool, to: u32) -> Result<(), String> {

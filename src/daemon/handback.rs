@@ -1,11 +1,11 @@
 //! Stepping aside: for a while in a pause, and for good in a release.
 
-use super::ledger::{Ledger, fleet_key};
+use super::ledger::{Ledger, fleet_key, scopes};
 use crate::model::{
-    Action, Knob, KnobValue, NodeState, Op, Plan, PoolState, Reason, Snapshot, count_of,
+    Action, Knob, KnobValue, Name, NodeState, Op, Plan, Reason, Snapshot, count_of, scope_of,
 };
 use crate::planner::Memory;
-use crate::policy::{Pool, Settings};
+use crate::policy::Settings;
 
 /// What `release` does, and what it leaves.
 #[derive(Debug, Default)]
@@ -24,60 +24,63 @@ pub fn claim_drains(ledger: &Ledger, view: &mut Snapshot) {
     }
 }
 
-/// A node that the cloud is taking back stays drained.
-fn undrains(view: &Snapshot, reason: Reason) -> impl Iterator<Item = Action> {
+/// Undoes our drains and stops our rolls. A node that the cloud is taking back stays drained.
+fn halt_removals(view: &Snapshot, reason: Reason) -> impl Iterator<Item = Action> {
     let ours = view
         .nodes
         .values()
         .filter(|node| node.state == NodeState::Draining && node.reclaim_at.is_none());
-    ours.map(move |node| Action {
-        op: Op::Undrain { node: node.id.clone() },
-        reason: reason.clone(),
-    })
+    let undrains = ours.map(|node| Op::Undrain { node: node.id.clone() });
+    let stops = view
+        .cluster
+        .running_rolls()
+        .filter_map(|roll| Some(Op::StopRoll { tag: roll.tag.clone()? }));
+    undrains.chain(stops).map(move |op| Action { op, reason: reason.clone() })
 }
 
-fn set(pool: &Pool, knob: Knob, value: KnobValue, reason: Reason) -> Action {
-    Action { op: Op::Set { pool: pool.name.clone(), knob, value }, reason }
+fn set(pool: &Name, knob: Knob, value: KnobValue, reason: Reason) -> Action {
+    Action { op: Op::Set { pool: pool.clone(), knob, value }, reason }
 }
 
 /// Undoes our drains and lifts our shutdown, so that others can add nodes.
-pub(super) fn pause(
-    ledger: &Ledger,
-    view: &Snapshot,
-    settings: &Settings,
-    plan: &Plan,
-) -> Vec<Action> {
+pub(super) fn pause(view: &Snapshot, settings: &Settings, plan: &Plan) -> Vec<Action> {
     let shut_down = settings.pools.iter().zip(&plan.pools).filter(|(_, report)| report.shut_down);
     let lifts = shut_down.flat_map(|(pool, _)| {
         let open = [
             (Knob::MaxSize, KnobValue::Number(pool.max_nodes)),
             (Knob::NativeScaling, KnobValue::Switch(true)),
         ];
-        open.into_iter().filter_map(move |(knob, lifted)| {
-            let current = *view.pools.get(&pool.name)?.knobs.get(&knob)?;
-            let ours = ledger.knob(settings, &pool.name, knob)?.is_ours(current);
-            (ours && current < lifted).then(|| set(pool, knob, lifted, Reason::Paused))
-        })
+        open.into_iter()
+            .filter(|(knob, lifted)| view.knob(&pool.name, *knob) < Some(lifted))
+            .map(|(knob, value)| Op::Set { pool: pool.name.clone(), knob, value })
     });
-    lifts.chain(undrains(view, Reason::Paused)).collect()
+    let changes_ours = |op: &Op| match op {
+        Op::Set { pool, knob, value } => {
+            view.original(pool, *knob).is_some() && view.knob(pool, *knob) != Some(value)
+        }
+        _ => true,
+    };
+    let lifts = plan.on_pause.iter().cloned().chain(lifts).filter(changes_ours);
+    lifts
+        .map(|op| Action { op, reason: Reason::Paused })
+        .chain(halt_removals(view, Reason::Paused))
+        .collect()
 }
 
 /// Restores each setting that still holds our value, undoes our drains and wakes what we shut down.
 pub fn release(ledger: &Ledger, memory: &Memory, view: &Snapshot, settings: &Settings) -> Release {
     let mut release =
-        Release { actions: undrains(view, Reason::HandedBack).collect(), notes: Vec::new() };
-    for pool in &settings.pools {
-        if let Some(state) = view.pools.get(&pool.name) {
-            release_pool(&mut release, ledger, memory, view, settings, (pool, state));
-        }
+        Release { actions: halt_removals(view, Reason::HandedBack).collect(), notes: Vec::new() };
+    for pool in scopes(settings) {
+        release_scope(&mut release, ledger, memory, view, settings, &pool);
     }
     for (key, fleet) in &ledger.fleets {
-        let pool = settings.pools.iter().find(|pool| fleet_key(settings, &pool.name) == *key);
-        let shown = pool.and_then(|pool| view.pools.get(&pool.name));
+        let pool = scopes(settings).find(|pool| fleet_key(settings, pool) == *key);
+        let shown = pool.as_ref().and_then(|pool| view.knobs_of(pool));
         let missed = fleet
             .knobs
             .iter()
-            .filter(|(knob, _)| shown.is_none_or(|state| !state.knobs.contains_key(knob)));
+            .filter(|(knob, _)| shown.is_none_or(|knobs| !knobs.contains_key(knob)));
         let originals: Vec<String> =
             missed.map(|(knob, record)| format!("{knob} = {}", record.original)).collect();
         if !originals.is_empty() {
@@ -94,54 +97,53 @@ pub fn release(ledger: &Ledger, memory: &Memory, view: &Snapshot, settings: &Set
     release
 }
 
-fn release_pool(
+fn release_scope(
     release: &mut Release,
     ledger: &Ledger,
     memory: &Memory,
     view: &Snapshot,
     settings: &Settings,
-    (pool, state): (&Pool, &PoolState),
+    pool: &Name,
 ) {
-    let size = state.target.max(count_of(view.nodes_of(&pool.name).count()));
-    let mut values = state.knobs.clone();
+    let Some(shown) = view.knobs_of(pool) else { return };
+    let size = match view.pools.get(pool) {
+        Some(state) => state.target.max(count_of(view.nodes_of(pool).count())),
+        None => count_of(view.nodes.len()),
+    };
+    let (scope, mut values) = (scope_of(pool), shown.clone());
     for (&knob, value) in &mut values {
         let Some(record) =
-            ledger.knob(settings, &pool.name, knob).filter(|record| record.original != *value)
+            ledger.knob(settings, pool, knob).filter(|record| record.original != *value)
         else {
             continue;
         };
-        if !record.is_ours(*value) {
+        if !record.is_ours(value) {
             release.notes.push(format!(
-                "{knob} of pool {} was changed by someone else, and stays at {value}",
-                pool.name
+                "{knob} of {scope} was changed by someone else, and stays at {value}"
             ));
         } else if knob == Knob::MaxSize && record.original < KnobValue::Number(size) {
             *value = KnobValue::Number(size);
-            release.notes.push(format!("max_size of pool {} was {}, and is left at its size of {size} so that no node is removed", pool.name, record.original));
+            release.notes.push(format!("max_size of {scope} was {}, and is left at its size of {size} so that no node is removed", record.original));
         } else {
-            *value = record.original;
+            *value = record.original.clone();
         }
     }
-    let max = values.get(&Knob::MaxSize).and_then(|max| max.number()).unwrap_or(pool.max_nodes);
-    let min = values.get(&Knob::MinSize).and_then(|min| min.number()).unwrap_or(0);
+    let bound = |knob: Knob| values.get(&knob).and_then(KnobValue::number);
+    let max = bound(Knob::MaxSize).or(settings.pool(pool).map(|pool| pool.max_nodes)).unwrap_or(0);
+    let min = bound(Knob::MinSize).unwrap_or(0);
     let mut changes: Vec<(Knob, KnobValue)> =
-        values.into_iter().filter(|(knob, value)| state.knobs.get(knob) != Some(value)).collect();
-    // An upper bound rises first and falls last, so that it is never under its lower one.
-    changes.sort_by_key(|&(knob, value)| match knob {
-        Knob::MaxSize | Knob::MaxScalingStep if Some(&value) > state.knobs.get(&knob) => 0,
-        Knob::MaxSize | Knob::MaxScalingStep => 2,
-        _ => 1,
-    });
+        values.into_iter().filter(|(knob, value)| shown.get(knob) != Some(value)).collect();
+    changes.sort_by_key(|(knob, value)| knob.turn(shown.get(knob), value));
     release
         .actions
         .extend(changes.into_iter().map(|(knob, value)| set(pool, knob, value, Reason::Released)));
     if let Some(to) = memory
-        .size_before_shutdown(&pool.name)
+        .size_before_shutdown(pool)
         .map(|before| before.min(max))
-        .filter(|&to| to > size.max(min))
+        .filter(|&to| to > size.max(min) && !view.capabilities.manages_nodes)
     {
         release
             .actions
-            .push(Action { op: Op::resize(pool.name.clone(), to), reason: Reason::WokenOnRelease });
+            .push(Action { op: Op::resize(pool.clone(), to), reason: Reason::WokenOnRelease });
     }
 }

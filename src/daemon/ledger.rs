@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::model::{Knob, KnobValue, Name, Op, Snapshot, Span, Time};
+use crate::model::{Knob, KnobValue, Name, Op, Snapshot, Span, Time, WHOLE_CLUSTER};
 use crate::planner::Memory;
 use crate::policy::Settings;
 use crate::store::{Document, Documents};
@@ -49,7 +49,7 @@ pub(super) struct Seen {
     pub knobs: BTreeMap<Knob, KnobValue>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct KnobRecord {
     /// Before our first write.
     pub original: KnobValue,
@@ -59,14 +59,19 @@ pub(super) struct KnobRecord {
 }
 
 impl KnobRecord {
-    pub fn is_ours(&self, value: KnobValue) -> bool {
-        [self.written, self.unsure].contains(&Some(value))
+    pub fn is_ours(&self, value: &KnobValue) -> bool {
+        [self.written.as_ref(), self.unsure.as_ref()].contains(&Some(value))
     }
 }
 
 pub(super) fn fleet_key(settings: &Settings, pool: &str) -> String {
     let group = settings.pool(pool).map_or(pool, |pool| &pool.auto_scaling_group);
     format!("{}/{group}", settings.cluster())
+}
+
+/// Whatever can have knobs: the cluster, then each pool.
+pub(super) fn scopes(settings: &Settings) -> impl Iterator<Item = Name> {
+    std::iter::once(WHOLE_CLUSTER).chain(settings.pools.iter().map(|pool| pool.name.clone()))
 }
 
 impl Ledger {
@@ -95,6 +100,24 @@ impl Ledger {
         self.fleets.get(&fleet_key(settings, pool))?.knobs.get(&knob)
     }
 
+    /// What each knob that still holds a value of ours had before.
+    pub(super) fn originals(
+        &self,
+        view: &Snapshot,
+        settings: &Settings,
+    ) -> BTreeMap<(Name, Knob), KnobValue> {
+        let mut originals = BTreeMap::new();
+        for pool in scopes(settings) {
+            let fleet = self.fleets.get(&fleet_key(settings, &pool));
+            for (&knob, record) in fleet.iter().flat_map(|fleet| &fleet.knobs) {
+                if view.knob(&pool, knob).is_some_and(|value| record.is_ours(value)) {
+                    originals.insert((pool.clone(), knob), record.original.clone());
+                }
+            }
+        }
+        originals
+    }
+
     /// Notes a write that is about to be made.
     pub(super) fn intend(&mut self, op: &Op, view: &Snapshot, settings: &Settings) {
         self.has_written = true;
@@ -107,27 +130,26 @@ impl Ledger {
                 .into_iter()
                 .for_each(|node| self.doubt_size(&node.pool, 0, view, settings)),
             Op::Set { pool, knob, value } => {
-                let Some(&current) = view.pools.get(pool).and_then(|state| state.knobs.get(knob))
-                else {
+                let Some(current) = view.knob(pool, *knob) else {
                     return;
                 };
                 let fleet = self.fleet(settings, pool);
                 let record = fleet.knobs.entry(*knob).or_insert(KnobRecord {
-                    original: current,
+                    original: current.clone(),
                     written: None,
                     unsure: None,
                 });
-                if record.unsure == Some(current) {
-                    record.written = Some(current);
+                if record.unsure.as_ref() == Some(current) {
+                    record.written = Some(current.clone());
                 }
-                record.unsure = Some(*value);
+                record.unsure = Some(value.clone());
                 // Only a minimum above the target moves it, and so shows as a request.
                 let target = view.pools.get(pool).map(|state| state.target);
                 if *knob == Knob::MinSize && value.number() > target {
                     fleet.raised_minimum = Some(view.time);
                 }
             }
-            Op::Evict { .. } | Op::Undrain { .. } => {}
+            Op::Evict { .. } | Op::Undrain { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => {}
         }
     }
 
@@ -147,7 +169,7 @@ impl Ledger {
         if let Op::Set { pool, knob, value } = op
             && let Some(record) = self.fleet(settings, pool).knobs.get_mut(knob)
         {
-            (record.written, record.unsure) = (Some(*value), None);
+            (record.written, record.unsure) = (Some(value.clone()), None);
         }
     }
 
@@ -170,11 +192,10 @@ impl Ledger {
 
     /// Forgets the settings that `view` shows, which have been handed back. The others keep their originals.
     pub fn release(&mut self, settings: &Settings, view: &Snapshot) {
-        for (pool, state) in
-            settings.pools.iter().filter_map(|pool| Some((pool, view.pools.get(&pool.name)?)))
-        {
-            let fleet = self.fleet(settings, &pool.name);
-            fleet.knobs.retain(|knob, _| !state.knobs.contains_key(knob));
+        for pool in scopes(settings) {
+            let Some(shown) = view.knobs_of(&pool) else { continue };
+            let fleet = self.fleet(settings, &pool);
+            fleet.knobs.retain(|knob, _| !shown.contains_key(knob));
             *fleet =
                 FleetRecord { knobs: std::mem::take(&mut fleet.knobs), ..FleetRecord::default() };
         }

@@ -21,6 +21,8 @@ pub(super) struct RecentWrites {
     terminations: BTreeMap<Name, Time>,
     /// Drains whose outcome is unknown, and which may yet show.
     possible_drains: BTreeMap<Name, Time>,
+    /// Rolls that were started or stopped. Neither can be undone, so no listing outranks them.
+    rolls: Vec<(Op, Time)>,
 }
 
 #[derive(Debug)]
@@ -32,7 +34,7 @@ struct Written<T> {
     at: Time,
 }
 
-impl<T: Copy + PartialEq> Written<T> {
+impl<T: PartialEq> Written<T> {
     fn record<K: Ord>(
         writes: &mut BTreeMap<K, Written<T>>,
         key: K,
@@ -43,12 +45,12 @@ impl<T: Copy + PartialEq> Written<T> {
         let mut superseded =
             writes.remove(&key).map(|earlier| earlier.superseded).unwrap_or_default();
         superseded.push(before);
-        superseded.retain(|&old| old != value);
+        superseded.retain(|old| *old != value);
         writes.insert(key, Written { value, superseded, epoch, at });
     }
 
-    fn outranks(&self, listed: T, read: Epoch, now: Time) -> bool {
-        read < self.epoch || self.superseded.contains(&listed) && now - self.at < LAG
+    fn outranks(&self, listed: &T, read: Epoch, now: Time) -> bool {
+        read < self.epoch || self.superseded.contains(listed) && now - self.at < LAG
     }
 }
 
@@ -67,10 +69,16 @@ impl RecentWrites {
             }
             Op::Terminate { node } => _ = self.terminations.insert(node.clone(), now),
             Op::Set { pool, knob, value } => {
-                let old =
-                    view.pools.get(pool).and_then(|state| state.knobs.get(knob)).unwrap_or(value);
-                Written::record(&mut self.knobs, (pool.clone(), *knob), (*old, *value), epoch, now);
+                let old = view.knob(pool, *knob).unwrap_or(value);
+                Written::record(
+                    &mut self.knobs,
+                    (pool.clone(), *knob),
+                    (old.clone(), value.clone()),
+                    epoch,
+                    now,
+                );
             }
+            Op::StartRoll { .. } | Op::StopRoll { .. } => self.rolls.push((op.clone(), now)),
             Op::Resize { .. } | Op::Evict { .. } => {}
         }
         view.assume(op);
@@ -92,16 +100,18 @@ impl RecentWrites {
         self.possible_drains.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
+        self.rolls.retain(|&(_, at)| now - at < TERMINATION_LAG);
+        self.rolls.iter().for_each(|(op, _)| view.assume(op));
         self.targets.retain(|pool, write| {
             let state =
-                view.pools.get_mut(pool).filter(|state| write.outranks(state.target, read, now));
+                view.pools.get_mut(pool).filter(|state| write.outranks(&state.target, read, now));
             state.map(|state| state.target = write.value).is_some()
         });
         self.knobs.retain(|(pool, knob), write| {
-            let listed = view.pools.get_mut(pool).and_then(|state| state.knobs.get_mut(knob));
+            let listed = view.knobs_of_mut(pool).and_then(|knobs| knobs.get_mut(knob));
             listed
-                .filter(|listed| write.outranks(**listed, read, now))
-                .map(|listed| *listed = write.value)
+                .filter(|listed| write.outranks(listed, read, now))
+                .map(|listed| *listed = write.value.clone())
                 .is_some()
         });
         self.drains.retain(|id, write| {
@@ -110,7 +120,7 @@ impl RecentWrites {
                 .get_mut(id)
                 .filter(|node| matches!(node.state, NodeState::Ready | NodeState::Cordoned));
             let Some(node) =
-                node.filter(|node| write.outranks(node.state == NodeState::Cordoned, read, now))
+                node.filter(|node| write.outranks(&(node.state == NodeState::Cordoned), read, now))
             else {
                 return false;
             };

@@ -29,6 +29,12 @@ pub struct Capabilities {
     /// A cordon moves nothing, so a drain goes on with `evict` actions.
     #[serde(skip_serializing_if = "super::wire::is_default")]
     pub evicts_by_call: bool,
+    /// The platform alone launches, drains and removes nodes. It is asked for spare room and for rolls.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub manages_nodes: bool,
+    /// Each node's one task stands for all that run on it, so none is seen to arrive or end.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub sums_tasks: bool,
     /// The label that has another value on every node, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_label: Option<Name>,

@@ -2,6 +2,8 @@
 
 mod capabilities;
 mod clock;
+mod cluster;
+mod knob;
 mod notice;
 mod plan;
 mod reason;
@@ -14,10 +16,12 @@ pub mod wire;
 
 pub use capabilities::{Capabilities, Mode};
 pub use clock::Clock;
+pub use cluster::{ClusterState, NativeRoll, RollOrder, Rolled};
+pub use knob::{Knob, KnobValue, Knobs, Turn, WHOLE_CLUSTER, scope_of};
 pub use notice::Notice;
 pub use plan::{
-    Action, Ask, Knob, KnobValue, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport,
-    RollState, Rule, TaskReport,
+    Action, Ask, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport, RollState, Rule,
+    TaskReport,
 };
 pub use reason::{Cause, Limit, Reason};
 pub use resources::{Quantities, Resources};

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeState, Reason, Resources, Span, Time};
+use super::{Knob, KnobValue, Name, NodeState, Reason, Resources, RollOrder, Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub time: Time,
     /// To be applied in order.
     pub actions: Vec<Action>,
+    /// The writes that a pause makes instead, where the setting holds a value of ours.
+    pub on_pause: Vec<Op>,
     /// The latest time at which to plan again if nothing changes.
     pub wake: Time,
     pub pools: Vec<PoolReport>,
@@ -90,12 +92,22 @@ pub enum Op {
         #[schemars(with = "String")]
         node: Name,
     },
-    #[display("set {knob} of {pool} to {value}")]
+    #[display("set {knob} of {} to {value}", if pool.is_empty() { "the cluster" } else { pool })]
     Set {
+        /// Left out for a setting of the whole cluster.
+        #[serde(default, skip_serializing_if = "str::is_empty")]
         #[schemars(with = "String")]
         pool: Name,
         knob: Knob,
         value: KnobValue,
+    },
+    /// For a platform that replaces nodes itself.
+    #[display("start a roll of {}", if roll.nodes.is_empty() { roll.pools.join(", ") } else { roll.nodes.join(", ") })]
+    StartRoll { roll: Box<RollOrder> },
+    #[display("stop the roll")]
+    StopRoll {
+        #[schemars(with = "String")]
+        tag: Name,
     },
 }
 
@@ -110,73 +122,7 @@ impl Op {
             | Op::Evict { node }
             | Op::Undrain { node }
             | Op::Terminate { node } => Some(node),
-            Op::Resize { .. } | Op::Set { .. } => None,
-        }
-    }
-}
-
-/// A setting of a pool or of its native autoscaler.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Knob {
-    MinSize,
-    MaxSize,
-    OnDemandBase,
-    /// Of the nodes above the base.
-    OnDemandPercentage,
-    TargetCapacity,
-    MinScalingStep,
-    MaxScalingStep,
-    /// Seconds.
-    WarmupPeriod,
-    /// Whether the platform replaces nodes to even out zones.
-    ZoneRebalance,
-    /// Whether the platform's own scheduled actions run.
-    ScheduledActions,
-    /// Whether the native autoscaler acts.
-    NativeScaling,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    derive_more::Display,
-)]
-#[serde(untagged)]
-pub enum KnobValue {
-    Switch(bool),
-    Number(u32),
-}
-
-impl KnobValue {
-    pub fn number(self) -> Option<u32> {
-        match self {
-            KnobValue::Number(number) => Some(number),
-            KnobValue::Switch(_) => None,
+            Op::Resize { .. } | Op::Set { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => None,
         }
     }
 }
@@ -237,6 +183,10 @@ pub struct PoolReport {
     pub requested: Resources,
     /// Headroom that has a place on its nodes, ready or not.
     pub headroom: Resources,
+    /// What a new node is taken to offer.
+    pub node_size: Option<Resources>,
+    /// The spare room that an objective asks of it: each size, and how many.
+    pub for_objective: Vec<(Resources, u32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -255,10 +205,13 @@ pub struct TaskReport {
     pub reason: Reason,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum RollState {
+    #[default]
     Running,
     Finished,
     /// By an operator.

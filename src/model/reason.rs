@@ -235,6 +235,24 @@ pub enum Reason {
     )]
     RollHalted(Name),
 
+    // A platform that manages nodes itself.
+    #[display("the platform decides when it goes")]
+    LeftToPlatform,
+    #[display("nothing is steered for now: {_0}")]
+    ClusterProblem(Name),
+    #[display("shutdown hours are refused: {_0}")]
+    ShutdownRefused(Name),
+    #[display("{_0}")]
+    NotHonoured(Name),
+    #[display("roll `{_0}` is due")]
+    RollDue(Name),
+    #[display("an operator stopped it")]
+    RollStopped,
+    #[display("no maintenance window is open")]
+    OutsideMaintenance,
+    #[display("no shutdown window is open")]
+    Awake,
+
     // Settings.
     #[display("the policy in force asks for it")]
     PolicyAsks,

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::is_default;
 use super::{
-    Capabilities, Extended, Knob, KnobValue, Labels, Name, Op, Quantities, Resources, Shape, Taint,
-    Time,
+    Capabilities, ClusterState, Extended, Knob, KnobValue, Knobs, Labels, Name, NativeRoll, Op,
+    Quantities, Resources, RollState, Shape, Taint, Time, WHOLE_CLUSTER,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Snapshot {
     pub capabilities: Capabilities,
     /// Part of the read failed or is out of date, so nothing may shrink on its word.
     pub partial: bool,
+    pub cluster: ClusterState,
     pub pools: BTreeMap<Name, PoolState>,
     pub nodes: BTreeMap<Name, Node>,
     /// Tasks that have no node.
@@ -112,7 +113,7 @@ pub struct PoolState {
     pub raised_at: Option<Time>,
     /// The settings that the pool has, with their present values.
     #[serde(skip_serializing_if = "is_default")]
-    pub knobs: BTreeMap<Knob, KnobValue>,
+    pub knobs: Knobs,
     /// The nominal size of a new node, for a pool that the policy cannot size.
     #[serde(skip_serializing_if = "is_default")]
     pub size: Option<Quantities>,
@@ -395,8 +396,37 @@ impl Snapshot {
         self.nodes.values().filter(move |node| node.pool == pool)
     }
 
+    /// The settings of a pool, or of `WHOLE_CLUSTER`.
+    pub fn knobs_of(&self, pool: &str) -> Option<&Knobs> {
+        if pool == WHOLE_CLUSTER {
+            Some(&self.cluster.knobs)
+        } else {
+            Some(&self.pools.get(pool)?.knobs)
+        }
+    }
+
+    pub fn knobs_of_mut(&mut self, pool: &str) -> Option<&mut Knobs> {
+        if pool == WHOLE_CLUSTER {
+            Some(&mut self.cluster.knobs)
+        } else {
+            Some(&mut self.pools.get_mut(pool)?.knobs)
+        }
+    }
+
+    pub fn knob(&self, pool: &str, knob: Knob) -> Option<&KnobValue> {
+        self.knobs_of(pool)?.get(&knob)
+    }
+
+    /// What a knob had before our first write, if it still holds a value of ours.
+    pub fn original(&self, pool: &Name, knob: Knob) -> Option<&KnobValue> {
+        self.cluster.originals.get(&(pool.clone(), knob))
+    }
+
     /// Takes over the events of the view that this one replaces, and adds what differs between them.
     pub fn succeed(&mut self, mut earlier: Snapshot) {
+        if self.capabilities.sums_tasks {
+            return;
+        }
         let mut events = std::mem::take(&mut earlier.events);
         let is_workload = |(task, _): &(&Task, Option<&Node>)| task.kind != TaskKind::Daemon;
         let mut before: FxHashMap<&Name, (&Task, bool)> = earlier
@@ -458,9 +488,23 @@ impl Snapshot {
                 }
             }
             Op::Set { pool, knob, value } => {
-                if let Some(pool) = self.pools.get_mut(pool) {
-                    pool.knobs.insert(*knob, *value);
+                if let Some(knobs) = self.knobs_of_mut(pool) {
+                    knobs.insert(*knob, value.clone());
                 }
+            }
+            Op::StartRoll { roll } => {
+                if self.cluster.roll(&roll.tag).is_none() {
+                    let tag = Some(roll.tag.clone());
+                    self.cluster.rolls.push(NativeRoll { tag, ..NativeRoll::default() });
+                }
+            }
+            Op::StopRoll { tag } => {
+                let rolls = self.cluster.rolls.iter_mut();
+                rolls
+                    .filter(|roll| {
+                        roll.tag.as_ref() == Some(tag) && roll.state == RollState::Running
+                    })
+                    .for_each(|roll| roll.state = RollState::Stopped);
             }
         }
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Capabilities, LabelExpr, Labels, Lifecycle, Name, Node, NodeState, ObjectiveReport,
-    Plan, PoolState, Quantities, Reason, Resources, Sample, Shape, Shapes, Snapshot, Taint, Task,
-    TaskKind, Time,
+    Action, Capabilities, ClusterState, LabelExpr, Labels, Lifecycle, Name, Node, NodeState,
+    ObjectiveReport, Plan, PoolState, Quantities, Reason, Resources, Sample, Shape, Shapes,
+    Snapshot, Taint, Task, TaskKind, Time,
 };
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -22,6 +22,8 @@ pub struct WireSnapshot {
     capabilities: Capabilities,
     #[serde(default, skip_serializing_if = "is_default")]
     partial: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    cluster: ClusterState,
     #[serde(default)]
     pools: Vec<PoolState>,
     #[serde(default)]
@@ -205,6 +207,7 @@ impl TryFrom<WireSnapshot> for Snapshot {
             time: wire.time,
             capabilities: wire.capabilities,
             partial: wire.partial,
+            cluster: wire.cluster,
             ..Snapshot::default()
         };
         for pool in wire.pools {
@@ -264,6 +267,7 @@ impl From<&Snapshot> for WireSnapshot {
             time: snapshot.time,
             capabilities: snapshot.capabilities.clone(),
             partial: snapshot.partial,
+            cluster: snapshot.cluster.clone(),
             pools: snapshot.pools.values().cloned().collect(),
             nodes: snapshot.nodes.values().map(WireNode::of).collect(),
             tasks: snapshot.tasks().map(|(task, node)| WireTask::of(task, node)).collect(),

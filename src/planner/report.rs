@@ -141,7 +141,22 @@ fn pools(draft: &Draft<'_>) -> Vec<PoolReport> {
             allocatable: tally.allocatable,
             requested: tally.requested,
             headroom: tally.spare,
+            node_size: pool.template.as_ref().map(|template| template.size),
+            for_objective: objective_asks(draft, index),
         })
+        .collect()
+}
+
+/// Whether or not it found a place: a platform that picks its own machines may find one.
+fn objective_asks(draft: &Draft<'_>, pool: usize) -> Vec<(Resources, u32)> {
+    if !draft.snapshot.capabilities.manages_nodes {
+        return Vec::new();
+    }
+    let placed = draft.bins.iter().flat_map(|bin| bin.placed.iter().copied());
+    let unplaced = draft.demands.iter().map(|demand| demand.left).enumerate();
+    let asks = placed.chain(unplaced).map(|(demand, count)| (&draft.demands[demand], count));
+    asks.filter(|&(demand, count)| count > 0 && demand.purpose == Purpose::Objective(pool))
+        .map(|(demand, count)| (demand.shape.requests, count))
         .collect()
 }
 

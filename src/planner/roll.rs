@@ -68,6 +68,7 @@ impl RollRun {
         let (own, file) = (&self.request, settings.roll);
         Roll {
             should_roll: own.should_roll.unwrap_or(false),
+            conditioned_roll: file.conditioned_roll,
             batch_size_percentage: own.batch_size_percentage.unwrap_or(file.batch_size_percentage),
             batch_min_healthy_percentage: own
                 .batch_min_healthy_percentage

@@ -14,13 +14,13 @@ pub fn translate(plan: &mut Plan, snapshot: &Snapshot, mode: Mode) {
             continue;
         };
         for (knob, value, reason) in wanted(plan, snapshot, pool, state, mode) {
-            let Some(&current) = state.knobs.get(&knob).filter(|&&current| current != value) else {
+            let Some(current) = state.knobs.get(&knob).filter(|&current| *current != value) else {
                 continue;
             };
             let (narrows, shrinks) = match knob {
-                Knob::MinSize => (value > current, value < current),
-                Knob::MaxSize => (value < current, value < current),
-                Knob::TargetCapacity => (false, value > current),
+                Knob::MinSize => (value > *current, value < *current),
+                Knob::MaxSize => (value < *current, value < *current),
+                Knob::TargetCapacity => (false, value > *current),
                 _ => (false, false),
             };
             if !(shrinks && snapshot.partial) {

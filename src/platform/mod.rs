@@ -9,7 +9,13 @@ pub mod knobs;
 
 use serde::Serialize;
 
-use crate::model::{Capabilities, Notice, Op, Snapshot};
+use crate::model::{Capabilities, Notice, Op, Plan, Snapshot};
+use crate::policy::Settings;
+
+/// Adds the actions that turn the plan's neutral asks into the platform's own settings.
+pub fn steer(plan: &mut Plan, snapshot: &Snapshot, in_force: &Settings) {
+    knobs::translate(plan, snapshot, in_force.mode)
+}
 
 #[async_trait::async_trait]
 pub trait Platform: Send + Sync {

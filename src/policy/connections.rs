@@ -38,6 +38,7 @@ impl PlatformKind {
                 Capabilities {
                     taints: true,
                     evicts_by_call: true,
+                    manages_nodes: self == PlatformKind::Ocean,
                     host_label: Some("kubernetes.io/hostname".into()),
                     zone_label: Some("topology.kubernetes.io/zone".into()),
                     ..Capabilities::default()
@@ -86,13 +87,38 @@ pub struct PlatformSettings {
     pub client_secret_file: Option<PathBuf>,
     /// A file that holds a token for Azure workload identity.
     pub federated_token_file: Option<PathBuf>,
+    /// The Spot account, like `act-1234abcd`. Default: `$SPOTINST_ACCOUNT`, then the organization's default.
+    pub account_id: Option<String>,
+    /// A file that holds the Spot API token. Default: `$SPOTINST_TOKEN`.
+    pub token_file: Option<PathBuf>,
+    /// The machine types that Ocean may launch.
+    pub whitelist: Option<Vec<String>>,
+    /// What Ocean launches as spot nodes.
+    #[serde(default, deserialize_with = "super::layer::in_any_case")]
+    pub provisioning_model: Option<ProvisioningModel>,
+    /// Whether to watch an Ocean cluster's pods. Default: if `kubeconfig` or `context` is set.
+    pub read_kubernetes: Option<bool>,
     /// Replaces the platform's usual API address.
     pub endpoint: Option<String>,
     /// How often the whole cluster is read. Default 15s.
     pub poll_interval: Option<Span>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum ProvisioningModel {
+    #[serde(alias = "spot")]
+    Spot,
+    #[serde(alias = "preemptible")]
+    Preemptible,
+}
+
 impl PlatformSettings {
+    pub fn reads_kubernetes(&self) -> bool {
+        self.read_kubernetes.unwrap_or(self.kubeconfig.is_some() || self.context.is_some())
+    }
+
     pub fn poll_interval(&self) -> Span {
         self.poll_interval.unwrap_or(Span::seconds(15))
     }

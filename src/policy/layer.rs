@@ -48,6 +48,8 @@ pub struct Layer {
 pub struct PoolLayer {
     /// Default: the pool's name.
     pub auto_scaling_group: Option<String>,
+    /// On Ocean, by id or name. Default: a lone pool is the whole cluster, and else the pool's name.
+    pub virtual_node_group: Option<String>,
     pub instance_type: Option<String>,
     /// Tasks are fitted to the smallest, and limits count the largest.
     pub instance_types: Option<Vec<String>>,
@@ -272,6 +274,8 @@ pub struct Exclusion {
 pub struct RollLayer {
     /// Roll nodes that are behind their pool's version. Default false.
     pub should_roll: Option<bool>,
+    /// On Ocean, only `whitelist` puts a node behind, and not `provisioning_model`. Default false.
+    pub conditioned_roll: Option<bool>,
     /// Default 20.
     #[schemars(range(min = 1, max = 100))]
     pub batch_size_percentage: Option<u32>,

@@ -9,6 +9,7 @@ mod layer;
 mod overrides;
 mod resolve;
 mod settings;
+mod support;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -17,8 +18,8 @@ use std::sync::Arc;
 
 pub use calendar::{CronLine, Interval, Window, Zone};
 pub use connections::{
-    CloudWatchQuery, Kafka, KafkaLag, PlatformKind, PlatformSettings, PrometheusQuery, Secret, Sqs,
-    SqsDepth, Webhook,
+    CloudWatchQuery, Kafka, KafkaLag, PlatformKind, PlatformSettings, PrometheusQuery,
+    ProvisioningModel, Secret, Sqs, SqsDepth, Webhook,
 };
 pub use error::{PolicyError, Problem, did_you_mean, from_json};
 pub use in_force::{CalendarEntry, CalendarKind, InForce};
@@ -27,8 +28,9 @@ pub use layer::{Exclusion, GpuBounds, HeadroomUnit, Layer, RollRequest};
 pub use overrides::{MAX_OVERRIDE, Override};
 pub use settings::{
     Headroom, Limits, Maintenance, Metric, MetricGoal, MetricQuery, Objective, Pool, Roll,
-    ScaleDown, Scaling, Schedule, ScheduledTask, Settings, ShutdownHours, Spot,
+    ScaleDown, Scaling, Schedule, ScheduledTask, Settings, ShutdownHours, Spot, Stated,
 };
+pub use support::{FEATURES, Feature, Support};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

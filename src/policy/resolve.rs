@@ -5,6 +5,7 @@
 
 mod keys;
 mod node_pools;
+mod ocean;
 mod pool;
 mod schedule;
 
@@ -164,6 +165,7 @@ pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
         maintenance: check.within("maintenance", |check| maintenance(check, layer)),
         roll: check.within("roll", |check| roll(check, layer)),
         schedules: schedule::resolve_all(check, layer, &timezone, &pool_names),
+        stated: ocean::stated(layer),
         kafka: layer.kafka.clone(),
         sqs: layer.sqs.clone(),
         webhook: layer.webhook.clone(),
@@ -171,6 +173,8 @@ pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
         platform,
         pools,
     };
+
+    ocean::check(check, layer, &settings);
     check_connections(check, layer);
     keys::check(check, layer, settings.platform.kind);
     node_pools::check(check, &settings);
@@ -421,6 +425,7 @@ fn roll(check: &mut Checker, layer: &Layer) -> Roll {
     let roll = layer.roll.clone().unwrap_or_default();
     Roll {
         should_roll: roll.should_roll.unwrap_or(false),
+        conditioned_roll: roll.conditioned_roll.unwrap_or(false),
         batch_size_percentage: check
             .ranged("batch_size_percentage", roll.batch_size_percentage, 1..=100)
             .unwrap_or(20),

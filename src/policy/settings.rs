@@ -31,6 +31,7 @@ pub struct Settings {
     pub roll: Roll,
     /// The enabled ones, in the file's order.
     pub schedules: Vec<Schedule>,
+    pub stated: Stated,
     pub kafka: Option<Kafka>,
     pub sqs: Option<Sqs>,
     pub webhook: Option<Webhook>,
@@ -62,6 +63,8 @@ impl Settings {
 pub struct Pool {
     pub name: Name,
     pub auto_scaling_group: String,
+    /// On Ocean. Unset, the pool is the whole cluster.
+    pub virtual_node_group: Option<String>,
     pub instance_types: Vec<String>,
     /// What a new node is assumed to offer. Unset, the platform must say.
     pub allocatable: Option<Resources>,
@@ -93,6 +96,7 @@ impl Pool {
     pub fn has_same_machines(&self, other: &Pool) -> bool {
         (&self.name, &self.auto_scaling_group, &self.instance_types)
             == (&other.name, &other.auto_scaling_group, &other.instance_types)
+            && self.virtual_node_group == other.virtual_node_group
             && (self.allocatable, self.lifecycle, self.hourly_price)
                 == (other.allocatable, other.lifecycle, other.hourly_price)
             && (&self.labels, &self.taints, &self.zones)
@@ -132,6 +136,17 @@ pub struct ScaleDown {
 impl ScaleDown {
     pub const DEFAULT_EVALUATION: Span = Span::minutes(10);
     pub const DEFAULT_MAX_PERCENTAGE: u32 = 25;
+}
+
+/// What the policy says in so many words, for a platform that keeps its own settings otherwise.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stated {
+    pub evaluation_periods: Option<u32>,
+    pub cooldown: Option<Span>,
+    pub draining_timeout: Option<Span>,
+    pub consolidate: bool,
+    pub headroom: bool,
+    pub shutdown_hours: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -221,6 +236,7 @@ pub struct Maintenance {
 #[derive(Clone, Copy, Debug)]
 pub struct Roll {
     pub should_roll: bool,
+    pub conditioned_roll: bool,
     pub batch_size_percentage: u32,
     pub batch_min_healthy_percentage: u32,
     pub respect_pdb: bool,

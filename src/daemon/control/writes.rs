@@ -6,7 +6,9 @@ use super::{Control, Effect};
 use crate::daemon::gate::Gate;
 use crate::daemon::views::Explanation;
 use crate::daemon::{drift, handback};
-use crate::model::{Action, Knob, NodeState, Op, Plan, Snapshot, TaskChange, TaskEvent, Time};
+use crate::model::{
+    Action, Knob, KnobValue, NodeState, Op, Plan, Snapshot, TaskChange, TaskEvent, Time,
+};
 use crate::platform::Outcome;
 use crate::policy::Settings;
 use crate::store::{Decision, Documents, Entry};
@@ -44,7 +46,7 @@ impl Control {
             return;
         }
         let mut actions = if self.ledger.pause.is_some() {
-            handback::pause(&self.ledger, view, settings, plan)
+            handback::pause(view, settings, plan)
         } else {
             plan.actions.clone()
         };
@@ -116,10 +118,9 @@ impl Control {
             }
             Op::Set { pool, knob: knob @ (Knob::MinSize | Knob::MaxSize), value } => {
                 let raises = view
-                    .pools
-                    .get(pool)
-                    .and_then(|state| state.knobs.get(knob))
-                    .is_some_and(|current| value > current);
+                    .knob(pool, *knob)
+                    .and_then(KnobValue::number)
+                    .is_some_and(|current| value.number() > Some(current));
                 raises && self.journalled.knob(settings, pool, *knob).is_some()
             }
             _ => false,

@@ -68,7 +68,7 @@ impl Fleet {
         let mixed = |split| MixedInstancesPolicy::builder().instances_distribution(split).build();
         let mut processes = PROCESSES.into_iter().chain([(Knob::NativeScaling, ALARMS)]);
         let process = processes.find(|&(of, _)| of == knob).map(|(_, process)| process);
-        let update = match (knob, value, process) {
+        let update = match (knob, value.clone(), process) {
             (_, KnobValue::Switch(on), Some(process)) => {
                 return self.switch(group, process, on).await;
             }

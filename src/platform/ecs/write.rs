@@ -33,7 +33,10 @@ impl Ecs {
                 value: KnobValue::Number(value),
             } => self.tune(pool, *knob, *value).await,
             Op::Set { pool, knob, value } => {
-                self.fleet.set(self.group_of(pool)?, *knob, *value).await
+                self.fleet.set(self.group_of(pool)?, *knob, value.clone()).await
+            }
+            Op::StartRoll { .. } | Op::StopRoll { .. } => {
+                Err(Outcome::Refused("ECS runs no rolls of its own".to_owned()))
             }
         }
     }

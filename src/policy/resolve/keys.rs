@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Checker;
 use crate::policy::PlatformKind::{self, Aks, Ecs, Eks, Gke, Ocean, Parallelcluster, Simulated};
-use crate::policy::layer::Layer;
+use crate::policy::{FEATURES, Layer, Support};
 
 /// A key, the kinds that take it, and what the others can do instead. `*` stands for any name.
 type Row = (&'static str, &'static [PlatformKind], &'static str);
@@ -30,6 +30,12 @@ const KEYS: &[Row] = &[
     ("platform.client_id", &[Aks], REMOVE),
     ("platform.client_secret_file", &[Aks], REMOVE),
     ("platform.federated_token_file", &[Aks], REMOVE),
+    ("platform.account_id", &[Ocean], REMOVE),
+    ("platform.token_file", &[Ocean], REMOVE),
+    ("platform.whitelist", &[Ocean], "use each pool's `instance_type`"),
+    ("platform.provisioning_model", &[Ocean], "use each pool's `lifecycle`"),
+    ("platform.read_kubernetes", &[Ocean], REMOVE),
+    ("pools.*.virtual_node_group", &[Ocean], REMOVE),
     ("pools.*.auto_scaling_group", &[Ecs, Eks], "name the table after the pool"),
     ("pools.*.instance_types", &[Ecs, Eks, Ocean, Parallelcluster], "use `instance_type`"),
 ];
@@ -50,16 +56,28 @@ pub(super) fn check(check: &mut Checker, layer: &Layer, kind: PlatformKind) {
         let message = format!("it is for {}, not {kind}; {remedy}", kinds.join(", "));
         fail_where_set(check, &written, path, &message);
     }
+    for feature in FEATURES {
+        let Some(Support::No(instead)) = feature.on(kind) else { continue };
+        for path in feature.keys {
+            fail_where_set(check, &written, path, instead);
+            fail_where_set(check, &written, &format!("pools.*.{path}"), instead);
+        }
+    }
 }
 
+/// A path that ends in `=word` matches that value only.
 fn fail_where_set(check: &mut Checker, table: &Value, path: &str, message: &str) {
-    let (wanted, rest) = path.split_once('.').unwrap_or((path, ""));
-    let keys = table.as_object().into_iter().flatten();
-    for (key, value) in keys.filter(|(key, _)| wanted == "*" || wanted == *key) {
+    let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+    let (wanted, word) = step.split_once('=').unzip();
+    let keyed = table.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
+    let listed = table.as_array().into_iter().flatten().enumerate();
+    let entries = keyed.chain(listed.map(|(index, value)| (index.to_string(), value)));
+    for (key, value) in entries.filter(|(key, _)| step == "*" || wanted.unwrap_or(step) == key) {
+        let is_set = ![json!(null), json!([]), json!({})].contains(value);
         if !rest.is_empty() {
             check.within(key, |check| fail_where_set(check, value, rest, message));
-        } else if !value.is_null() {
-            check.fail(key, message);
+        } else if is_set && word.is_none_or(|word| value.to_string().trim_matches('"') == word) {
+            check.fail(&key, message);
         }
     }
 }

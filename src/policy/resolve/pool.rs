@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Checker, objective, units};
-use crate::model::{Name, Resources, Span};
+use crate::model::{Lifecycle, Name, Resources, Span};
 use crate::policy::layer::{Layer, PoolLayer, ScaleDownLayer, ScalingLayer};
 use crate::policy::{
     InstanceSize, Objective, PlatformKind, Pool, ScaleDown, Scaling, instance_size, usable_part,
@@ -33,6 +33,7 @@ const DEFAULT_SCALE_DOWN: ScaleDown = ScaleDown {
 
 /// What a pool inherits.
 struct Cluster<'a> {
+    layer: &'a Layer,
     kind: PlatformKind,
     scaling: Scaling,
     scale_down: ScaleDown,
@@ -48,6 +49,7 @@ pub(super) fn resolve_all(
 ) -> Vec<Pool> {
     let tables = || layer.pools.iter().flatten();
     let cluster = Cluster {
+        layer,
         kind,
         scaling: scaling(check, layer.scaling.as_ref(), DEFAULT_SCALING),
         scale_down: scale_down(check, layer.scale_down.as_ref(), DEFAULT_SCALE_DOWN),
@@ -93,12 +95,6 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         check.fail("instance_types", "`instance_type` is set too; keep one of them");
     }
     let taints = table.taints.clone().unwrap_or_default();
-    if !taints.is_empty() && !cluster.kind.capabilities().taints {
-        check.fail(
-            "taints",
-            format!("{} has no taints; use `labels` and placement constraints", cluster.kind),
-        );
-    }
     let instance_types: Vec<String> =
         table.instance_type.iter().chain(table.instance_types.iter().flatten()).cloned().collect();
     let sizes: Vec<InstanceSize> = instance_types
@@ -117,6 +113,7 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         .find(|(key, _)| key.ends_with("accelerator"))
         .map(|(_, model)| model.as_str());
     let headroom = table.headroom.clone().unwrap_or_default();
+    let on_ocean = cluster.kind == PlatformKind::Ocean;
     let own_pace = table
         .scale_down
         .as_ref()
@@ -126,7 +123,8 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         auto_scaling_group: table.auto_scaling_group.clone().unwrap_or_else(|| name.to_owned()),
         allocatable: stated.or(nominals().reduce(Resources::least).map(usable_part)),
         nominal: nominals().reduce(Resources::most).or(stated.filter(|_| stands_in)),
-        lifecycle: table.lifecycle.unwrap_or_default(),
+        lifecycle: table.lifecycle.or(on_ocean.then_some(Lifecycle::Mixed)).unwrap_or_default(),
+        virtual_node_group: super::ocean::group_of(cluster.layer, name, table).filter(|_| on_ocean),
         min_nodes: table.min_nodes.unwrap_or(0).min(max_nodes.unwrap_or(0)),
         max_nodes: max_nodes.unwrap_or(0),
         max_tasks: check.ranged("max_tasks", table.max_tasks, 1..=1_000_000),

@@ -83,5 +83,6 @@ pub(in crate::policy) fn check_roll(roll: &RollRequest, settings: &Settings) -> 
     let mut check = Checker::default();
     let pools: Vec<&str> = settings.pools.iter().map(|pool| pool.name.as_str()).collect();
     roll_request(&mut check, roll, &pools);
+    super::ocean::roll(&mut check, roll, settings);
     check.problems
 }

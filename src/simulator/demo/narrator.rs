@@ -123,7 +123,7 @@ impl Narrator {
                 self.resized.clear();
                 Mark::Remove
             }
-            Op::Set { .. } => Mark::Other,
+            Op::Set { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => Mark::Other,
         };
         let subject = match alike.len() {
             1 => entry.op.to_string(),

@@ -47,6 +47,9 @@ impl World {
     pub fn apply(&mut self, op: &Op) -> Result<(), String> {
         let pool = match op {
             Op::Resize { pool, .. } | Op::Set { pool, .. } => pool.clone(),
+            Op::StartRoll { .. } | Op::StopRoll { .. } => {
+                return Err("the simulated cloud runs no rolls of its own".to_owned());
+            }
             Op::Drain { node }
             | Op::Evict { node }
             | Op::Undrain { node }
@@ -65,8 +68,9 @@ impl World {
             Op::Resize { to, .. } => state.target = *to,
             Op::Set { knob, value, .. } => {
                 let setting = state.knobs.get_mut(knob);
-                *setting.ok_or_else(|| format!("pool {pool} has no {knob}"))? = *value;
+                *setting.ok_or_else(|| format!("pool {pool} has no {knob}"))? = value.clone();
             }
+            Op::StartRoll { .. } | Op::StopRoll { .. } => {}
             Op::Drain { node } => {
                 self.set_state(node, NodeState::Draining);
                 self.evict(node, Task::is_movable);

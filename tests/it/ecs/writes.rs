@@ -99,7 +99,7 @@ fn each_knob_is_set_without_disturbing_the_others() {
     for (n, (knob, value)) in (1..).zip(expected.clone()) {
         let value =
             if value.number().is_some() { KnobValue::Number(n) } else { KnobValue::Switch(false) };
-        assert_eq!(adapter.apply(set(knob, value)), Outcome::Accepted, "{knob}");
+        assert_eq!(adapter.apply(set(knob, value.clone())), Outcome::Accepted, "{knob}");
         expected.insert(knob, value);
     }
     assert_eq!(adapter.read().pools["general"].knobs, expected);
