@@ -17,6 +17,9 @@ pub(super) fn decision(hub: &Hub, cluster: &Cluster, entries: Vec<Entry>) {
         let Entry { decision, op, outcome, detail, .. } = entry;
         let action: &str = op.into();
         hub.telemetry.count_action(&cluster.name, action, outcome);
+        if outcome == "accepted" {
+            cluster.platform().note_write(op, &entry.reason);
+        }
         match detail {
             Some(_) => warn!(decision, action, outcome, "{}", entry.sentence()),
             None => info!(decision, action, outcome, "{}", entry.sentence()),
@@ -75,6 +78,9 @@ impl Changes {
         }
         let stage = |roll: &RollReport| (roll.started, roll.state);
         let acts = !report.settings.dry_run && !report.paused;
+        if acts {
+            cluster.platform().note_plan(plan);
+        }
         if let Some(roll) = plan
             .roll
             .as_ref()

@@ -13,6 +13,7 @@ mod ledger;
 mod recent;
 mod runner;
 mod telemetry;
+mod usage;
 pub mod views;
 
 use std::collections::BTreeMap;
@@ -249,6 +250,7 @@ impl Running {
         *locked(&self.cluster.publisher) =
             Some(Publisher::start(self.settings.clone(), hub.clone()));
         self.sources = source::spawn(self.settings.clone(), hub.clone(), hub.clock);
+        usage::spawn(&mut self.sources, &self.settings, hub, &self.cluster);
     }
 
     async fn stop(mut self) {

@@ -83,6 +83,8 @@ struct Runner {
     calls: JoinSet<Input>,
     /// Set to end the batch under way after its present call.
     cut_short: Arc<AtomicBool>,
+    /// Since the last read began.
+    view_has_changed: bool,
     history: Vec<TaskEvent>,
     history_due: Instant,
     prune_due: Time,
@@ -99,6 +101,7 @@ impl Runner {
             control,
             calls: JoinSet::new(),
             cut_short: Arc::default(),
+            view_has_changed: false,
             history: Vec::new(),
             history_due,
             prune_due: Time::MIN,
@@ -124,9 +127,15 @@ impl Runner {
                     .real(self.control.next_wake() - self.hub.clock.now())
                     .min(LONGEST_SLEEP)
             };
-            let cluster = self.cluster.clone();
+            let (cluster, platform) = (self.cluster.clone(), self.cluster.platform());
             tokio::select! {
+                change = platform.changed() => cluster.inbox.absorbed(change),
                 Some(done) = self.calls.join_next() => match done {
+                    Ok(Input::Read(Ok(read))) => {
+                        // The loop may already have seen a later view than the one that the read made.
+                        let later = self.view_has_changed.then(|| platform.cached());
+                        self.step(Input::Read(Ok(later.flatten().unwrap_or(read))), None).await;
+                    }
                     Ok(input) => self.step(input, None).await,
                     Err(failure) => std::panic::resume_unwind(Box::new(failure.to_string())),
                 },
@@ -144,6 +153,7 @@ impl Runner {
     /// Says whether it was told to stop.
     async fn read_mail(&mut self) -> bool {
         let mail = self.cluster.inbox.take();
+        self.view_has_changed |= mail.view_changed;
         let view = if mail.view_changed { self.cluster.platform().cached() } else { None };
         if view.is_some()
             || mail.read_needed
@@ -207,7 +217,10 @@ impl Runner {
         let mut stored = true;
         while let Some(effect) = effects.pop_front() {
             match effect {
-                Effect::Read => _ = self.calls.spawn(read(cluster.platform()).in_current_span()),
+                Effect::Read => {
+                    self.view_has_changed = false;
+                    self.calls.spawn(read(cluster.platform()).in_current_span());
+                }
                 Effect::Write(batch) => {
                     // Stored here, not beside the calls, so that no later save can overtake it.
                     let journalled = hub.note_stored(

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
+use smol_str::format_smolstr;
 
 use super::{Name, Resources, Topology};
 
@@ -24,7 +25,10 @@ pub struct Shape {
     /// All of these must hold of the node's labels.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub selector: Vec<LabelExpr>,
-    /// Each is a taint's key, a whole taint, or `*` for every taint.
+    /// So must these, which say where its volumes reach. They do not narrow what a spread counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<LabelExpr>,
+    /// Each is a taint's key, a whole taint, `key=value`, `key=*:Effect`, `*:Effect` or `*`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Name>,
     /// No two tasks on a node share one of these, such as `tcp/80` for a host port.
@@ -59,8 +63,19 @@ impl Shape {
     /// Whether a node with these labels and taints may take the task, room aside.
     #[inline]
     pub fn admitted_by(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        self.selects(labels)
+            && self.volumes.iter().all(|expr| expr.holds(labels))
+            && self.tolerates(taints)
+    }
+
+    #[inline]
+    pub fn selects(&self, labels: &Labels) -> bool {
         self.selector.iter().all(|expr| expr.holds(labels))
-            && taints.iter().all(|taint| !taint.repels(&self.tolerations))
+    }
+
+    #[inline]
+    pub fn tolerates(&self, taints: &[Taint]) -> bool {
+        taints.iter().all(|taint| !taint.repels(&self.tolerations))
     }
 
     /// How many copies fit in `free` beside tasks that hold the `taken` exclusive keys.
@@ -98,10 +113,28 @@ pub enum LabelExpr {
     All(Vec<LabelExpr>),
     Any(Vec<LabelExpr>),
     Not(Box<LabelExpr>),
-    Exists { key: Name },
-    In { key: Name, values: Vec<Name> },
-    Matches { key: Name, pattern: Pattern },
-    Compare { key: Name, is: Comparison, value: Name },
+    Exists {
+        key: Name,
+    },
+    In {
+        key: Name,
+        values: Vec<Name>,
+    },
+    Matches {
+        key: Name,
+        pattern: Pattern,
+    },
+    Compare {
+        key: Name,
+        is: Comparison,
+        value: Name,
+    },
+    /// It fails on a label that is not a whole number.
+    Integer {
+        key: Name,
+        is: Comparison,
+        value: i64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -111,6 +144,17 @@ pub enum Comparison {
     AtMost,
     AtLeast,
     Greater,
+}
+
+impl Comparison {
+    fn accepts(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Less => order.is_lt(),
+            Comparison::AtMost => order.is_le(),
+            Comparison::AtLeast => order.is_ge(),
+            Comparison::Greater => order.is_gt(),
+        }
+    }
 }
 
 impl LabelExpr {
@@ -130,15 +174,13 @@ impl LabelExpr {
             LabelExpr::Matches { key, pattern } => {
                 labels.get(key).is_some_and(|label| pattern.whole.is_match(label))
             }
-            LabelExpr::Compare { key, is, value } => labels.get(key).is_some_and(|label| {
-                let order = compare_dotted(label, value);
-                match is {
-                    Comparison::Less => order.is_lt(),
-                    Comparison::AtMost => order.is_le(),
-                    Comparison::AtLeast => order.is_ge(),
-                    Comparison::Greater => order.is_gt(),
-                }
-            }),
+            LabelExpr::Compare { key, is, value } => {
+                labels.get(key).is_some_and(|label| is.accepts(compare_dotted(label, value)))
+            }
+            LabelExpr::Integer { key, is, value } => {
+                let number = labels.get(key).and_then(|label| label.parse::<i64>().ok());
+                number.is_some_and(|number| is.accepts(number.cmp(value)))
+            }
         }
     }
 }
@@ -204,14 +246,14 @@ impl Hash for Pattern {
 #[serde(try_from = "String", into = "String")]
 pub struct Taint {
     whole: Name,
-    key: Name,
+    /// Every toleration that matches it.
+    tolerated_by: Arc<[Name]>,
     only_a_preference: bool,
 }
 
 impl Taint {
     fn repels(&self, tolerations: &[Name]) -> bool {
-        !self.only_a_preference
-            && !tolerations.iter().any(|one| *one == self.key || *one == self.whole || one == "*")
+        !self.only_a_preference && !tolerations.iter().any(|one| self.tolerated_by.contains(one))
     }
 }
 
@@ -220,19 +262,28 @@ impl FromStr for Taint {
     fn from_str(text: &str) -> Result<Taint, String> {
         let text = text.trim();
         let (pair, effect) = text.rsplit_once(':').unwrap_or((text, "NoSchedule"));
-        let key = pair.split_once('=').map_or(pair, |(key, _)| key);
-        let effect = effect.replace('_', "").to_lowercase();
-        if key.is_empty()
-            || !["noschedule", "noexecute", "prefernoschedule"].contains(&effect.as_str())
-        {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let effect = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(&effect.replace('_', "")));
+        let Some(effect) = effect.filter(|_| !key.is_empty()) else {
             return Err(format!(
                 "`{text}` is not a taint; write key=value:NoSchedule, :NoExecute or :PreferNoSchedule"
             ));
-        }
+        };
+        let tolerated_by = [
+            key.into(),
+            text.into(),
+            "*".into(),
+            format_smolstr!("*:{effect}"),
+            format_smolstr!("{key}={value}"),
+            format_smolstr!("{key}={value}:{effect}"),
+            format_smolstr!("{key}=*:{effect}"),
+        ];
         Ok(Taint {
             whole: text.into(),
-            key: key.into(),
-            only_a_preference: effect == "prefernoschedule",
+            tolerated_by: tolerated_by.into(),
+            only_a_preference: effect == "PreferNoSchedule",
         })
     }
 }

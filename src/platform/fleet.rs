@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Outcome, PlatformError};
-use crate::model::{Knob, KnobValue, Lifecycle, Name, PoolState, Time};
+use super::{Absorbed, Finding, Outcome, PlatformError};
+use crate::model::{Knob, KnobValue, Lifecycle, Name, Notice, PoolState, Time};
 
 #[async_trait::async_trait]
 pub trait Fleet: Send + Sync {
@@ -18,6 +18,11 @@ pub trait Fleet: Send + Sync {
     async fn terminate(&self, machine: &Machine) -> Outcome;
 
     async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome;
+
+    /// Folds an event, such as a reclaim notice, into the last inventory, with no API call.
+    fn absorb(&self, _notice: &Notice, _inventory: &mut Inventory) -> Absorbed {
+        Absorbed::Ignored
+    }
 
     async fn other_actors(&self) -> Vec<Finding>;
 
@@ -35,14 +40,14 @@ pub struct Inventory {
     pub partial: bool,
 }
 
-/// A machine that exists, whether or not it has joined the cluster.
+/// A machine that exists, whether or not it has joined the cluster. Times are by the daemon's clock.
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     /// Names one incarnation, and becomes the node's id.
     pub id: Name,
     /// What the cloud calls it.
     pub name: Name,
-    /// Its Node's `spec.providerID`, in lower case.
+    /// Its Node's `spec.providerID`, in lower case. Left empty, its Node has its `name`.
     pub provider_id: Name,
     pub pool: Name,
     /// Unknown means when it was first seen, or when its Node was made.

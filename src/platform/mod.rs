@@ -6,10 +6,16 @@ mod asg;
 pub mod ecs;
 pub mod fleet;
 pub mod knobs;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 
 use serde::Serialize;
 
-use crate::model::{Capabilities, Notice, Op, Plan, Snapshot};
+use crate::model::{Capabilities, Name, Notice, Op, Plan, Sample, Snapshot};
+use crate::policy::NodeResource;
+
+/// The pool of a node that is in none of the policy's. No policy can name it.
+pub const UNLISTED: &str = "(unlisted)";
 use crate::policy::Settings;
 
 /// Adds the actions that turn the plan's neutral asks into the platform's own settings.
@@ -33,9 +39,29 @@ pub trait Platform: Send + Sync {
         Absorbed::Ignored
     }
 
+    /// Waits for a change that the platform learns of by itself. Dropping the wait loses none.
+    async fn changed(&self) -> Absorbed {
+        std::future::pending().await
+    }
+
     /// The last read with the events since, with no API call.
     fn cached(&self) -> Option<Snapshot> {
         None
+    }
+
+    /// Lets the platform tell its own users of a plan that is acted on. It must not wait.
+    fn note_plan(&self, _plan: &Plan) {}
+
+    /// The same for a write that it has accepted.
+    fn note_write(&self, _op: &Op, _reason: &str) {}
+
+    /// For each node of the pool, the percentage of it that is in use.
+    async fn utilization(
+        &self,
+        _pool: &Name,
+        _resource: NodeResource,
+    ) -> Result<Vec<(Name, Sample)>, PlatformError> {
+        Err(PlatformError("this platform does not measure its nodes".to_owned()))
     }
 
     /// Names every other actor on the pools. Read-only.

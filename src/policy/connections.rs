@@ -219,3 +219,18 @@ pub struct KafkaLag {
     pub group: String,
     pub topics: Vec<String>,
 }
+
+/// The nodes' own use, from `metrics.k8s.io`, as a percentage of what they offer to pods.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KubernetesQuery {
+    #[serde(deserialize_with = "super::layer::in_any_case")]
+    pub resource: NodeResource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeResource {
+    Cpu,
+    Memory,
+}

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::calendar::{CronLine, Window, Zone};
 use super::connections::{
-    CloudWatchQuery, Kafka, KafkaLag, PlatformSettings, PrometheusQuery, Sqs, SqsDepth, Webhook,
+    CloudWatchQuery, Kafka, KafkaLag, KubernetesQuery, PlatformSettings, PrometheusQuery, Sqs,
+    SqsDepth, Webhook,
 };
 use crate::model::{Lifecycle, Mode, Quantities, Span, Taint, Time};
 
@@ -236,6 +237,7 @@ pub struct MetricLayer {
     pub cloudwatch: Option<CloudWatchQuery>,
     pub sqs: Option<SqsDepth>,
     pub kafka_lag: Option<KafkaLag>,
+    pub kubernetes: Option<KubernetesQuery>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -369,11 +369,20 @@ fn metric(
     if metric.kafka_lag.is_some() && layer.kafka.is_none() {
         check.fail("kafka_lag", "it needs a [kafka] table with `brokers`");
     }
+    if metric.kubernetes.is_some() {
+        let kind = layer.platform.as_ref().map(|platform| platform.kind);
+        if !matches!(kind, Some(PlatformKind::Eks | PlatformKind::Gke | PlatformKind::Aks)) {
+            check.fail("kubernetes", "it works only on eks, gke and aks; use another query");
+        } else if metric.per_node.is_some() {
+            check.fail("kubernetes", "it gives a percentage; use `target` in place of `per_node`");
+        }
+    }
     let mut queries = [
         metric.prometheus.clone().map(MetricQuery::Prometheus),
         metric.cloudwatch.clone().map(MetricQuery::CloudWatch),
         metric.sqs.clone().map(MetricQuery::SqsDepth),
         metric.kafka_lag.clone().map(MetricQuery::KafkaLag),
+        metric.kubernetes.map(MetricQuery::Kubernetes),
     ]
     .into_iter()
     .flatten();
@@ -381,7 +390,7 @@ fn metric(
     if queries.next().is_some() {
         check.fail(
             "",
-            "it names several queries; keep one of prometheus, cloudwatch, sqs and kafka_lag",
+            "it names several queries; keep one of prometheus, cloudwatch, sqs, kafka_lag and kubernetes",
         );
     }
     let max_age =

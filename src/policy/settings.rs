@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::calendar::{CronLine, Window, Zone};
 use super::connections::{
-    CloudWatchQuery, Kafka, KafkaLag, PlatformSettings, PrometheusQuery, Sqs, SqsDepth, Webhook,
+    CloudWatchQuery, Kafka, KafkaLag, KubernetesQuery, PlatformSettings, PrometheusQuery, Sqs,
+    SqsDepth, Webhook,
 };
 use super::layer::{Exclusion, GpuBounds, HeadroomUnit, Layer, RollRequest};
 use crate::model::{Labels, Lifecycle, Mode, Name, Resources, Span, Taint};
@@ -217,6 +218,8 @@ pub enum MetricQuery {
     CloudWatch(CloudWatchQuery),
     SqsDepth(SqsDepth),
     KafkaLag(KafkaLag),
+    /// The platform answers this one.
+    Kubernetes(KubernetesQuery),
 }
 
 #[derive(Clone, Debug, Default)]

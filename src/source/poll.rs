@@ -37,9 +37,12 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// One for each table that has a query.
+    /// One for each table that has a query which is not for the platform.
     pub fn all(settings: &Arc<Settings>, clock: Clock) -> impl Iterator<Item = Poller> {
-        let polled = settings.metrics.iter().filter(|metric| metric.query.is_some());
+        let polled = settings
+            .metrics
+            .iter()
+            .filter(|metric| !matches!(metric.query, None | Some(MetricQuery::Kubernetes(_))));
         polled.map(move |metric| Poller {
             settings: settings.clone(),
             metric: metric.clone(),

@@ -13,11 +13,10 @@ use crate::model::{
     Clock, Knob, KnobValue, Labels, Mode, Node, NodeState, PoolState, Quantities, Resources,
     Snapshot, Span, Time,
 };
+use crate::platform::UNLISTED;
 use crate::platform::asg::{ALARMS, Group, Membership};
 use crate::policy::{PlatformKind, Pool, Settings};
 
-/// The pool of the instances that are in none of the policy's groups. No pool can have this name.
-const UNLISTED: &str = "(unlisted)";
 /// Far longer than a daemon that is running lets an instance take to join.
 const STRANGER_AGE: Span = Span::hours(1);
 

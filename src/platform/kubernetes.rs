@@ -1,0 +1,150 @@
+//! Kubernetes as the scheduler, over any fleet of machines.
+
+mod access;
+mod api;
+mod drain;
+mod events;
+mod join;
+mod lower;
+mod needs;
+mod node;
+mod objects;
+mod pod;
+mod quantity;
+mod requests;
+mod roster;
+mod scheduler;
+mod selector;
+mod sets;
+mod usage;
+mod volume;
+mod watch;
+
+use std::sync::Arc;
+
+pub use api::{client, describe};
+pub use scheduler::Scheduler;
+
+use self::events::Events;
+use super::fleet::Fleet;
+use super::{Absorbed, Finding, Outcome, Platform, PlatformError};
+use crate::model::{Capabilities, Clock, Name, Notice, Op, Plan, Sample, Snapshot};
+use crate::policy::{NodeResource, Settings};
+
+const HOST_LABEL: &str = "kubernetes.io/hostname";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+pub struct Kubernetes {
+    settings: Arc<Settings>,
+    scheduler: Scheduler,
+    fleet: Box<dyn Fleet>,
+    events: Events,
+}
+
+impl Kubernetes {
+    /// Makes no call to the cluster, so it succeeds while the cluster is down.
+    pub async fn connect(
+        settings: Arc<Settings>,
+        clock: Clock,
+        fleet: Box<dyn Fleet>,
+    ) -> Result<Kubernetes, PlatformError> {
+        let client = client(&settings.platform).await?;
+        Ok(Kubernetes::new(settings, clock, client, fleet))
+    }
+
+    /// For a fleet that needs the [`client`] too.
+    pub fn new(
+        settings: Arc<Settings>,
+        clock: Clock,
+        client: kube::Client,
+        fleet: Box<dyn Fleet>,
+    ) -> Kubernetes {
+        let scheduler = Scheduler::new(client, clock);
+        Kubernetes { settings, events: Events::new(scheduler.api.clone()), scheduler, fleet }
+    }
+
+    async fn write(&self, op: &Op) -> Result<Outcome, Outcome> {
+        match op {
+            Op::Resize { pool, to, zone } => {
+                return Ok(self.fleet.resize(pool, *to, zone.as_ref()).await);
+            }
+            Op::Set { pool, knob, value } => {
+                return Ok(self.fleet.set(pool, *knob, value.clone()).await);
+            }
+            Op::Terminate { node } => {
+                let machine = self.scheduler.confirm_tasks_of(node).await?;
+                return Ok(self.fleet.terminate(&machine).await);
+            }
+            Op::Drain { node } => self.scheduler.cordon(node, true).await?,
+            Op::Undrain { node } => self.scheduler.cordon(node, false).await?,
+            Op::Evict { node } => self.scheduler.evict_services(node).await?,
+            Op::StartRoll { .. } | Op::StopRoll { .. } => {
+                return Err(Outcome::Refused("this platform runs no rolls of its own".to_owned()));
+            }
+        }
+        Ok(Outcome::Accepted)
+    }
+}
+
+#[async_trait::async_trait]
+impl Platform for Kubernetes {
+    fn capabilities(&self) -> Capabilities {
+        self.settings.platform.kind.capabilities()
+    }
+
+    async fn observe(&self) -> Result<Snapshot, PlatformError> {
+        self.scheduler.listed().await?;
+        self.scheduler.set_inventory(self.fleet.read().await?);
+        self.cached().ok_or_else(|| PlatformError("the cluster has not been read".to_owned()))
+    }
+
+    async fn apply(&self, op: &Op) -> Outcome {
+        self.write(op).await.unwrap_or_else(|failure| failure)
+    }
+
+    fn absorb(&self, notice: &Notice) -> Absorbed {
+        let mut state = self.scheduler.state();
+        let inventory = state.roster.inventory.as_mut();
+        inventory.map_or(Absorbed::Ignored, |inventory| self.fleet.absorb(notice, inventory))
+    }
+
+    async fn changed(&self) -> Absorbed {
+        self.scheduler.changed().await
+    }
+
+    fn cached(&self) -> Option<Snapshot> {
+        self.scheduler.snapshot(&self.settings)
+    }
+
+    fn note_plan(&self, plan: &Plan) {
+        self.events.note_plan(plan, &self.scheduler.state().objects);
+    }
+
+    fn note_write(&self, op: &Op, reason: &str) {
+        let node = op.node().and_then(|id| self.scheduler.state().roster.last_node_of(id));
+        node.into_iter().for_each(|node| self.events.note_write(op, &node, reason));
+    }
+
+    async fn utilization(
+        &self,
+        pool: &Name,
+        resource: NodeResource,
+    ) -> Result<Vec<(Name, Sample)>, PlatformError> {
+        self.scheduler.utilization(pool, resource).await
+    }
+
+    async fn other_actors(&self) -> Vec<Finding> {
+        self.fleet.other_actors().await
+    }
+
+    async fn check_access(&self) -> Vec<Finding> {
+        let mut findings = self.scheduler.check_access(true).await;
+        findings.extend(self.scheduler.check_metrics(&self.settings).await);
+        findings.extend(self.fleet.check_access().await);
+        findings
+    }
+
+    fn how_to_enable_native(&self, pool: &str) -> Option<String> {
+        self.fleet.how_to_enable_native(pool)
+    }
+}

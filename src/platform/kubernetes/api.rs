@@ -1,0 +1,135 @@
+//! Credentials for the API server, and calls to it.
+
+use std::error::Error;
+use std::time::Duration;
+
+use kube::client::AuthError;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::core::params::{ListParams, PostParams};
+use kube::core::{Request, request};
+use kube::{Client, Config};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::platform::{Outcome, PlatformError};
+use crate::policy::PlatformSettings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// From `kubeconfig`, `$KUBECONFIG`, `~/.kube/config` or the pod's service account.
+pub async fn client(settings: &PlatformSettings) -> Result<Client, PlatformError> {
+    let unusable = |cause: String| {
+        PlatformError(format!(
+            "there are no usable Kubernetes credentials: {cause}; check `kubeconfig` and `context` \
+             under [platform]"
+        ))
+    };
+    let mut config = config(settings).await.map_err(|error| unusable(first_line(&error)))?;
+    // The loop decides what is tried again, and a budget's 429 is an answer.
+    (config.default_retry, config.connect_timeout) = (false, Some(CONNECT_TIMEOUT));
+    // This runs the kubeconfig's credential plugin.
+    let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+    built.map_err(|error| unusable(error.to_string()))?.map_err(|error| unusable(describe(&error)))
+}
+
+async fn config(settings: &PlatformSettings) -> Result<Config, KubeconfigError> {
+    let options = KubeConfigOptions { context: settings.context.clone(), ..Default::default() };
+    if let Some(path) = &settings.kubeconfig {
+        return Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await;
+    }
+    match Config::from_kubeconfig(&options).await {
+        // A kubeconfig that is there and wrong must not lead to another cluster.
+        Err(absent @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath))
+            if options.context.is_none() && std::env::var_os("KUBECONFIG").is_none() =>
+        {
+            Config::incluster().map_err(|_| absent)
+        }
+        config => config,
+    }
+}
+
+/// A YAML error goes on to quote the file, which holds credentials.
+fn first_line(error: &dyn Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+/// The server's own words, or else the deepest cause.
+pub fn describe(error: &kube::Error) -> String {
+    if let kube::Error::Api(status) = error {
+        return format!("{:.500} ({})", status.message, status.code);
+    }
+    let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    let deepest = causes.last().unwrap_or(error);
+    match deepest.downcast_ref() {
+        // Its own wording quotes the plugin's output, which may hold a token.
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            let said = String::from_utf8_lossy(&out.stderr);
+            format!("`{cmd}` failed with {}: {:.500}", out.status, said.trim())
+        }
+        _ => first_line(deepest),
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    pub message: String,
+}
+
+impl ApiError {
+    pub fn new(message: impl ToString) -> ApiError {
+        ApiError { code: None, message: message.to_string() }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> ApiError {
+        let code = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
+        ApiError { code, message: describe(&error) }
+    }
+}
+
+impl From<ApiError> for Outcome {
+    fn from(error: ApiError) -> Outcome {
+        match error.code {
+            Some(400..500) => Outcome::Refused(error.message),
+            _ => Outcome::Unknown(error.message),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api(pub Client);
+
+impl Api {
+    pub async fn call(
+        &self,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<String, ApiError> {
+        let answer = timeout(CALL_TIMEOUT, self.0.request_text(request.map_err(ApiError::new)?));
+        Ok(answer.await.map_err(|_| ApiError::new("the API server did not answer in time"))??)
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        params: &ListParams,
+    ) -> Result<T, ApiError> {
+        parse(&self.call(Request::new(path).list(params)).await?)
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<String, ApiError> {
+        self.call(Request::new(path).create(&PostParams::default(), object.to_string().into()))
+            .await
+    }
+}
+
+/// The client's own parsing logs an answer that it cannot read, and pods may hold secrets.
+pub fn parse<'a, T: serde::Deserialize<'a>>(answer: &'a str) -> Result<T, ApiError> {
+    serde_json::from_str(answer)
+        .map_err(|error| ApiError::new(format!("the answer cannot be read: {error}")))
+}

@@ -1,0 +1,101 @@
+//! Tells of decisions in Kubernetes Events. They are a courtesy: none delays or fails a write.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tracing::{Instrument, warn};
+
+use super::api::Api;
+use super::objects::Objects;
+use crate::model::{Clock, Name, Op, Plan, Reason};
+
+/// A burst of pods fills only the first half, so that there is room for what happens to nodes.
+const MOST_WAITING: usize = 1000;
+const GAP: Duration = Duration::from_millis(20);
+
+pub struct Events {
+    api: Api,
+    /// Started by the first event, and ended by dropping this.
+    queue: OnceLock<mpsc::Sender<Value>>,
+    /// The kind of reason that each pending pod was last given.
+    told: Mutex<BTreeMap<Name, &'static str>>,
+}
+
+impl Events {
+    pub fn new(api: Api) -> Events {
+        Events { api, queue: OnceLock::new(), told: Mutex::default() }
+    }
+
+    pub fn note_plan(&self, plan: &Plan, objects: &Objects) {
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        told.retain(|id, _| objects.pods.rows.get(id).is_some_and(|pod| pod.bound_to().is_none()));
+        for task in &plan.tasks {
+            let (kind, reason) = match task.reason {
+                Reason::AwaitsNode(_) => ("Normal", "TriggeredScaleUp"),
+                _ if task.placed => continue,
+                _ => ("Warning", "NotTriggerScaleUp"),
+            };
+            let Some(pod) = objects.pods.rows.get(&task.task) else { continue };
+            let code = task.reason.code();
+            if told.get(&task.task) == Some(&code) || self.queue().capacity() < MOST_WAITING / 2 {
+                continue;
+            }
+            let (namespace, name) = task.task.split_once('/').unwrap_or_default();
+            let uid = pod.uid.map(|uid| uid.to_string());
+            let subject = json!({"kind": "Pod", "namespace": namespace, "name": name, "uid": uid});
+            self.send(subject, kind, reason, &task.reason.to_string());
+            told.insert(task.task.clone(), code);
+        }
+    }
+
+    pub fn note_write(&self, op: &Op, node: &Name, why: &str) {
+        let reason = match op {
+            Op::Drain { .. } => "Draining",
+            Op::Undrain { .. } => "DrainUndone",
+            Op::Terminate { .. } => "Terminating",
+            _ => return,
+        };
+        // As in the kubelet's events, which is how `kubectl describe node` finds them.
+        self.send(json!({"kind": "Node", "name": node, "uid": node}), "Normal", reason, why);
+    }
+
+    fn send(&self, mut subject: Value, kind: &str, reason: &str, message: &str) {
+        subject["apiVersion"] = "v1".into();
+        let now = Clock::WALL.now().to_string();
+        _ = self.queue().try_send(json!({
+            "metadata": {"generateName": "headroomd-"},
+            "involvedObject": subject,
+            "type": kind,
+            "reason": reason,
+            "message": format!("{message:.1000}"),
+            "source": {"component": "headroomd"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }));
+    }
+
+    fn queue(&self) -> &mpsc::Sender<Value> {
+        self.queue.get_or_init(|| {
+            let (queue, waiting) = mpsc::channel(MOST_WAITING);
+            tokio::spawn(post(self.api.clone(), waiting).in_current_span());
+            queue
+        })
+    }
+}
+
+async fn post(api: Api, mut waiting: mpsc::Receiver<Value>) {
+    let mut works = true;
+    while let Some(event) = waiting.recv().await {
+        let namespace = event["involvedObject"]["namespace"].as_str().unwrap_or("default");
+        let posted = api.create(&format!("/api/v1/namespaces/{namespace}/events"), &event).await;
+        if let (Err(error), true) = (&posted, works) {
+            warn!("Kubernetes Events cannot be written: {error}");
+        }
+        works = posted.is_ok();
+        tokio::time::sleep(GAP).await;
+    }
+}

@@ -1,0 +1,221 @@
+//! What is kept of a pod.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use smol_str::format_smolstr;
+use uuid::Uuid;
+
+use super::needs::{Needs, PodSpec};
+use super::objects::{Metadata, Object, Objects, Owner, condition, says};
+use super::requests::PodStatus;
+use super::watch::{Kind, Table};
+use crate::model::{Name, Span, TaskKind, Time};
+
+/// A pod of lower priority gets no node and keeps none, as under cluster-autoscaler.
+const LOWEST_PRIORITY_THAT_COUNTS: i32 = -10;
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
+
+#[derive(PartialEq)]
+pub struct Pod {
+    pub uid: Option<Uuid>,
+    pub profile: Arc<Profile>,
+    pub place: Place,
+    pub created: Option<Time>,
+    /// By the wall clock.
+    pub protected_until: Time,
+    pub serves_dns: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Place {
+    On(Arc<Name>),
+    /// It waits there for the pods that it preempts to stop.
+    Nominated(Arc<Name>),
+    /// The scheduler found no node for it.
+    Unschedulable,
+    /// It is gated, is being deleted, or has not been tried yet.
+    Undecided,
+}
+
+/// All that the pods of one workload have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub namespace: Name,
+    /// In order of key.
+    pub labels: Box<[(Name, Name)]>,
+    pub group: Name,
+    pub kind: TaskKind,
+    pub needs: Arc<Needs>,
+    /// Each as `namespace/name`.
+    pub claims: Box<[Name]>,
+    pub has_local_storage: bool,
+    pub is_safe_to_evict: bool,
+    pub is_stopping: bool,
+    pub is_expendable: bool,
+}
+
+impl Profile {
+    pub fn label(&self, key: &Name) -> Option<&Name> {
+        let index = self.labels.binary_search_by(|(own, _)| own.cmp(key)).ok()?;
+        self.labels.get(index).map(|(_, value)| value)
+    }
+}
+
+impl Pod {
+    pub fn bound_to(&self) -> Option<&Name> {
+        if let Place::On(node) = &self.place { Some(node) } else { None }
+    }
+
+    fn new(wire: Object<PodSpec, PodStatus>, fault: Option<Name>, objects: &mut Objects) -> Pod {
+        let Object { metadata, mut spec, status } = wire;
+        let is_stopping = metadata.deletion_timestamp.is_some();
+        let refusal = condition(&status.conditions, "PodScheduled")
+            .filter(|scheduled| scheduled.status == "False" && scheduled.reason == "Unschedulable");
+        let place = match (&spec.node_name, &status.nominated_node_name) {
+            (node, _) if !node.is_empty() => Place::On(objects.node_names.intern(node.clone())),
+            _ if is_stopping || refusal.is_none() => Place::Undecided,
+            (_, node) if node.is_empty() => Place::Unschedulable,
+            (_, node) => Place::Nominated(objects.node_names.intern(node.clone())),
+        };
+        let kind = kind(&metadata, &spec, fault.is_some());
+        if kind == TaskKind::Daemon {
+            // It names the pod's own node, and would make each of them a shape.
+            spec.affinity.node_affinity = Default::default();
+        }
+        let mut needs = Needs::of(&metadata, &spec, &status);
+        // Only the scheduler's own words show that a node has run out of volume attachments.
+        let attachments = refusal.filter(|refusal| refusal.message.contains("max volume count"));
+        needs.unmodelled = (fault.or(needs.unmodelled))
+            .or(attachments.map(|_| "a limit on attached volumes".into()));
+        let serves_dns = metadata.namespace == SYSTEM_NAMESPACE
+            && metadata.labels.get("k8s-app").is_some_and(|app| app == "kube-dns")
+            && condition(&status.conditions, "Ready").is_some_and(|ready| ready.status == "True");
+        let profile = Profile {
+            group: format_smolstr!("{}/{}", metadata.namespace, workload(&metadata)),
+            kind,
+            needs: objects.needs.intern(needs),
+            claims: claims(&metadata, &spec),
+            has_local_storage: has_local_storage(&metadata, &spec),
+            is_safe_to_evict: says(&metadata.annotations.safe_to_evict, "true"),
+            is_stopping,
+            is_expendable: spec.priority < LOWEST_PRIORITY_THAT_COUNTS,
+            labels: metadata.labels.clone().into_iter().collect(),
+            namespace: metadata.namespace.clone(),
+        };
+        Pod {
+            uid: metadata.uid.parse().ok(),
+            profile: objects.profiles.intern(profile),
+            place,
+            created: metadata.creation_timestamp,
+            protected_until: protected_until(&metadata, &status),
+            serves_dns: serves_dns && !is_stopping,
+        }
+    }
+}
+
+impl Kind for Pod {
+    const PATH: &str = "/api/v1/pods";
+    const FIELDS: Option<&str> = Some("status.phase!=Succeeded,status.phase!=Failed");
+
+    fn read(json: &str, objects: &mut Objects) -> serde_json::Result<Pod> {
+        Ok(match serde_json::from_str(json) {
+            Ok(wire) => Pod::new(wire, None, objects),
+            Err(error) => {
+                let cause = error.to_string();
+                let cause = cause.split(" at line ").next().unwrap_or_default();
+                Pod::new(outline(json)?, Some(format_smolstr!("{cause:.200}")), objects)
+            }
+        })
+    }
+
+    fn table(objects: &mut Objects) -> &mut Table<Pod> {
+        &mut objects.pods
+    }
+}
+
+/// As much of a pod as says where it is, for one whose spec cannot be read.
+fn outline(json: &str) -> serde_json::Result<Object<PodSpec, PodStatus>> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Part {
+        node_name: Name,
+        conditions: Vec<super::objects::Condition>,
+    }
+    let outline: Object<Part, Part> = serde_json::from_str(json)?;
+    let mut pod = Object::<PodSpec, PodStatus> { metadata: outline.metadata, ..Object::default() };
+    (pod.spec.node_name, pod.status.conditions) =
+        (outline.spec.node_name, outline.status.conditions);
+    Ok(pod)
+}
+
+fn controller(pod: &Metadata) -> Option<&Owner> {
+    pod.owner_references.iter().find(|owner| owner.controller)
+}
+
+fn kind(pod: &Metadata, spec: &PodSpec, is_unreadable: bool) -> TaskKind {
+    let (notes, controller) = (&pod.annotations, controller(pod));
+    let comes_back =
+        controller.is_some() && !["Never", "OnFailure"].contains(&&*spec.restart_policy);
+    if controller.is_some_and(|owner| owner.kind == "DaemonSet")
+        || notes.mirror.is_some()
+        || says(&notes.daemonset_pod, "true")
+    {
+        TaskKind::Daemon
+    } else if pod.deletion_timestamp.is_some() {
+        // On a lost node it never finishes stopping, and as a job it would keep that node for ever.
+        TaskKind::Service
+    } else if is_unreadable || says(&notes.safe_to_evict, "on-completion") {
+        TaskKind::Job
+    } else if comes_back || says(&notes.safe_to_evict, "true") {
+        TaskKind::Service
+    } else {
+        TaskKind::Job
+    }
+}
+
+/// The name of its Deployment, CronJob or other owner, which outlasts a rollout.
+fn workload(pod: &Metadata) -> &str {
+    let Some(owner) = controller(pod) else {
+        let stem = pod.generate_name.trim_end_matches('-');
+        return if stem.is_empty() { &pod.name } else { stem };
+    };
+    let is_generated = |suffix: &str| match owner.kind.as_str() {
+        "ReplicaSet" => pod.labels.get("pod-template-hash").is_some_and(|hash| hash == suffix),
+        // A CronJob adds the minute of the run.
+        "Job" => suffix.len() == 8 && suffix.bytes().all(|byte| byte.is_ascii_digit()),
+        _ => false,
+    };
+    let split = owner.name.rsplit_once('-').filter(|(_, suffix)| is_generated(suffix));
+    split.map_or(&owner.name, |(stem, _)| stem)
+}
+
+fn claims(pod: &Metadata, spec: &PodSpec) -> Box<[Name]> {
+    let claims = spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(source) => Some(format_smolstr!("{}/{}", pod.namespace, source.claim_name)),
+        // Once the pod has a node, this claim binds no successor of it.
+        None => (volume.ephemeral.is_some() && spec.node_name.is_empty())
+            .then(|| format_smolstr!("{}/{}-{}", pod.namespace, pod.name, volume.name)),
+    });
+    claims.collect()
+}
+
+fn has_local_storage(pod: &Metadata, spec: &PodSpec) -> bool {
+    spec.volumes.iter().any(|volume| {
+        let on_disk = volume.empty_dir.as_ref().is_some_and(|source| source.medium != "Memory");
+        (on_disk || volume.host_path.is_some())
+            && !pod.annotations.safe_volumes.split(',').any(|name| name.trim() == volume.name)
+    })
+}
+
+fn protected_until(pod: &Metadata, status: &PodStatus) -> Time {
+    let notes = &pod.annotations;
+    if pod.deletion_timestamp.is_some() {
+        return Time::MIN;
+    }
+    if says(&notes.safe_to_evict, "false") || says(&notes.do_not_disrupt, "true") {
+        return Time::MAX;
+    }
+    let span = notes.do_not_disrupt.parse::<Span>();
+    span.map_or(Time::MIN, |span| status.start_time.map_or(Time::MAX, |start| start + span))
+}

@@ -1,0 +1,132 @@
+//! Which Node stands for which machine. A Node can outlive its machine, and a cloud can give a new
+//! machine the name of an old one.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::node::KubeNode;
+use crate::model::{Clock, Name, Span, Time};
+use crate::platform::fleet::{Inventory, Machine};
+
+/// By then, Kubernetes has marked the Node of a dead machine as not ready.
+const READY_AFTER_DEATH: Duration = Duration::from_secs(90);
+/// Kubernetes gives its times in whole seconds.
+const ROUNDING: Span = Span::seconds(1);
+
+#[derive(Default)]
+pub struct Roster {
+    pub inventory: Option<Inventory>,
+    /// By `address`. A record outlasts its machine for a while.
+    records: FxHashMap<Name, Record>,
+}
+
+#[derive(Clone)]
+pub struct Record {
+    machine: Name,
+    pub first_listed: Time,
+    last_listed: Time,
+    is_listed: bool,
+    /// The last sight of the machine that had this address before.
+    predecessor_listed: Option<Time>,
+    /// The name of the Node that stands for it.
+    pub node: Option<Name>,
+    /// Its Node has been seen to take pods.
+    pub has_joined: bool,
+}
+
+impl Record {
+    pub fn has_predecessor(&self) -> bool {
+        self.predecessor_listed.is_some()
+    }
+}
+
+/// What its Node knows it by.
+fn address(machine: &Machine) -> &Name {
+    if machine.provider_id.is_empty() { &machine.name } else { &machine.provider_id }
+}
+
+impl Roster {
+    pub fn update(&mut self, mut inventory: Inventory, clock: &Clock) {
+        let now = clock.now();
+        self.records.values_mut().for_each(|record| record.is_listed = false);
+        // A machine that is being replaced may be listed beside its successor.
+        inventory.machines.sort_by_key(|machine| machine.is_leaving);
+        inventory.machines.retain(|machine| self.list(machine, now));
+        if let Some(earlier) = self.inventory.take().filter(|_| inventory.partial) {
+            let unread = earlier.machines.into_iter().filter(|machine| self.list(machine, now));
+            inventory.machines.extend(unread);
+        }
+        self.records.retain(|_, record| clock.real(now - record.last_listed) < READY_AFTER_DEATH);
+        self.inventory = Some(inventory);
+    }
+
+    /// Says whether it is the first in this inventory with its address.
+    fn list(&mut self, machine: &Machine, now: Time) -> bool {
+        let record = match self.records.get(address(machine)) {
+            Some(record) if record.is_listed => return false,
+            Some(record) if record.machine == machine.id => record.clone(),
+            predecessor => Record {
+                machine: machine.id.clone(),
+                first_listed: now,
+                last_listed: now,
+                is_listed: true,
+                predecessor_listed: predecessor.map(|record| record.last_listed),
+                node: None,
+                has_joined: false,
+            },
+        };
+        self.records.insert(
+            address(machine).clone(),
+            Record { last_listed: now, is_listed: true, ..record },
+        );
+        true
+    }
+
+    pub fn lists(&self, provider_id: &Name) -> bool {
+        self.records.get(provider_id).is_some_and(|record| record.is_listed)
+    }
+
+    /// Each machine that is not being deleted.
+    pub fn for_each_machine(&mut self, mut visit: impl FnMut(&Machine, &mut Record)) {
+        let machines = self.inventory.iter().flat_map(|inventory| &inventory.machines);
+        for machine in machines.filter(|machine| !machine.is_leaving) {
+            self.records
+                .get_mut(address(machine))
+                .into_iter()
+                .for_each(|record| visit(machine, record));
+        }
+    }
+
+    /// The address by which a machine, present or lately gone, claims this Node.
+    pub fn claim_on<'a>(&self, name: &'a Name, node: &'a KubeNode) -> Option<&'a Name> {
+        [&node.provider_id, name].into_iter().find(|address| self.records.contains_key(*address))
+    }
+
+    /// With the name of its Node, if that has joined.
+    pub fn machine(&self, id: &Name) -> Option<(&Machine, Option<&Name>)> {
+        let machine = self.inventory.as_ref()?.machines.iter().find(|machine| machine.id == *id)?;
+        Some((machine, self.records.get(address(machine))?.node.as_ref()))
+    }
+
+    /// Also for a machine that has just gone.
+    pub fn last_node_of(&self, id: &Name) -> Option<Name> {
+        self.records.values().find(|record| record.machine == *id)?.node.clone()
+    }
+}
+
+/// Of the Nodes by address, the one that stands for this machine and not for an earlier one.
+pub fn node_of<'a>(
+    machine: &Machine,
+    record: &Record,
+    nodes: &FxHashMap<&Name, (&'a Name, &'a KubeNode)>,
+    clock: &Clock,
+) -> Option<(&'a Name, &'a KubeNode)> {
+    let &(name, node) = nodes.get(address(machine))?;
+    let began = machine.launched.or(record.predecessor_listed);
+    let is_its_own = began.is_none_or(|began| {
+        node.last_alive.is_some_and(|alive| clock.at_wall_time(alive + ROUNDING) >= began)
+            || node.is_ready && clock.real(clock.now() - began) > READY_AFTER_DEATH
+    });
+    (is_its_own || record.node.as_ref() == Some(name)).then_some((name, node))
+}

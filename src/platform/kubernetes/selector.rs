@@ -1,0 +1,168 @@
+//! Selectors of pods and of nodes.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::{HOST_LABEL, ZONE_LABEL};
+use crate::model::{Comparison, LabelExpr, Labels, Name};
+
+/// Labels that say the same as a standard one, which alone is known of a node that does not exist yet.
+const SYNONYMS: [(&str, &str); 9] = [
+    ("failure-domain.beta.kubernetes.io/zone", ZONE_LABEL),
+    ("topology.ebs.csi.aws.com/zone", ZONE_LABEL),
+    ("topology.gke.io/zone", ZONE_LABEL),
+    ("topology.disk.csi.azure.com/zone", ZONE_LABEL),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
+    ("beta.kubernetes.io/os", "kubernetes.io/os"),
+    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
+    ("agentpool", "kubernetes.azure.com/agentpool"),
+];
+
+pub fn standard_key(key: &Name) -> Name {
+    let standard = SYNONYMS.iter().find(|(synonym, _)| synonym == key);
+    standard.map_or_else(|| key.clone(), |(_, standard)| Name::new_static(standard))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct Requirement {
+    pub key: Name,
+    /// Unset in a storage class, where it is implied.
+    #[serde(default)]
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+enum Operator {
+    #[default]
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+impl Requirement {
+    pub fn one_of(key: Name, values: Vec<Name>) -> Requirement {
+        Requirement { key, operator: Operator::In, values }
+    }
+
+    pub fn on_node(&self) -> LabelExpr {
+        let (own, standard) = (self.on(&self.key), standard_key(&self.key));
+        if standard == self.key {
+            return own;
+        }
+        let lacks_own = LabelExpr::Not(Box::new(LabelExpr::Exists { key: self.key.clone() }));
+        let has_own = LabelExpr::Exists { key: self.key.clone() };
+        LabelExpr::Any(vec![
+            LabelExpr::All(vec![has_own, own]),
+            LabelExpr::All(vec![lacks_own, self.on(&standard)]),
+        ])
+    }
+
+    fn on(&self, key: &Name) -> LabelExpr {
+        let is_in = || LabelExpr::In { key: key.clone(), values: self.values.clone() };
+        let exists = || LabelExpr::Exists { key: key.clone() };
+        let compare = |is| match self.values.first().and_then(|value| value.parse().ok()) {
+            Some(value) => LabelExpr::Integer { key: key.clone(), is, value },
+            None => LabelExpr::Any(Vec::new()),
+        };
+        match self.operator {
+            Operator::In => is_in(),
+            Operator::NotIn => LabelExpr::Not(Box::new(is_in())),
+            Operator::Exists => exists(),
+            Operator::DoesNotExist => LabelExpr::Not(Box::new(exists())),
+            Operator::Gt => compare(Comparison::Greater),
+            Operator::Lt => compare(Comparison::Less),
+        }
+    }
+}
+
+/// Any of its terms must hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSelector {
+    pub node_selector_terms: Option<Vec<NodeTerm>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    #[serde(alias = "matchLabelExpressions")]
+    match_expressions: Vec<Requirement>,
+    /// The server allows only `metadata.name`.
+    match_fields: Vec<Requirement>,
+}
+
+impl NodeSelector {
+    /// `host_of` gives the host name label of the node with this name.
+    pub fn lower(&self, host_of: &dyn Fn(&Name) -> Name) -> LabelExpr {
+        let by_name = |field: &Requirement| {
+            let values = field.values.iter().map(host_of).collect();
+            Requirement { values, ..field.clone() }.on(&Name::new_static(HOST_LABEL))
+        };
+        let terms = self.node_selector_terms.iter().flatten().map(|term| {
+            let labels = term.match_expressions.iter().map(Requirement::on_node);
+            labels.chain(term.match_fields.iter().map(by_name)).collect::<Vec<LabelExpr>>()
+        });
+        LabelExpr::Any(terms.filter(|parts| !parts.is_empty()).map(LabelExpr::All).collect())
+    }
+}
+
+/// Of pods or namespaces. All of its requirements must hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "WireSelector")]
+pub struct LabelSelector(pub Vec<Requirement>);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSelector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl From<WireSelector> for LabelSelector {
+    fn from(wire: WireSelector) -> LabelSelector {
+        let pairs = wire.match_labels.into_iter();
+        let pairs = pairs.map(|(key, value)| Requirement::one_of(key, vec![value]));
+        LabelSelector(pairs.chain(wire.match_expressions).collect())
+    }
+}
+
+impl LabelSelector {
+    pub fn matches<'a>(&self, label: impl Fn(&Name) -> Option<&'a Name>) -> bool {
+        self.0.iter().all(|Requirement { key, operator, values }| match (operator, label(key)) {
+            (Operator::In, value) => value.is_some_and(|value| values.contains(value)),
+            (Operator::NotIn, value) => value.is_none_or(|value| !values.contains(value)),
+            (Operator::Exists, value) => value.is_some(),
+            (Operator::DoesNotExist, value) => value.is_none(),
+            (Operator::Gt | Operator::Lt, _) => false,
+        })
+    }
+
+    /// Labels that every match has.
+    pub fn fixed_labels(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().filter_map(|requirement| match (requirement.operator, &*requirement.values) {
+            (Operator::In, [only]) => Some((&requirement.key, only)),
+            _ => None,
+        })
+    }
+}
+
+/// Two selectors that read the same are the same.
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, Requirement { key, operator, values }) in self.0.iter().enumerate() {
+            let comma = if index > 0 { "," } else { "" };
+            match (operator, &**values) {
+                (Operator::In, [only]) => write!(f, "{comma}{key}={only}")?,
+                _ => write!(f, "{comma}{key} {operator:?} ({})", values.join(","))?,
+            }
+        }
+        Ok(())
+    }
+}

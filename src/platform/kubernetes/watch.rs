@@ -1,0 +1,215 @@
+//! Keeps one kind of object up to date, by a list and then a watch.
+//!
+//! kube's own watcher says nothing when a broken watch resumes, and only a watch that is known to
+//! work lets anything shrink.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{AsyncBufReadExt, TryStreamExt};
+use kube::core::params::{ListParams, WatchParams};
+use kube::core::{Request, Status};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError, parse};
+use super::objects::Objects;
+use super::scheduler::{Shared, State};
+use crate::model::Name;
+
+const PAGE: u32 = 500;
+/// Short, so that a connection which has silently died is soon noticed.
+const WATCH_SECONDS: u32 = 50;
+const WATCH_DEADLINE: Duration = Duration::from_secs(65);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
+
+pub trait Kind: PartialEq + Send + Sized + 'static {
+    /// Such as `/apis/apps/v1/daemonsets`.
+    const PATH: &str;
+    const FIELDS: Option<&str> = None;
+
+    fn read(json: &str, objects: &mut Objects) -> serde_json::Result<Self>;
+
+    fn table(objects: &mut Objects) -> &mut Table<Self>;
+
+    /// Whether the planner could tell the two apart.
+    fn differs_from(&self, earlier: &Self) -> bool {
+        self != earlier
+    }
+
+    /// Whether this change shows that the list of machines is out of date.
+    fn outdates_fleet(_before: Option<&Self>, _after: Option<&Self>, _state: &State) -> bool {
+        false
+    }
+}
+
+/// By `namespace/name`, or by name for what has no namespace.
+pub struct Table<K> {
+    pub rows: BTreeMap<Name, K>,
+    pub unreadable: BTreeSet<Name>,
+}
+
+impl<K> Default for Table<K> {
+    fn default() -> Table<K> {
+        Table { rows: BTreeMap::new(), unreadable: BTreeSet::new() }
+    }
+}
+
+impl<K> Table<K> {
+    fn put(&mut self, key: Name, read: serde_json::Result<K>) {
+        match read {
+            Ok(object) => {
+                self.unreadable.remove(&key);
+                self.rows.insert(key, object);
+            }
+            Err(error) if self.unreadable.insert(key.clone()) => {
+                warn!("{key} cannot be read, so nothing shrinks while it exists: {error}");
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub has_listed: bool,
+    pub fault: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    pub metadata: Header,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Header {
+    name: Name,
+    namespace: Name,
+    resource_version: String,
+    r#continue: String,
+}
+
+impl Header {
+    pub fn of(json: &str) -> Result<Header, ApiError> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Header,
+        }
+        Ok(parse::<Object>(json)?.metadata)
+    }
+
+    pub fn key(&self) -> Name {
+        match self.namespace.as_str() {
+            "" => self.name.clone(),
+            namespace => smol_str::format_smolstr!("{namespace}/{}", self.name),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Name,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// The last part of a path, such as `pods`.
+pub fn plural(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// Runs until it is dropped. After any failure it lists again, as the server may have lost its history.
+pub async fn follow<K: Kind>(api: Api, shared: Arc<Shared>) {
+    let (kind, mut pause) = (plural(K::PATH), FIRST_RETRY);
+    loop {
+        let began = Instant::now();
+        let Err(error) = list_and_watch::<K>(&api, &shared).await;
+        if shared.set_health(K::PATH, Some(error.message.clone())).is_none() {
+            warn!("the watch of {kind} is broken, so nothing shrinks for now: {error}");
+        }
+        pause = if began.elapsed() > WATCH_DEADLINE { FIRST_RETRY } else { pause };
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = (pause * 2).min(LONGEST_RETRY);
+    }
+}
+
+async fn list_and_watch<K: Kind>(api: &Api, shared: &Shared) -> Result<Infallible, ApiError> {
+    let mut version = list::<K>(api, shared).await?;
+    loop {
+        let began = Instant::now();
+        let ended = timeout(WATCH_DEADLINE, watch::<K>(api, shared, &mut version)).await;
+        ended.map_err(|_| ApiError::new("the API server has gone silent"))??;
+        sleep_until(began + FIRST_RETRY).await;
+    }
+}
+
+/// The earlier objects stay until the last page has come. Gives the version to watch from.
+async fn list<K: Kind>(api: &Api, shared: &Shared) -> Result<String, ApiError> {
+    let (mut table, mut params) = (Table::default(), ListParams::default().limit(PAGE));
+    params.field_selector = K::FIELDS.map(str::to_owned);
+    loop {
+        let answer = api.call(Request::new(K::PATH).list(&params)).await?;
+        let Page { metadata, items } = parse(&answer)?;
+        for json in items.into_iter().flatten().map(RawValue::get) {
+            table.put(Header::of(json)?.key(), K::read(json, &mut shared.state().objects));
+        }
+        if metadata.r#continue.is_empty() {
+            *K::table(&mut shared.state().objects) = table;
+            shared.set_listed(K::PATH);
+            return Ok(metadata.resource_version);
+        }
+        params.continue_token = Some(metadata.r#continue);
+    }
+}
+
+async fn watch<K: Kind>(api: &Api, shared: &Shared, version: &mut String) -> Result<(), ApiError> {
+    let mut params = WatchParams::default().timeout(WATCH_SECONDS);
+    params.field_selector = K::FIELDS.map(str::to_owned);
+    let request = Request::new(K::PATH).watch(&params, version).map_err(ApiError::new)?;
+    let mut lines = pin!(api.0.request_stream(request).await?.lines());
+    if shared.set_health(K::PATH, None).is_some() {
+        info!("the watch of {} works again", plural(K::PATH));
+    }
+    while let Some(line) = lines.try_next().await.map_err(ApiError::new)? {
+        let Event { r#type, object } = parse(&line)?;
+        if r#type == "ERROR" {
+            return Err(kube::Error::Api(Box::new(parse::<Status>(object.get())?)).into());
+        }
+        let header = Header::of(object.get())?;
+        match r#type.as_str() {
+            "ADDED" | "MODIFIED" => update::<K>(shared, header.key(), Some(object.get())),
+            "DELETED" => update::<K>(shared, header.key(), None),
+            _ => {}
+        }
+        *version = header.resource_version;
+    }
+    Ok(())
+}
+
+fn update<K: Kind>(shared: &Shared, key: Name, json: Option<&str>) {
+    let mut state = shared.state();
+    let read = json.map(|json| K::read(json, &mut state.objects));
+    let table = K::table(&mut state.objects);
+    let (before, was_unreadable) = (table.rows.remove(&key), table.unreadable.contains(&key));
+    let after = read.as_ref().and_then(|read| read.as_ref().ok());
+    let is_news = was_unreadable
+        || after.zip(before.as_ref()).is_none_or(|(after, before)| after.differs_from(before));
+    let outdates_fleet = K::outdates_fleet(before.as_ref(), after, &state);
+    let table = K::table(&mut state.objects);
+    match read {
+        Some(read) => table.put(key, read),
+        None => _ = table.unreadable.remove(&key),
+    }
+    if is_news {
+        shared.wake(outdates_fleet);
+    }
+}
