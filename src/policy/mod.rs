@@ -8,6 +8,7 @@ mod instance;
 mod layer;
 mod overrides;
 mod resolve;
+mod secret;
 mod settings;
 mod support;
 
@@ -26,6 +27,7 @@ pub use in_force::{CalendarEntry, CalendarKind, InForce};
 pub use instance::{InstanceSize, instance_size, usable_part};
 pub use layer::{Exclusion, GpuBounds, HeadroomUnit, Layer, RollRequest};
 pub use overrides::{MAX_OVERRIDE, Override};
+pub use secret::read_secret;
 pub use settings::{
     Headroom, Limits, Maintenance, Metric, MetricGoal, MetricQuery, Objective, Pool, Roll,
     ScaleDown, Scaling, Schedule, ScheduledTask, Settings, ShutdownHours, Spot, Stated,

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Method, RequestBuilder, Url, redirect};
 
-use super::secret::read_secret;
-use crate::policy::Secret;
+use crate::policy::{Secret, read_secret};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

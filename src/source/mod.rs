@@ -14,7 +14,6 @@ mod publish;
 #[cfg(any(feature = "aws", feature = "kafka"))]
 mod queue;
 mod retry;
-mod secret;
 #[cfg(feature = "aws")]
 mod sqs;
 mod webhook;

@@ -11,8 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use crate::policy::Kafka;
-use crate::source::secret::read_secret;
+use crate::policy::{Kafka, read_secret};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
