@@ -42,7 +42,12 @@ impl AwsError {
     }
 
     pub fn is_throttled(&self) -> bool {
-        self.has_code(&["Throttling", "ThrottlingException", "RequestLimitExceeded"])
+        self.has_code(&[
+            "Throttling",
+            "ThrottlingException",
+            "RequestLimitExceeded",
+            "TooManyRequestsException",
+        ])
     }
 
     /// The same call may well succeed later.

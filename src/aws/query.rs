@@ -1,5 +1,6 @@
-//! The Query protocol: a signed form goes in, and XML comes back.
+//! Signed calls: the Query protocol, in which a form goes in and XML comes back, and JSON GETs.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -10,6 +11,7 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, si
 use aws_sigv4::sign::v4;
 use aws_types::service_config::ServiceConfigKey;
 use backon::{ExponentialBuilder, Retryable};
+use reqwest::RequestBuilder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
@@ -18,6 +20,8 @@ use super::{ATTEMPT_TIMEOUT, AwsError, CONNECT_TIMEOUT, with_causes};
 
 /// Credentials are replaced this long before they expire, and at this age if they never do.
 const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
+/// The header in which a JSON service names its error.
+const ERROR_KIND: &str = "x-amzn-errortype";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Service {
@@ -39,6 +43,8 @@ impl Service {
         permission: "cloudwatch",
         version: "2010-08-01",
     };
+    pub const EKS: Service =
+        Service { id: "EKS", host: "eks", permission: "eks", version: "2017-11-01" };
     pub const IAM: Service =
         Service { id: "IAM", host: "iam", permission: "iam", version: "2010-05-08" };
     pub const STS: Service =
@@ -71,13 +77,42 @@ impl QueryClient {
         action: &str,
         parameters: &[(String, String)],
     ) -> Result<Reply, AwsError> {
+        let mut form = vec![("Action", action), ("Version", service.version)];
+        form.extend(parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let request = || self.http.post(self.address(service).0).form(&form);
+        self.read(service, action, request, |xml| quick_xml::de::from_str(xml)).await
+    }
+
+    /// `path` is in segments, which may hold any text.
+    pub async fn get<Reply: DeserializeOwned>(
+        &self,
+        service: Service,
+        action: &str,
+        path: &[&str],
+    ) -> Result<Reply, AwsError> {
+        let mut url = reqwest::Url::parse(&self.address(service).0)
+            .map_err(|error| AwsError::new(format!("the endpoint is not a URL: {error}")))?;
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        let request = || self.http.get(url.clone());
+        self.read(service, action, request, |json| serde_json::from_str(json)).await
+    }
+
+    async fn read<Reply, Unreadable: Display>(
+        &self,
+        service: Service,
+        action: &str,
+        request: impl Fn() -> RequestBuilder,
+        parse: impl Fn(&str) -> Result<Reply, Unreadable>,
+    ) -> Result<Reply, AwsError> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200));
-        let reply = (|| self.send(service, action, parameters))
+        let reply = (|| self.send(service, request()))
             .retry(backoff.with_jitter())
             .when(AwsError::is_throttled)
             .await
-            .and_then(|xml| {
-                quick_xml::de::from_str(&xml)
+            .and_then(|text| {
+                parse(&text)
                     .map_err(|error| AwsError::new(format!("cannot read the answer: {error}")))
             });
         reply.map_err(|error| AwsError {
@@ -86,31 +121,32 @@ impl QueryClient {
         })
     }
 
-    async fn send(
-        &self,
-        service: Service,
-        action: &str,
-        parameters: &[(String, String)],
-    ) -> Result<String, AwsError> {
+    async fn send(&self, service: Service, request: RequestBuilder) -> Result<String, AwsError> {
         let failed = |error: reqwest::Error| AwsError::new(with_causes(&error.without_url()));
-        let (url, region) = self.address(service);
-        let mut form = vec![("Action", action), ("Version", service.version)];
-        form.extend(parameters.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-        let mut request = self.http.post(url).form(&form).build().map_err(failed)?;
-        add_signature(&mut request, self.credentials().await?, service, &region)
-            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
+        let mut request = request.build().map_err(failed)?;
+        self.sign(&mut request, service).await?;
         let response = self.http.execute(request).await.map_err(failed)?;
-        let status = response.status();
-        let xml = response.text().await.map_err(failed)?;
+        let (status, kind) = (response.status(), response.headers().get(ERROR_KIND).cloned());
+        let text = response.text().await.map_err(failed)?;
         if status.is_success() {
-            return Ok(xml);
+            return Ok(text);
         }
-        Err(match quick_xml::de::from_str::<Failure>(&xml).ok().and_then(Failure::into_fault) {
+        let fault = quick_xml::de::from_str::<Failure>(&text).ok().and_then(Failure::into_fault);
+        Err(match fault.or_else(|| Fault::of_json(kind?.to_str().ok()?, &text)) {
             Some(Fault { code, message }) => {
                 AwsError { message: format!("{code}: {message}"), code: Some(code) }
             }
             None => AwsError::new(format!("HTTP {status}")),
         })
+    }
+
+    pub async fn sign(
+        &self,
+        request: &mut reqwest::Request,
+        service: Service,
+    ) -> Result<(), AwsError> {
+        add_signature(request, self.credentials().await?, service, &self.address(service).1)
+            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))
     }
 
     /// The service's address, and the region to sign for.
@@ -177,7 +213,7 @@ fn add_signature(
         .build()?;
     let headers = request.headers().iter();
     let signable = SignableRequest::new(
-        "POST",
+        request.method().as_str(),
         request.url().as_str(),
         headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))),
         SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()),
@@ -211,6 +247,16 @@ struct Fault {
     code: String,
     #[serde(default)]
     message: String,
+}
+
+impl Fault {
+    /// `kind` may go on after a colon.
+    fn of_json(kind: &str, body: &str) -> Option<Fault> {
+        let body: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
+        let message = ["message", "Message"].iter().find_map(|key| body.get(key)?.as_str());
+        let code = kind.split(':').next()?.to_owned();
+        Some(Fault { code, message: message.unwrap_or_default().to_owned() })
+    }
 }
 
 impl Failure {

@@ -21,6 +21,8 @@ pub(super) async fn connect(
         PlatformKind::Ecs => Err(PlatformError(
             "this build has no AWS support; build with the feature `aws`".to_owned(),
         )),
+        #[cfg(all(feature = "aws", feature = "kubernetes"))]
+        PlatformKind::Eks => Ok(Arc::new(crate::platform::eks::connect(settings, clock).await?)),
         kind => Err(PlatformError(format!("this build does not support {kind}"))),
     }
 }

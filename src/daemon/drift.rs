@@ -64,7 +64,8 @@ pub(super) fn review(
         };
         let fleet = ledger.fleet(settings, &pool.name);
         let Some(seen) = &fleet.seen.clone() else { continue };
-        if settings.mode == Mode::Drive && state.native_autoscaler.is_some() {
+        // An upgrade may raise the size and the maximum for its surge.
+        if state.upgrading || settings.mode == Mode::Drive && state.native_autoscaler.is_some() {
             continue;
         }
         let mut hold = Hold::of(pool, memory, in_force.shutdown.is_some());

@@ -4,6 +4,8 @@ mod access;
 mod activity;
 mod ec2;
 mod group;
+mod permissions;
+mod warnings;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,15 +18,16 @@ use aws_sdk_autoscaling::types::{Activity, AutoScalingGroup};
 use futures_util::{StreamExt, stream};
 use tokio::sync::Mutex;
 
-pub use access::{Probe, WRITES, probe};
 pub use ec2::{InstanceType, Machine};
-pub use group::{ALARMS, Group, Membership};
+pub use group::{ALARMS, Group, Membership, missing_group};
+pub use permissions::{Probe, Write, check_permissions, probe};
+pub use warnings::{LAG, MAX_KEPT, Warnings};
 pub use write::{signed, write};
 
 use self::activity::History;
 use self::ec2::{Ec2, Template};
 use crate::aws::{AwsError, QueryClient, failed};
-use crate::model::{Lifecycle, Name};
+use crate::model::{Lifecycle, Name, Notice};
 use crate::policy::Pool;
 
 /// How many calls of one kind a read has in flight.
@@ -69,6 +72,33 @@ pub struct FleetView {
     pub types: BTreeMap<String, InstanceType>,
     /// The calls that failed, and whose part is missing or old.
     pub gaps: Vec<AwsError>,
+}
+
+impl FleetView {
+    /// Whether it is an event of Auto Scaling about one of the groups.
+    pub fn is_subject_of(&self, notice: &Notice) -> bool {
+        let named = notice.detail.get("AutoScalingGroupName").and_then(|name| name.as_str());
+        notice.source == "aws.autoscaling"
+            && self.groups.values().any(|group| named == Some(group.name()))
+    }
+}
+
+/// The calls that failed in the last read.
+#[derive(Default)]
+pub struct Gaps(BTreeSet<String>);
+
+impl Gaps {
+    /// Logs a failure when it begins, and not at every read.
+    pub fn report(&mut self, cluster: &str, gaps: &[AwsError]) {
+        let mut failing = BTreeSet::new();
+        for gap in gaps {
+            let call = gap.message.split(": ").next().unwrap_or_default().to_owned();
+            if failing.insert(call.clone()) && !self.0.contains(&call) {
+                tracing::warn!(cluster, error = %gap, "the read is partial, so nothing will shrink");
+            }
+        }
+        self.0 = failing;
+    }
 }
 
 impl Fleet {
@@ -145,6 +175,27 @@ impl Fleet {
             self.reader.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names));
         let groups = call.into_paginator().items().send().try_collect().await;
         groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))
+    }
+
+    /// The groups whose tag `key` has this value.
+    #[cfg(feature = "kubernetes")]
+    pub async fn tagged(&self, key: &str, value: &str) -> Result<Vec<Group>, AwsError> {
+        let filter = aws_sdk_autoscaling::types::Filter::builder().name(format!("tag:{key}"));
+        let call = self.reader.describe_auto_scaling_groups().filters(filter.values(value).build());
+        let groups = call.into_paginator().items().send().try_collect().await;
+        let groups = groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))?;
+        Ok(groups.into_iter().map(Group::new).collect())
+    }
+
+    /// Whether an instance refresh is under way. Only the newest can be.
+    #[cfg(feature = "kubernetes")]
+    pub async fn is_refreshing(&self, group: &str) -> Result<bool, AwsError> {
+        let call = self.reader.describe_instance_refreshes().auto_scaling_group_name(group);
+        let reply = call.max_records(1).send().await;
+        let reply = reply.map_err(failed("autoscaling:DescribeInstanceRefreshes"))?;
+        let under_way = ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress"];
+        let mut statuses = reply.instance_refreshes().iter().filter_map(|one| one.status());
+        Ok(statuses.any(|status| under_way.contains(&status.as_str())))
     }
 
     /// Newest first.

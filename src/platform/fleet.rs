@@ -58,6 +58,8 @@ pub struct Machine {
     pub lifecycle: Option<Lifecycle>,
     /// The cloud is deleting it. It is not part of the pool's target, and its Node offers no room.
     pub is_leaving: bool,
+    /// Someone has told the cloud to keep it.
+    pub is_protected: bool,
     pub reclaim_at: Option<Time>,
     pub at_risk: bool,
 }

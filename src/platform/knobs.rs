@@ -23,7 +23,8 @@ pub fn translate(plan: &mut Plan, snapshot: &Snapshot, mode: Mode) {
                 Knob::TargetCapacity => (false, value > *current),
                 _ => (false, false),
             };
-            if !(shrinks && snapshot.partial) {
+            let cuts_surge = knob == Knob::MaxSize && narrows && state.upgrading;
+            if !(shrinks && snapshot.partial || cuts_surge) {
                 let action =
                     Action { op: Op::Set { pool: pool.name.clone(), knob, value }, reason };
                 if narrows { &mut after } else { &mut before }.push(action);

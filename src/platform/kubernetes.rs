@@ -22,7 +22,8 @@ mod watch;
 
 use std::sync::Arc;
 
-pub use api::{client, describe};
+pub use api::{Api, ApiError, client, describe};
+pub use quantity::{Amounts, Quantity, lower};
 pub use scheduler::Scheduler;
 
 use self::events::Events;

@@ -4,6 +4,8 @@
 mod asg;
 #[cfg(feature = "aws")]
 pub mod ecs;
+#[cfg(all(feature = "aws", feature = "kubernetes"))]
+pub mod eks;
 pub mod fleet;
 pub mod knobs;
 #[cfg(feature = "kubernetes")]

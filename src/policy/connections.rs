@@ -26,6 +26,10 @@ pub enum PlatformKind {
 }
 
 impl PlatformKind {
+    pub fn has_auto_scaling_groups(self) -> bool {
+        matches!(self, PlatformKind::Ecs | PlatformKind::Eks)
+    }
+
     pub fn capabilities(self) -> Capabilities {
         match self {
             PlatformKind::Ecs => Capabilities {

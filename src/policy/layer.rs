@@ -49,6 +49,8 @@ pub struct Layer {
 pub struct PoolLayer {
     /// Default: the pool's name.
     pub auto_scaling_group: Option<String>,
+    /// On EKS, a managed node group, in place of `auto_scaling_group`.
+    pub node_group: Option<String>,
     /// On Ocean, by id or name. Default: a lone pool is the whole cluster, and else the pool's name.
     pub virtual_node_group: Option<String>,
     pub instance_type: Option<String>,

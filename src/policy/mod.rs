@@ -129,10 +129,13 @@ impl Policy {
             return Some(format!("the name `{}`", ours.name));
         }
         let shared = ours.pools.iter().find(|pool| {
-            theirs.pools.iter().any(|other| other.auto_scaling_group == pool.auto_scaling_group)
+            // A node group's name is its cluster's to give.
+            (!pool.is_node_group || ours.cluster() == theirs.cluster())
+                && theirs.pools.iter().any(|it| it.auto_scaling_group == pool.auto_scaling_group)
         })?;
-        (ours.platform.kind == PlatformKind::Ecs && ours.platform == theirs.platform)
-            .then(|| format!("the Auto Scaling group `{}`", shared.auto_scaling_group))
+        let kind = if shared.is_node_group { "node" } else { "Auto Scaling" };
+        (ours.platform.kind.has_auto_scaling_groups() && ours.platform == theirs.platform)
+            .then(|| format!("the {kind} group `{}`", shared.auto_scaling_group))
     }
 }
 

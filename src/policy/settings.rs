@@ -63,7 +63,9 @@ impl Settings {
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub name: Name,
+    /// For a managed node group, which keeps its name when its group is replaced, its own name.
     pub auto_scaling_group: String,
+    pub is_node_group: bool,
     /// On Ocean. Unset, the pool is the whole cluster.
     pub virtual_node_group: Option<String>,
     pub instance_types: Vec<String>,
@@ -98,6 +100,7 @@ impl Pool {
         (&self.name, &self.auto_scaling_group, &self.instance_types)
             == (&other.name, &other.auto_scaling_group, &other.instance_types)
             && self.virtual_node_group == other.virtual_node_group
+            && self.is_node_group == other.is_node_group
             && (self.allocatable, self.lifecycle, self.hourly_price)
                 == (other.allocatable, other.lifecycle, other.hourly_price)
             && (&self.labels, &self.taints, &self.zones)

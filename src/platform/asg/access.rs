@@ -2,13 +2,13 @@
 
 use aws_sdk_autoscaling::types::{ScalingPolicy, ScheduledUpdateGroupAction};
 
-use super::{ALARMS, Fleet, Group};
+use super::{ALARMS, Fleet, Group, Probe, Write, probe};
 use crate::aws::{AwsError, failed};
 use crate::model::{Mode, Span};
 use crate::platform::{Finding, Severity};
 use crate::policy::Pool;
 
-pub const WRITES: [&str; 5] = [
+const WRITES: [&str; 5] = [
     "autoscaling:SetDesiredCapacity",
     "autoscaling:UpdateAutoScalingGroup",
     "autoscaling:TerminateInstanceInAutoScalingGroup",
@@ -16,27 +16,30 @@ pub const WRITES: [&str; 5] = [
     "autoscaling:ResumeProcesses",
 ];
 
-/// The result of trying one read.
-pub struct Probe {
-    pub error: Option<AwsError>,
-    /// For an optional permission, what is lost without it.
-    pub or_else: Option<&'static str>,
-}
-
-pub fn probe<Reply>(result: Result<Reply, AwsError>, or_else: Option<&'static str>) -> Probe {
-    Probe { error: result.err(), or_else }
+impl Group {
+    /// With its tags, by which an IAM policy may pick it out.
+    pub fn writes(&self) -> [Write; WRITES.len()] {
+        let context = self.tags().flat_map(|(key, value)| {
+            ["aws", "autoscaling"].map(|of| (format!("{of}:ResourceTag/{key}"), value.to_owned()))
+        });
+        let context: Vec<_> = context.collect();
+        WRITES.map(|action| Write {
+            action,
+            resource: self.arn().to_owned(),
+            context: context.clone(),
+        })
+    }
 }
 
 impl Fleet {
     /// Tries each read once, with made-up names where the real ones take another read to learn.
-    pub async fn probes(&self, pool: &Pool) -> Vec<Probe> {
-        let group = &pool.auto_scaling_group;
+    pub async fn probes(&self, group: &str) -> Vec<Probe> {
         let template = aws_sdk_autoscaling::types::LaunchTemplateSpecification::builder()
             .launch_template_name("headroomd-check")
             .build();
         let unseen = Some("other actors on the groups go unreported");
         vec![
-            probe(self.describe(vec![group.clone()]).await, None),
+            probe(self.describe(vec![group.to_owned()]).await, None),
             probe(self.activities(group).await, None),
             probe(self.policies(group).await, unseen),
             probe(self.scheduled_actions(group).await, unseen),
@@ -125,7 +128,11 @@ fn policy_actor(group: &Group, policy: &ScalingPolicy) -> Option<String> {
 fn built_in_actors(group: &Group, mode: Mode) -> Vec<String> {
     let mut actors = Vec::new();
     if group.zones().len() > 1 && !group.is_suspended("AZRebalance") {
-        let remedy = if mode == Mode::Drive { "; drive suspends it" } else { "" };
+        let remedy = if mode == Mode::Drive && group.node_group().is_none() {
+            "; drive suspends it"
+        } else {
+            ""
+        };
         actors.push(format!("AZRebalance replaces instances to even out its zones{remedy}"));
     }
     if let Some(seconds) = group.described.max_instance_lifetime().filter(|&seconds| seconds > 0) {

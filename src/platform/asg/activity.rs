@@ -4,6 +4,8 @@ use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode};
 
 use crate::model::{LaunchError, Time};
 
+const ANY_REQUEST: &str = " a user request ";
+const UPDATE_REQUEST: &str = " a user request update of ";
 const NO_CAPACITY: [&str; 5] = [
     "do not have sufficient",
     "insufficientinstancecapacity",
@@ -25,6 +27,8 @@ pub struct History {
     pub error: Option<LaunchError>,
     /// By the wall clock.
     pub raised_at: Option<Time>,
+    /// The same for UpdateAutoScalingGroup alone, which the console and Terraform call.
+    pub raised_by_update_at: Option<Time>,
     /// The newest launch as of the last time that the group had all its instances. Its failure
     /// says nothing about a later request.
     settled: Option<String>,
@@ -33,8 +37,12 @@ pub struct History {
 impl History {
     /// `activities` are newest first.
     pub fn update(&mut self, activities: &[Activity], is_short: bool) {
-        let causes = activities.iter().filter_map(Activity::cause);
-        self.raised_at = causes.flat_map(raises_by_request).max().max(self.raised_at);
+        let last_raise = |request| {
+            let causes = activities.iter().filter_map(Activity::cause);
+            causes.flat_map(|cause| raises_by(request, cause)).max()
+        };
+        self.raised_at = last_raise(ANY_REQUEST).max(self.raised_at);
+        self.raised_by_update_at = last_raise(UPDATE_REQUEST).max(self.raised_by_update_at);
         let launch = activities.iter().find(|activity| {
             activity.description().is_some_and(|text| text.starts_with("Launching"))
         });
@@ -61,9 +69,9 @@ fn failure(launch: &Activity) -> Option<LaunchError> {
 }
 
 /// A cause is a run of sentences such as "At TIME a user request ... from 1 to 3."
-fn raises_by_request(cause: &str) -> impl Iterator<Item = Time> {
-    cause.split("At ").filter_map(|sentence| {
-        let (time, deed) = sentence.split_once(" a user request ")?;
+fn raises_by(request: &str, cause: &str) -> impl Iterator<Item = Time> {
+    cause.split("At ").filter_map(move |sentence| {
+        let (time, deed) = sentence.split_once(request)?;
         let (_, change) = deed.split_once("changing the desired capacity from ")?;
         let (from, to) = change.split_once(" to ")?;
         let to = to.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -118,7 +126,7 @@ mod tests {
                 "At 2026-03-02T09:00:00Z {deed}.  At 2026-03-02T09:00:09Z an instance was started, \
                  increasing the capacity from 2 to 10."
             );
-            raises_by_request(&cause).map(|time| time.to_string()).collect::<Vec<_>>()
+            raises_by(ANY_REQUEST, &cause).map(|time| time.to_string()).collect::<Vec<_>>()
         };
         let up = "changing the desired capacity from 2 to 10";
         for deed in [

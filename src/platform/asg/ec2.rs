@@ -26,6 +26,9 @@ pub struct InstanceType {
     pub nominal: Resources,
     /// With the primary one.
     pub network_interfaces: u32,
+    /// IPv4 addresses on each interface.
+    #[cfg(feature = "kubernetes")]
+    pub addresses: Option<u32>,
     pub architecture: &'static str,
 }
 
@@ -244,6 +247,8 @@ struct MemoryInfo {
 #[serde(rename_all = "camelCase")]
 struct NetworkInfo {
     maximum_network_interfaces: u32,
+    #[cfg(feature = "kubernetes")]
+    ipv4_addresses_per_interface: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -274,6 +279,8 @@ impl TypeInfo {
                 gpus.map(|gpu| f64::from(gpu.count)).sum(),
             ),
             network_interfaces: self.network_info.maximum_network_interfaces,
+            #[cfg(feature = "kubernetes")]
+            addresses: self.network_info.ipv4_addresses_per_interface,
             architecture: if architectures.iter().any(|name| name == "arm64") {
                 "arm64"
             } else {

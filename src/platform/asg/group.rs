@@ -69,6 +69,20 @@ impl Group {
         self.described.availability_zones()
     }
 
+    pub fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let tags = self.described.tags().iter();
+        tags.filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())))
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.tags().find(|&(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The EKS managed node group that it belongs to.
+    pub fn node_group(&self) -> Option<&str> {
+        self.tag("eks:nodegroup-name")
+    }
+
     pub fn is_suspended(&self, process: &str) -> bool {
         self.described.suspended_processes().iter().any(|one| one.process_name() == Some(process))
     }
@@ -151,6 +165,12 @@ impl Group {
             hourly_price: self.spot_price,
             ..PoolState::default()
         }
+    }
+
+    /// Like `raised_at` and by the wall clock, but not counting calls of SetDesiredCapacity.
+    #[cfg(feature = "kubernetes")]
+    pub fn raised_by_update_at(&self) -> Option<crate::model::Time> {
+        self.history.raised_by_update_at
     }
 
     fn problem(&self, pool: &Pool) -> Option<String> {
@@ -239,6 +259,14 @@ impl Group {
         }
         self.version()
     }
+}
+
+pub fn missing_group(pool: &Pool) -> PoolState {
+    let problem = format!(
+        "there is no Auto Scaling group `{}`; check `auto_scaling_group` and the region",
+        pool.auto_scaling_group
+    );
+    PoolState { name: pool.name.clone(), problem: Some(problem.into()), ..PoolState::default() }
 }
 
 fn version_name(template: &str, number: &str, image: Option<&str>) -> String {

@@ -7,22 +7,16 @@ use serde::Deserialize;
 use super::view::{Instance, InstanceDetail, Task, View};
 use crate::model::{Clock, Notice, Snapshot, Span, Time};
 use crate::platform::Absorbed;
+use crate::platform::asg::{LAG, MAX_KEPT, Warnings};
 
-/// From a spot interruption warning to the reclaim.
-const SPOT_NOTICE: Span = Span::minutes(2);
-/// How long after an event a read, or a late event, may still tell an older story.
-const LAG: Span = Span::minutes(5);
 /// Events are dated to the second, by another clock.
 const SKEW: Span = Span::seconds(5);
-/// Of each kind. Past it, an event only asks for a read.
-const MAX_KEPT: usize = 50_000;
 
 #[derive(Default)]
 pub struct Notices {
     tasks: BTreeMap<String, Heard<Task>>,
     instances: BTreeMap<String, Heard<Instance>>,
-    /// By EC2 id. No read shows these.
-    warnings: BTreeMap<String, Heard<Warning>>,
+    warnings: Warnings,
 }
 
 struct Heard<T> {
@@ -31,32 +25,20 @@ struct Heard<T> {
     at: Time,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Warning {
-    /// By the wall clock.
-    interrupted: Option<Time>,
-    at_risk: bool,
-}
-
 impl Notices {
     /// `now` is by the wall clock.
     pub fn absorb(&mut self, view: Option<&mut View>, notice: &Notice, now: Time) -> Absorbed {
         let field = |name: &str| notice.detail.get(name).and_then(|value| value.as_str());
         let sent = notice.time.unwrap_or(now).min(now);
         if notice.source == "aws.ec2" {
-            let Some(id) = field("instance-id") else { return Absorbed::Ignored };
-            return self.warn(view.as_deref(), id, &notice.detail_type, sent, now);
+            let is_known = |id: &str| view.as_deref().is_some_and(|view| knows(view, id));
+            return self.warnings.absorb(notice, is_known, now);
         }
         let Some(view) = view else { return Absorbed::Ignored };
         let is_news = sent + SKEW >= view.started;
         let is_ours = match notice.source.as_str() {
             "aws.ecs" => field("clusterArn") == Some(&view.cluster_arn),
-            "aws.autoscaling" => view
-                .fleet
-                .groups
-                .values()
-                .any(|group| field("AutoScalingGroupName") == Some(group.name())),
-            _ => false,
+            _ => view.fleet.is_subject_of(notice),
         };
         let folded = match notice.detail_type.as_str() {
             _ if !is_ours => return Absorbed::Ignored,
@@ -70,30 +52,6 @@ impl Notices {
             _ => None,
         };
         folded.unwrap_or(if is_news { Absorbed::ReadNeeded } else { Absorbed::Ignored })
-    }
-
-    fn warn(
-        &mut self,
-        view: Option<&View>,
-        id: &str,
-        kind: &str,
-        sent: Time,
-        now: Time,
-    ) -> Absorbed {
-        let mut warning = self.warnings.get(id).map(|heard| heard.what).unwrap_or_default();
-        match kind {
-            "EC2 Spot Instance Interruption Warning" => {
-                warning.interrupted = warning.interrupted.or(Some(sent))
-            }
-            "EC2 Instance Rebalance Recommendation" => warning.at_risk = true,
-            _ => return Absorbed::Ignored,
-        }
-        // It is kept even for an unknown instance, which may be newer than the last read.
-        let is_known = view.is_some_and(|view| knows(view, id));
-        if is_known || self.warnings.len() < MAX_KEPT {
-            self.warnings.insert(id.to_owned(), Heard { what: warning, at: now });
-        }
-        if is_known { Absorbed::Updated } else { Absorbed::Ignored }
     }
 
     fn task_changed(&mut self, view: &mut View, task: Task, is_news: bool, now: Time) -> Absorbed {
@@ -159,16 +117,12 @@ impl Notices {
                 fold_task(view, task);
             }
         }
-        self.warnings.retain(|id, heard| heard.at + LAG > started || knows(view, id));
+        self.warnings.forget_unknown(started, |id| knows(view, id));
     }
 
     pub fn mark_nodes(&self, snapshot: &mut Snapshot, clock: &Clock) {
-        for (id, Heard { what: warning, .. }) in &self.warnings {
-            if let Some(node) = snapshot.nodes.get_mut(id.as_str()) {
-                node.reclaim_at =
-                    warning.interrupted.map(|sent| clock.at_wall_time(sent) + SPOT_NOTICE);
-                node.at_risk = warning.at_risk;
-            }
+        for node in snapshot.nodes.values_mut() {
+            (node.reclaim_at, node.at_risk) = self.warnings.about(&node.id, clock);
         }
     }
 }

@@ -14,7 +14,7 @@ use super::view::{Task, View};
 use super::{Ecs, TYPE_LABEL};
 use crate::aws::{AwsError, with_causes};
 use crate::model::Clock;
-use crate::platform::asg::CALLS_AT_ONCE;
+use crate::platform::asg::{CALLS_AT_ONCE, Gaps};
 
 /// What need not be read twice.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Known {
     trunking: Option<bool>,
     home: Option<String>,
     /// The calls that failed last time.
-    gaps: BTreeSet<String>,
+    gaps: Gaps,
 }
 
 impl Ecs {
@@ -66,7 +66,7 @@ impl Ecs {
         }
         (view.trunking, view.home) = (known.trunking == Some(true), known.home.clone());
         view.partial = !gaps.is_empty();
-        self.report(&gaps, known);
+        known.gaps.report(&self.settings.name, &gaps);
         Ok(view)
     }
 
@@ -167,18 +167,6 @@ impl Ecs {
             known.home = Some(own_task(&metadata).await.map_err(failed)?);
         }
         Ok(())
-    }
-
-    /// Logs a failure when it begins, and not at every read.
-    fn report(&self, gaps: &[AwsError], known: &mut Known) {
-        let mut failing = BTreeSet::new();
-        for gap in gaps {
-            let call = gap.message.split(": ").next().unwrap_or_default().to_owned();
-            if failing.insert(call.clone()) && !known.gaps.contains(&call) {
-                tracing::warn!(cluster = %self.settings.name, error = %gap, "the read is partial, so nothing will shrink");
-            }
-        }
-        known.gaps = failing;
     }
 }
 

@@ -14,7 +14,7 @@ use crate::model::{
     Snapshot, Span, Time,
 };
 use crate::platform::UNLISTED;
-use crate::platform::asg::{ALARMS, Group, Membership};
+use crate::platform::asg::{ALARMS, Group, Membership, missing_group};
 use crate::policy::{PlatformKind, Pool, Settings};
 
 /// Far longer than a daemon that is running lets an instance take to join.
@@ -108,14 +108,6 @@ fn join(node: &mut Node, instance: &Instance, provider: Option<&str>, view: &Vie
     node.zone = node.zone.take().or(zone);
     node.allocatable = Some(Resources { enis, ..instance.registered });
     node.labels = Some(Arc::new(labels));
-}
-
-fn missing_group(pool: &Pool) -> PoolState {
-    let problem = format!(
-        "there is no Auto Scaling group `{}`; check `auto_scaling_group` and the region",
-        pool.auto_scaling_group
-    );
-    PoolState { name: pool.name.clone(), problem: Some(problem.into()), ..PoolState::default() }
 }
 
 fn pool_state(view: &View, mode: Mode, pool: &Pool, group: &Group, clock: &Clock) -> PoolState {

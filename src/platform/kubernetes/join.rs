@@ -149,7 +149,7 @@ fn show_node(
         record.first_listed - launched > pool.scaling.launch_timeout
     });
     record.has_joined |= takes_pods || was_old;
-    node.protected = kube.is_protected;
+    node.protected = kube.is_protected || machine.is_protected;
     if record.has_joined {
         describe(node, kube, takes_pods);
         // Our cordon of an earlier machine is still ours to undo.

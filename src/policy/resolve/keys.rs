@@ -37,6 +37,7 @@ const KEYS: &[Row] = &[
     ("platform.read_kubernetes", &[Ocean], REMOVE),
     ("pools.*.virtual_node_group", &[Ocean], REMOVE),
     ("pools.*.auto_scaling_group", &[Ecs, Eks], "name the table after the pool"),
+    ("pools.*.node_group", &[Eks], "name the table after the pool"),
     ("pools.*.instance_types", &[Ecs, Eks, Ocean, Parallelcluster], "use `instance_type`"),
 ];
 

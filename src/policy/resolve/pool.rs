@@ -74,7 +74,8 @@ pub(super) fn resolve_all(
             {
                 let message =
                     format!("pool `{}` has the same group; give each pool its own", twin.name);
-                check.within(name, |check| check.fail("auto_scaling_group", message));
+                let key = if pool.is_node_group { "node_group" } else { "auto_scaling_group" };
+                check.within(name, |check| check.fail(key, message));
             }
             pools.push(pool);
         }
@@ -94,6 +95,15 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
     if table.instance_type.is_some() && table.instance_types.is_some() {
         check.fail("instance_types", "`instance_type` is set too; keep one of them");
     }
+    if table.node_group.is_some() && table.auto_scaling_group.is_some() {
+        check.fail("node_group", "`auto_scaling_group` is set too; keep one of them");
+    } else if table.node_group.is_some() && table.lifecycle == Some(Lifecycle::Mixed) {
+        check.fail(
+            "lifecycle",
+            "a managed node group is all spot or all on-demand; give each its own pool",
+        );
+    }
+    let group = table.node_group.as_ref().or(table.auto_scaling_group.as_ref());
     let taints = table.taints.clone().unwrap_or_default();
     let instance_types: Vec<String> =
         table.instance_type.iter().chain(table.instance_types.iter().flatten()).cloned().collect();
@@ -120,7 +130,8 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         .is_some_and(|own| own.cooldown.is_some() || own.max_scale_down_percentage.is_some());
     Pool {
         name: name.into(),
-        auto_scaling_group: table.auto_scaling_group.clone().unwrap_or_else(|| name.to_owned()),
+        auto_scaling_group: group.map_or(name, |group| group.trim()).to_owned(),
+        is_node_group: table.node_group.is_some(),
         allocatable: stated.or(nominals().reduce(Resources::least).map(usable_part)),
         nominal: nominals().reduce(Resources::most).or(stated.filter(|_| stands_in)),
         lifecycle: table.lifecycle.or(on_ocean.then_some(Lifecycle::Mixed)).unwrap_or_default(),

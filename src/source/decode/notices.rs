@@ -18,7 +18,9 @@ impl Decoder<'_> {
         let arn = notice.detail.get("clusterArn").and_then(|arn| arn.as_str());
         let before = self.events.len();
         for cluster in self.context.clusters {
-            if arn.map_or(cluster.platform.kind == PlatformKind::Ecs, |arn| has_arn(cluster, arn)) {
+            let kind = cluster.platform.kind;
+            let is_named = |arn| kind != PlatformKind::Eks && has_arn(cluster, arn);
+            if arn.map_or(kind.has_auto_scaling_groups(), is_named) {
                 self.events.push((cluster.name.clone(), Event::Notice(notice.clone())));
             }
         }

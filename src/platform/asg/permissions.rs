@@ -1,0 +1,165 @@
+//! Tries the credentials and each permission in IAM, and changes nothing.
+
+use serde::Deserialize;
+
+use crate::aws::{AwsError, QueryClient, Service};
+use crate::model::{count_of, counted};
+use crate::platform::{Finding, Severity};
+use crate::policy::Settings;
+
+/// The result of trying one read.
+pub struct Probe {
+    pub error: Option<AwsError>,
+    /// For an optional permission, what is lost without it.
+    pub or_else: Option<&'static str>,
+}
+
+pub fn probe<Reply>(result: Result<Reply, AwsError>, or_else: Option<&'static str>) -> Probe {
+    Probe { error: result.err(), or_else }
+}
+
+/// A write to ask IAM's simulator about.
+pub struct Write {
+    pub action: &'static str,
+    pub resource: String,
+    /// Condition keys, with their values.
+    pub context: Vec<(String, String)>,
+}
+
+/// Neither future is run unless the credentials work.
+pub async fn check_permissions(
+    query: &QueryClient,
+    settings: &Settings,
+    probes: impl Future<Output = Vec<Probe>>,
+    writes: impl Future<Output = Result<Vec<Write>, AwsError>>,
+) -> Vec<Finding> {
+    let error = |message: String| Finding::new(Severity::Error, message);
+    let caller = match query.call::<CallerReply>(Service::STS, "GetCallerIdentity", &[]).await {
+        Ok(reply) => reply.get_caller_identity_result.arn,
+        Err(cause) => return vec![error(format!("the credentials do not work: {cause}"))],
+    };
+    let mut findings = vec![Finding::new(Severity::Ok, format!("signed in as {caller}"))];
+    let probes = probes.await;
+    let total = counted(count_of(probes.len()), "read");
+    findings.extend(probes.into_iter().filter_map(shortcoming));
+    if findings.len() == 1 {
+        findings.push(Finding::new(Severity::Ok, format!("all {total} are allowed")));
+    }
+    match writes.await {
+        Ok(writes) => findings.extend(check_writes(query, settings, &caller, &writes).await),
+        Err(cause) => findings.push(error(format!(
+            "writes were not checked, as the cluster cannot be read: {cause}"
+        ))),
+    }
+    findings
+}
+
+async fn check_writes(
+    query: &QueryClient,
+    settings: &Settings,
+    caller: &str,
+    writes: &[Write],
+) -> Vec<Finding> {
+    let principal = settings.platform.role_arn.clone().unwrap_or_else(|| role_of(caller));
+    let severity = if settings.dry_run { Severity::Warning } else { Severity::Error };
+    let mut findings = Vec::new();
+    for write in writes {
+        match is_allowed(query, principal.trim(), write).await {
+            Ok(true) => {}
+            Ok(false) => findings.push(Finding::new(
+                severity,
+                format!("missing permission {} on {}", write.action, write.resource),
+            )),
+            Err(error) => {
+                let mut actions: Vec<&str> = writes.iter().map(|write| write.action).collect();
+                actions.sort_unstable();
+                actions.dedup();
+                let message =
+                    format!("these writes could not be verified: {} ({error})", actions.join(", "));
+                return vec![Finding::new(Severity::Warning, message)];
+            }
+        }
+    }
+    if findings.is_empty() && !writes.is_empty() {
+        findings.push(Finding::new(Severity::Ok, "IAM's simulator allows every write"));
+    }
+    findings
+}
+
+async fn is_allowed(query: &QueryClient, principal: &str, write: &Write) -> Result<bool, AwsError> {
+    let question = [
+        ("PolicySourceArn", principal),
+        ("ActionNames.member.1", write.action),
+        ("ResourceArns.member.1", &write.resource),
+    ];
+    let mut form = Vec::from(question.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    for (n, (key, value)) in (1..).zip(&write.context) {
+        let entry = [("Name", key.as_str()), ("Type", "string"), ("Values.member.1", value)];
+        form.extend(entry.map(|(part, text)| {
+            (format!("ContextEntries.member.{n}.ContextKey{part}"), text.to_owned())
+        }));
+    }
+    let reply: SimulationReply = query.call(Service::IAM, "SimulatePrincipalPolicy", &form).await?;
+    Ok(reply.simulate_principal_policy_result.evaluation_results.member.eval_decision == "allowed")
+}
+
+fn shortcoming(Probe { error, or_else }: Probe) -> Option<Finding> {
+    let error = error.filter(|error| error.is_denied() || error.is_transient())?;
+    let call = error.message.split(": ").next().unwrap_or_default();
+    Some(match or_else {
+        _ if !error.is_denied() => {
+            Finding::new(Severity::Warning, format!("could not try {error}"))
+        }
+        Some(loss) => Finding::new(
+            Severity::Warning,
+            format!("missing optional permission {call}, so {loss}"),
+        ),
+        None => Finding::new(Severity::Error, format!("missing permission {call}")),
+    })
+}
+
+/// IAM simulates a role, not one of its sessions.
+fn role_of(caller: &str) -> String {
+    match caller.split_once(":assumed-role/") {
+        Some((account, session)) => {
+            let role = session.split('/').next().unwrap_or_default();
+            format!("{}:role/{role}", account.replacen(":sts:", ":iam:", 1))
+        }
+        None => caller.to_owned(),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct CallerReply {
+    get_caller_identity_result: Caller,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Caller {
+    arn: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SimulationReply {
+    simulate_principal_policy_result: Simulation,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Simulation {
+    evaluation_results: Evaluations,
+}
+
+#[derive(Deserialize)]
+struct Evaluations {
+    member: Evaluation,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Evaluation {
+    eval_decision: String,
+}

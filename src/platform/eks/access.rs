@@ -1,0 +1,75 @@
+//! Who else acts on the pools, and whether we may.
+
+use super::autoscalers::{self, Autoscalers};
+use super::node_group::NodeGroup;
+use super::read::View;
+use super::{Eks, template};
+use crate::model::{Lifecycle, Mode};
+use crate::platform::asg::{Group, check_permissions, probe};
+use crate::platform::{Finding, Severity};
+use crate::policy::Pool;
+
+impl Eks {
+    pub(super) async fn access(&self) -> Vec<Finding> {
+        let probes = async {
+            let Some(pool) = self.settings.pools.first() else { return Vec::new() };
+            let mut probes = self.groups.probes(&pool.auto_scaling_group).await;
+            probes.push(probe(self.groups.is_refreshing(&pool.auto_scaling_group).await, None));
+            // An IAM policy may name each one.
+            for pool in self.settings.pools.iter().filter(|pool| pool.is_node_group) {
+                let (cluster, name) = (self.settings.cluster(), &pool.auto_scaling_group);
+                probes.push(probe(NodeGroup::describe(&self.query, cluster, name).await, None));
+            }
+            probes
+        };
+        let writes = async {
+            Ok(self.read_view().await?.fleet.groups.values().flat_map(Group::writes).collect())
+        };
+        let mut findings = check_permissions(&self.query, &self.settings, probes, writes).await;
+        let unseen = Autoscalers::read(&self.cluster).await.err();
+        findings.extend(unseen.map(|error| Finding::new(Severity::Error, error)));
+        findings
+    }
+
+    pub(super) async fn actors(&self) -> Vec<Finding> {
+        let (view, mode) = (self.view(), self.settings.mode);
+        let pools = view.pools_of(&self.settings.pools);
+        let mut findings = self.groups.other_actors(&pools, mode, |_| false).await;
+        let mut warn = |message: String| findings.push(Finding::new(Severity::Warning, message));
+        for pool in &pools {
+            for doubt in doubts(&view, pool, mode) {
+                warn(format!("pool {}: {doubt}", pool.name));
+            }
+        }
+        if autoscalers::has_karpenter_nodes(&self.cluster).await {
+            let message = "the cluster: Karpenter or EKS Auto Mode launches nodes for pending \
+                pods too; keep its pods and these pools' apart with taints";
+            warn(message.to_owned());
+        }
+        findings
+    }
+}
+
+fn doubts(view: &View, pool: &Pool, mode: Mode) -> Vec<String> {
+    let Some(group) = view.fleet.groups.get(&pool.name) else { return Vec::new() };
+    let node_group = view.node_groups.get(&pool.name);
+    let mut doubts = template::unreadable_tags(group, node_group);
+    if mode == Mode::Steer && view.autoscalers.acting_on(group).is_none() {
+        let remedy = autoscalers::how_to_enable(group);
+        doubts.push(format!(
+            "no cluster-autoscaler is seen to scale it, and steer needs one; {remedy}"
+        ));
+    }
+    match node_group.map(NodeGroup::lifecycle) {
+        Some(actual) if actual != pool.lifecycle => {
+            doubts.push(format!("its node group is {actual}; set lifecycle = \"{actual}\""));
+        }
+        None if pool.lifecycle == Lifecycle::Mixed => doubts.push(
+            "when its spot share changes, Auto Scaling replaces instances under their pods; \
+             drain them with a lifecycle hook and the AWS Node Termination Handler"
+                .to_owned(),
+        ),
+        _ => {}
+    }
+    doubts
+}

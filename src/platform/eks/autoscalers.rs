@@ -1,0 +1,118 @@
+//! The autoscalers that run in the cluster.
+//!
+//! A group's tags cannot tell: EKS tags every managed node group for cluster-autoscaler, whether
+//! or not one is installed. Its status ConfigMap names the groups that it scales.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::params::ListParams;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::model::{Clock, Span, Time};
+use crate::platform::asg::Group;
+use crate::platform::kubernetes::Api;
+
+const STATUS_NAME: &str = "cluster-autoscaler-status";
+const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+const DISCOVERY_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
+/// It writes its status every ten seconds, and leaves it behind if it is killed.
+const STALE_AFTER: Span = Span::minutes(10);
+
+/// `None` until a read succeeds.
+#[derive(Clone, Default)]
+pub struct Autoscalers(Option<Vec<Running>>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Running {
+    namespace: String,
+    /// Empty while it starts, and while the cluster has no ready node.
+    groups: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+struct List<Item> {
+    items: Vec<Item>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    metadata: Metadata,
+    data: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    namespace: String,
+    annotations: BTreeMap<String, String>,
+}
+
+impl Autoscalers {
+    pub async fn read(cluster: &Api) -> Result<Autoscalers, String> {
+        let named = ListParams::default().fields(&format!("metadata.name={STATUS_NAME}"));
+        let listed = cluster.list::<List<Status>>("/api/v1/configmaps", &named).await;
+        let listed = listed.map_err(|error| format!("cannot list {STATUS_NAME}: {error}"))?;
+        let now = Clock::WALL.now();
+        Ok(Autoscalers(Some(listed.items.into_iter().filter_map(|it| it.running(now)).collect())))
+    }
+
+    /// If cluster-autoscaler scales the group, or may, how to stop it.
+    pub fn acting_on(&self, group: &Group) -> Option<String> {
+        let is_tagged = group.tag(DISCOVERY_TAG).is_some();
+        let Some(all) = &self.0 else {
+            return is_tagged.then(|| {
+                format!(
+                    "its group has the tag {DISCOVERY_TAG}, and {STATUS_NAME} cannot be read to \
+                     rule that out; apply config/kubernetes-rbac.yaml"
+                )
+            });
+        };
+        let Running { namespace, .. } = all.iter().find(|Running { groups, .. }| {
+            groups.contains(group.name()) || groups.is_empty() && is_tagged
+        })?;
+        Some(format!(
+            "scale the cluster-autoscaler Deployment in namespace {namespace} to 0, or take `{}` \
+             out of its groups",
+            group.name()
+        ))
+    }
+}
+
+impl Status {
+    fn running(self, now: Time) -> Option<Running> {
+        let updated = self.metadata.annotations.get(LAST_UPDATED).and_then(|text| go_time(text));
+        if updated.is_some_and(|updated| now - updated > STALE_AFTER) {
+            return None;
+        }
+        // Since 1.30 it is YAML, and before it was text. Only a group has a name in either.
+        let lines = self.data.get("status").into_iter().flat_map(|status| status.lines());
+        let names = lines.filter_map(|line| {
+            let (key, name) = line.trim_start_matches([' ', '-']).split_once(':')?;
+            key.eq_ignore_ascii_case("name").then(|| name.trim().trim_matches(['"', '\'']).into())
+        });
+        Some(Running { groups: names.collect(), namespace: self.metadata.namespace })
+    }
+}
+
+/// Such as `2026-03-02 09:00:00.5 +0000 UTC`.
+fn go_time(text: &str) -> Option<Time> {
+    let parts: Vec<&str> = text.split_whitespace().take(3).collect();
+    jiff::Timestamp::strptime("%F %T%.f %z", parts.join(" ")).ok().map(Time::from)
+}
+
+pub fn how_to_enable(group: &Group) -> String {
+    format!(
+        "run cluster-autoscaler, with `{}` in its --nodes or matched by its \
+         --node-group-auto-discovery",
+        group.name()
+    )
+}
+
+/// EKS Auto Mode labels its nodes as Karpenter does.
+pub async fn has_karpenter_nodes(cluster: &Api) -> bool {
+    let labelled = ListParams::default().labels("karpenter.sh/nodepool").limit(1);
+    let listed = cluster.list::<List<IgnoredAny>>("/api/v1/nodes", &labelled).await;
+    listed.is_ok_and(|listed| !listed.items.is_empty())
+}

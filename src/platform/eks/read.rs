@@ -1,0 +1,99 @@
+//! Finds each pool's group, and reads what AWS and the cluster say of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+
+use super::autoscalers::Autoscalers;
+use super::node_group::NodeGroup;
+use super::{CLUSTER_TAG, Eks};
+use crate::aws::AwsError;
+use crate::model::Name;
+use crate::platform::asg::{CALLS_AT_ONCE, FleetView, Group};
+use crate::policy::Pool;
+
+#[derive(Default)]
+pub struct View {
+    pub fleet: FleetView,
+    /// By pool.
+    pub node_groups: BTreeMap<Name, NodeGroup>,
+    /// The pools that have an instance refresh under way.
+    pub refreshing: BTreeSet<Name>,
+    pub autoscalers: Autoscalers,
+    /// The calls that failed, and whose part is missing or old.
+    pub gaps: Vec<AwsError>,
+}
+
+impl View {
+    pub fn has_member(&self, id: &str) -> bool {
+        self.fleet.groups.values().flat_map(Group::members).any(|(member, _)| member == id)
+    }
+
+    /// The policy's pools that have a group, each naming it.
+    pub fn pools_of(&self, pools: &[Pool]) -> Vec<Pool> {
+        let found = |pool: &Pool| Some(in_group(pool, self.fleet.groups.get(&pool.name)?));
+        pools.iter().filter_map(found).collect()
+    }
+}
+
+fn in_group(pool: &Pool, group: &Group) -> Pool {
+    Pool { auto_scaling_group: group.name().to_owned(), ..pool.clone() }
+}
+
+impl Eks {
+    pub(super) async fn read_view(&self) -> Result<View, AwsError> {
+        let earlier = self.view();
+        let fleet = self.groups.read(&self.find_groups(&earlier).await?, BTreeSet::new()).await?;
+        let mut gaps = fleet.gaps.clone();
+        // After the groups, so that the surge of an update is never seen without the update.
+        let calls: Vec<_> = fleet.groups.values().map(|group| self.progress_of(group)).collect();
+        let answers: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+        let (mut node_groups, mut refreshing) = (BTreeMap::new(), BTreeSet::new());
+        for (pool, (node_group, is_refreshing)) in fleet.groups.keys().zip(answers) {
+            let node_group = node_group.unwrap_or_else(|error| {
+                gaps.push(error);
+                earlier.node_groups.get(pool).cloned()
+            });
+            node_groups.extend(node_group.map(|node_group| (pool.clone(), node_group)));
+            let is_refreshing = is_refreshing.unwrap_or_else(|error| {
+                gaps.push(error);
+                earlier.refreshing.contains(pool)
+            });
+            refreshing.extend(is_refreshing.then(|| pool.clone()));
+        }
+        let autoscalers = Autoscalers::read(&self.cluster).await.unwrap_or_else(|error| {
+            gaps.push(AwsError::new(error));
+            earlier.autoscalers.clone()
+        });
+        Ok(View { fleet, node_groups, refreshing, autoscalers, gaps })
+    }
+
+    /// A managed node group's is searched for until it is found, and again if it goes.
+    async fn find_groups(&self, earlier: &View) -> Result<Vec<Pool>, AwsError> {
+        let (managed, mut pools): (Vec<Pool>, Vec<Pool>) =
+            self.settings.pools.iter().cloned().partition(|pool| pool.is_node_group);
+        let known = earlier.pools_of(&managed);
+        if known.len() == managed.len() {
+            return Ok([pools, known].concat());
+        }
+        let groups = self.groups.tagged(CLUSTER_TAG, self.settings.cluster()).await?;
+        pools.extend(managed.iter().filter_map(|pool| {
+            let is_its = |group: &&Group| group.node_group() == Some(&pool.auto_scaling_group);
+            Some(in_group(pool, groups.iter().find(is_its)?))
+        }));
+        Ok(pools)
+    }
+
+    async fn progress_of(
+        &self,
+        group: &Group,
+    ) -> (Result<Option<NodeGroup>, AwsError>, Result<bool, AwsError>) {
+        let node_group = match group.tag(CLUSTER_TAG).zip(group.node_group()) {
+            Some((cluster, name)) => {
+                NodeGroup::describe(&self.query, cluster, name).await.map(Some)
+            }
+            None => Ok(None),
+        };
+        (node_group, self.groups.is_refreshing(group.name()).await)
+    }
+}

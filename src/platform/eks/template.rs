@@ -1,0 +1,125 @@
+//! What a node that a group launched now would be like, for a pool that has none to show.
+
+use std::collections::BTreeSet;
+
+use super::node_group::NodeGroup;
+use crate::model::{PoolState, Quantities, Resources, Taint};
+use crate::platform::asg::{Group, InstanceType};
+use crate::platform::kubernetes::{Amounts, Quantity, lower};
+
+const TAG_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
+/// What the kernel sees of an instance's memory, as Karpenter assumes it.
+const VISIBLE_MEMORY: f64 = 0.925;
+const EVICTION_THRESHOLD_MIB: f64 = 100.0;
+
+/// `types` are those that the group may launch, each with its description if there is one.
+pub fn describe_new_node(
+    state: &mut PoolState,
+    (group, node_group): (&Group, Option<&NodeGroup>),
+    types: &[(&str, Option<&InstanceType>)],
+    region: &str,
+) {
+    let described = || types.iter().filter_map(|&(_, described)| described);
+    let architecture = only(described().map(|one| one.architecture));
+    let implied = [
+        ("kubernetes.io/os", Some("linux")),
+        ("kubernetes.io/arch", architecture.map(|it| if it == "x86_64" { "amd64" } else { it })),
+        ("node.kubernetes.io/instance-type", only(types.iter().map(|&(name, _)| name))),
+        ("topology.kubernetes.io/region", Some(region)),
+        ("eks.amazonaws.com/nodegroup", group.node_group()),
+    ];
+    let implied = implied.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    let labels = implied.chain(tagged(group, node_group, "label/"));
+    state.labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+    state.labels.extend(node_group.iter().flat_map(|declared| declared.labels()));
+
+    let taints = tagged(group, node_group, "taint/").filter_map(|(key, value)| taint(key, value));
+    for taint in taints.chain(node_group.iter().flat_map(|declared| declared.taints())) {
+        if !state.taints.contains(&taint) {
+            state.taints.push(taint);
+        }
+    }
+
+    let stated: Amounts = tagged(group, node_group, "resources/")
+        .filter_map(|(name, amount)| Some((name.into(), amount.trim().parse().ok()?)))
+        .collect();
+    let offer = offer(described().map(allocatable).reduce(Resources::least), &stated);
+    state.extended = lower(&stated).1;
+    state.allocatable = offer.as_ref().map(Quantities::of_offer);
+    state.size = state.size.or(state.allocatable);
+    state.max_tasks = offer.and_then(|offer| u32::try_from(offer.slots).ok());
+}
+
+/// The node-template tags of one kind, without their prefix. The node group's come last.
+fn tagged<'a>(
+    group: &'a Group,
+    node_group: Option<&'a NodeGroup>,
+    kind: &'a str,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let tags = group.tags().chain(node_group.into_iter().flat_map(NodeGroup::tags));
+    tags.filter_map(move |(key, value)| {
+        Some((key.strip_prefix(TAG_PREFIX)?.strip_prefix(kind)?, value))
+    })
+}
+
+/// Says what is wrong with each node-template tag that is left out.
+pub fn unreadable_tags(group: &Group, node_group: Option<&NodeGroup>) -> Vec<String> {
+    let taints = tagged(group, node_group, "taint/");
+    let taints = taints.filter(|(key, value)| taint(key, value).is_none());
+    let taints = taints.map(|(key, value)| (format!("taint/{key}"), value, "true:NoSchedule"));
+    let amounts = tagged(group, node_group, "resources/");
+    let amounts = amounts.filter(|(_, amount)| amount.trim().parse::<Quantity>().is_err());
+    let amounts = amounts.map(|(key, value)| (format!("resources/{key}"), value, "100Gi"));
+    let advise = |(key, value, example)| {
+        format!("its tag {TAG_PREFIX}{key} is ignored; write `{value}` like `{example}`")
+    };
+    taints.chain(amounts).map(advise).collect()
+}
+
+/// The tag's value is `VALUE:EFFECT`.
+fn taint(key: &str, value: &str) -> Option<Taint> {
+    let (_, effect) = value.trim().rsplit_once(':')?;
+    let is_known = ["NoSchedule", "NoExecute", "PreferNoSchedule"].contains(&effect);
+    format!("{key}={}", value.trim()).parse().ok().filter(|_| is_known)
+}
+
+fn only<'a>(values: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut values = BTreeSet::from_iter(values);
+    values.pop_first().filter(|_| values.is_empty())
+}
+
+/// A tag wins over the formula, and tags alone can size a group that names no instance type.
+fn offer(by_formula: Option<Resources>, stated: &Amounts) -> Option<Resources> {
+    let (amounts, mut offer) =
+        (lower(stated).0, by_formula.unwrap_or(Resources::offer(0., 0., 0.)));
+    for (name, field, amount) in [
+        ("cpu", &mut offer.cpu, amounts.cpu),
+        ("memory", &mut offer.memory, amounts.memory),
+        ("nvidia.com/gpu", &mut offer.gpu, amounts.gpu),
+        ("ephemeral-storage", &mut offer.disk, amounts.disk),
+        ("pods", &mut offer.slots, amounts.slots),
+    ] {
+        if stated.contains_key(name) {
+            *field = amount;
+        }
+    }
+    (offer.cpu > 0 && offer.memory > 0).then_some(offer)
+}
+
+/// What Amazon's images leave to pods, with the VPC CNI at its defaults.
+fn allocatable(instance: &InstanceType) -> Resources {
+    let vcpus = instance.nominal.vcpus();
+    let most_pods = if vcpus > 30.0 { 250 } else { 110 };
+    // Each interface keeps an address, and the CNI and kube-proxy need none.
+    let pods = instance.addresses.map_or(most_pods, |addresses| {
+        let with_address = instance.network_interfaces.saturating_mul(addresses.saturating_sub(1));
+        with_address.saturating_add(2).min(most_pods)
+    });
+    let tiers = [(0.0, 1.0, 60.0), (1.0, 2.0, 10.0), (2.0, 4.0, 5.0), (4.0, f64::MAX, 2.5)];
+    let reserved = tiers.map(|(from, to, millis)| (vcpus.clamp(from, to) - from) * millis);
+    let cpu = vcpus - reserved.iter().sum::<f64>().floor() / 1000.0;
+    let reserved_mib = 255.0 + 11.0 * f64::from(pods) + EVICTION_THRESHOLD_MIB;
+    let memory = (instance.nominal.memory_mib() * VISIBLE_MEMORY).floor() - reserved_mib;
+    let offer = Resources::offer(cpu, memory.max(0.0), instance.nominal.gpus());
+    Resources { slots: pods.into(), ..offer }
+}

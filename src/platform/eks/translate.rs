@@ -1,0 +1,101 @@
+//! Turns the view into pools and machines, with no I/O.
+
+use aws_sdk_autoscaling::types::Instance;
+
+use super::read::View;
+use super::{CLUSTER_TAG, template};
+use crate::model::{Clock, Knob, Lifecycle, PoolState};
+use crate::platform::asg::{Group, Membership, missing_group};
+use crate::platform::fleet::{Inventory, Machine};
+use crate::policy::{Pool, Settings};
+
+pub fn inventory(view: &View, settings: &Settings, region: &str, clock: &Clock) -> Inventory {
+    let mut inventory = Inventory { partial: !view.gaps.is_empty(), ..Inventory::default() };
+    for pool in &settings.pools {
+        let Some(group) = view.fleet.groups.get(&pool.name) else {
+            inventory.pools.insert(pool.name.clone(), missing(pool, settings.cluster()));
+            continue;
+        };
+        let mut state = pool_state(view, pool, group, clock);
+        let types = group.launch_types(pool).into_iter();
+        let types: Vec<_> = types.map(|name| (name, view.fleet.types.get(name))).collect();
+        let node_group = view.node_groups.get(&pool.name);
+        template::describe_new_node(&mut state, (group, node_group), &types, region);
+        state.problem =
+            state.problem.or_else(|| Some(problem(view, settings, pool, group)?.into()));
+        inventory.pools.insert(pool.name.clone(), state);
+        let members = group.members().map(|(_, member)| member);
+        let members = members.filter(|member| Membership::of(member) != Membership::SetAside);
+        inventory.machines.extend(members.map(|member| machine(view, pool, group, member, clock)));
+    }
+    inventory
+}
+
+fn missing(pool: &Pool, cluster: &str) -> PoolState {
+    let mut state = missing_group(pool);
+    if pool.is_node_group {
+        let problem = format!(
+            "the cluster `{cluster}` has no managed node group `{}`; check `node_group`, `cluster` \
+             and the region",
+            pool.auto_scaling_group
+        );
+        state.problem = Some(problem.into());
+    } else {
+        let hint = |problem| format!("{problem}, or name a managed node group with `node_group`");
+        state.problem = state.problem.map(|problem| hint(problem).into());
+    }
+    state
+}
+
+fn pool_state(view: &View, pool: &Pool, group: &Group, clock: &Clock) -> PoolState {
+    let mut state = group.pool_state(pool, &view.fleet.types, clock);
+    let status = view.node_groups.get(&pool.name).map(|node_group| node_group.status.as_str());
+    state.upgrading = status == Some("UPDATING") || view.refreshing.contains(&pool.name);
+    state.busy = status == Some("CREATING");
+    state.native_autoscaler = view.autoscalers.acting_on(group).map(Into::into);
+    // To Auto Scaling, cluster-autoscaler is a user too, but it calls only SetDesiredCapacity.
+    state.raised_at = group.raised_by_update_at().map(|time| clock.at_wall_time(time));
+    if group.node_group().is_some() {
+        // An update relies on AZRebalance to put a new node in each zone, and the split is EKS's.
+        for knob in [Knob::ZoneRebalance, Knob::OnDemandBase, Knob::OnDemandPercentage] {
+            state.knobs.remove(&knob);
+        }
+    }
+    state
+}
+
+fn problem(view: &View, settings: &Settings, pool: &Pool, group: &Group) -> Option<String> {
+    let (name, owner) = group.node_group().zip(group.tag(CLUSTER_TAG))?;
+    let fault = match view.node_groups.get(&pool.name).map(|described| described.status.as_str()) {
+        _ if owner != settings.cluster() => {
+            format!("is in the cluster `{owner}`, not `{}`; check `cluster`", settings.cluster())
+        }
+        _ if pool.lifecycle == Lifecycle::Mixed => {
+            "is all spot or all on-demand; change the pool's `lifecycle`".to_owned()
+        }
+        Some("DELETING" | "DELETE_FAILED") => "is being deleted".to_owned(),
+        // Its labels and taints are unknown, so any pod would seem to fit.
+        None => "cannot be described; allow eks:DescribeNodegroup".to_owned(),
+        Some(_) => return None,
+    };
+    Some(format!("the managed node group `{name}` {fault}"))
+}
+
+fn machine(view: &View, pool: &Pool, group: &Group, member: &Instance, clock: &Clock) -> Machine {
+    let id = member.instance_id().unwrap_or_default();
+    let node = group.node(&pool.name, member, view.fleet.machines.get(id), clock);
+    let provider_id = format!("aws:///{}/{id}", node.zone.as_deref().unwrap_or_default());
+    Machine {
+        name: node.id.clone(),
+        id: node.id,
+        provider_id: provider_id.to_lowercase().into(),
+        pool: node.pool,
+        launched: node.launched,
+        zone: node.zone,
+        version: node.version,
+        lifecycle: node.lifecycle,
+        is_leaving: Membership::of(member) == Membership::Gone,
+        is_protected: node.protected,
+        ..Machine::default()
+    }
+}
