@@ -171,6 +171,10 @@ impl<'a> Gate<'a> {
         let faults = [
             (self.view.partial, "the cluster could not be read in full"),
             (
+                self.view.pools.get(&pool.name).is_some_and(|state| state.upgrading),
+                "the pool is being upgraded",
+            ),
+            (
                 matches!(node.state, NodeState::Ready | NodeState::Cordoned)
                     || self.undrained.contains(&node.id),
                 "we have not drained the node",
@@ -201,9 +205,8 @@ impl<'a> Gate<'a> {
     fn passed_limit(&self, grown: &Pool) -> Option<&'static str> {
         let (settings, limits) = (&self.in_force.settings, &self.in_force.settings.limits);
         let nominal = |pool: &Pool| -> Resources {
-            pool.nominal
-                .or_else(|| Some(self.view.pools.get(&pool.name)?.size?.as_offer()))
-                .unwrap_or_default()
+            let listed = self.view.pools.get(&pool.name).and_then(|state| state.size);
+            pool.nominal_given(listed.map(|size| size.as_offer())).unwrap_or_default()
         };
         let price = |pool: &Pool| {
             self.plan

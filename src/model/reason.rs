@@ -80,6 +80,8 @@ pub enum Reason {
     TargetCapacity { needed: u32, percent: u32 },
     #[display("min_nodes is {_0}")]
     MinNodes(u32),
+    #[display("it is a system pool, which keeps a node")]
+    SystemPool,
     #[display("metric {name} is {value:.1} over {}, against a target of {target}", counted(*covered, "node"))]
     MetricTarget { name: Name, value: f64, covered: u32, target: f64 },
     #[display("metric {name} is {value:.1}, at {per_node} for each node")]
@@ -104,6 +106,16 @@ pub enum Reason {
     TooLarge { needs: Resources, offers: Resources },
     #[display("no pool has the labels that it needs, or taints that it tolerates")]
     NoPoolAdmits,
+    #[display("no pool that admits it is known to offer enough {_0}")]
+    NoPoolOffers(Name),
+    #[display("its affinity or spread rules allow no new node, in any zone that a pool has")]
+    NoDomainAdmits,
+    #[display("pool {_0} has no capacity in the zone")]
+    ZoneFails(Name),
+    #[display(
+        "pool {_0} cannot choose a zone, and its new nodes landed in others than the task needs"
+    )]
+    ZoneMissed(Name),
     #[display("pool {pool} is at its max_nodes of {max}")]
     AtMaxNodes { pool: Name, max: u32 },
     #[display("another node would pass the limit on {_0}")]
@@ -149,6 +161,8 @@ pub enum Reason {
     // What keeps a pool from shrinking, or a node from leaving.
     #[display("the cluster could not be read in full")]
     PartialRead,
+    #[display("the platform is upgrading or repairing pool {_0}")]
+    Upgrading(Name),
     #[display("metric {_0} is missing or stale")]
     MetricStale(Name),
     #[display("metric {_0} does not yet cover the nodes that are warming up")]
@@ -169,7 +183,7 @@ pub enum Reason {
     Unmanaged,
     #[display("it is protected")]
     ProtectedNode,
-    #[display("headroomd runs on it")]
+    #[display("headroomd runs on it, or needs it")]
     HostsDaemon,
     #[display("it holds {}", counted(*_0, "job"))]
     HoldsJobs(u32),
@@ -177,6 +191,8 @@ pub enum Reason {
     HoldsProtected(u32),
     #[display("it holds a task whose constraints cannot be modelled")]
     HoldsUnmodelled,
+    #[display("it holds a task that is not moved to save money ({_0})")]
+    Anchored(Name),
     #[display("it holds tasks, and consolidation is switched off")]
     ConsolidationOff,
     #[display("moving tasks freed no node last time, and demand has not changed since")]

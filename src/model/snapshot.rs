@@ -212,6 +212,9 @@ pub struct Node {
 struct Load {
     used: Resources,
     by_daemons: Resources,
+    by_stopping: Resources,
+    /// The least, so that the order of the tasks does not matter.
+    anchor: Option<Name>,
     exclusive: Vec<Name>,
     workloads: u32,
     jobs: u32,
@@ -228,6 +231,13 @@ impl Load {
             return;
         }
         self.workloads += 1;
+        if task.shape.stopping {
+            self.by_stopping += task.shape.requests;
+        } else if let Some(anchor) = &task.shape.anchor
+            && self.anchor.as_ref().is_none_or(|known| anchor < known)
+        {
+            self.anchor = Some(anchor.clone());
+        }
         self.jobs += u32::from(task.kind == TaskKind::Job);
         self.protected += u32::from(task.protected);
         self.unmodelled += u32::from(task.shape.unmodelled.is_some());
@@ -246,6 +256,11 @@ impl Node {
     /// Its tasks other than daemons.
     pub fn workloads(&self) -> impl Iterator<Item = &Task> {
         self.tasks.iter().filter(|task| task.kind != TaskKind::Daemon)
+    }
+
+    /// Its workloads, but for those that are stopping.
+    pub fn needing_a_place(&self) -> impl Iterator<Item = &Task> {
+        self.workloads().filter(|task| !task.shape.stopping)
     }
 
     pub fn add_task(&mut self, task: Task) {
@@ -267,6 +282,15 @@ impl Node {
 
     pub fn used_by_daemons(&self) -> Resources {
         self.load.by_daemons
+    }
+
+    pub fn used_by_stopping(&self) -> Resources {
+        self.load.by_stopping
+    }
+
+    /// Why one of its tasks is not moved to save money.
+    pub fn anchor(&self) -> Option<&Name> {
+        self.load.anchor.as_ref()
     }
 
     pub fn exclusive_keys(&self) -> &[Name] {
@@ -468,7 +492,7 @@ impl Snapshot {
                 if let Some(target) =
                     zone.as_ref().and_then(|zone| state.zone_targets.get_mut(zone))
                 {
-                    *target = target.saturating_add(to.saturating_sub(state.target));
+                    *target = target.saturating_add(*to).saturating_sub(state.target);
                 }
                 (state.name, state.target) = (pool.clone(), *to);
             }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Capabilities, ClusterState, LabelExpr, Labels, Lifecycle, Name, Node, NodeState,
-    ObjectiveReport, Plan, PoolState, Quantities, Reason, Resources, Sample, Shape, Shapes,
-    Snapshot, Taint, Task, TaskKind, Time,
+    Action, Capabilities, ClusterState, Extended, LabelExpr, Labels, Lifecycle, Name, Node,
+    NodeState, ObjectiveReport, Plan, PoolState, Quantities, Reason, Resources, Sample, Shape,
+    Shapes, Snapshot, Taint, Task, TaskKind, Time, Topology,
 };
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -49,6 +49,8 @@ struct WireNode {
     #[serde(skip_serializing_if = "is_default")]
     max_tasks: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
+    extended: Extended,
+    #[serde(skip_serializing_if = "is_default")]
     zone: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     version: Option<Name>,
@@ -87,6 +89,21 @@ struct WireTask {
     node_selector: Labels,
     #[serde(skip_serializing_if = "is_default")]
     constraints: Vec<LabelExpr>,
+    #[serde(skip_serializing_if = "is_default")]
+    volumes: Vec<LabelExpr>,
+    #[serde(skip_serializing_if = "is_default")]
+    extended: Extended,
+    #[serde(skip_serializing_if = "is_default")]
+    topology: Vec<Topology>,
+    #[serde(skip_serializing_if = "is_default")]
+    sets: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pool: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    anchor: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    stopping: bool,
+
     #[serde(skip_serializing_if = "is_default")]
     one_per_node: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -128,7 +145,8 @@ impl WireNode {
         (node.launched, node.zone, node.version) = (self.launched, self.zone, self.version);
         (node.lifecycle, node.labels, node.taints) = (self.lifecycle, self.labels, self.taints);
         (node.protected, node.hosts_daemon) = (self.protected, self.hosts_daemon);
-        (node.reclaim_at, node.at_risk) = (self.reclaim_at, self.at_risk);
+        (node.reclaim_at, node.at_risk, node.extended) =
+            (self.reclaim_at, self.at_risk, self.extended);
         Ok(node)
     }
 
@@ -140,6 +158,7 @@ impl WireNode {
             launched: node.launched,
             allocatable: node.allocatable.as_ref().map(Quantities::of_offer),
             max_tasks: node.allocatable.and_then(|size| u32::try_from(size.slots).ok()),
+            extended: node.extended.clone(),
             zone: node.zone.clone(),
             version: node.version.clone(),
             lifecycle: node.lifecycle,
@@ -162,7 +181,13 @@ impl WireTask {
             tolerations: self.tolerations,
             exclusive: self.exclusive,
             unmodelled: self.unmodelled,
-            ..Shape::default()
+            volumes: self.volumes,
+            extended: self.extended,
+            topology: self.topology,
+            sets: self.sets,
+            pool: self.pool,
+            anchor: self.anchor,
+            stopping: self.stopping,
         };
         shape.selector.extend(
             self.node_selector.into_iter().map(|(key, value)| LabelExpr::equals(key, value)),
@@ -191,6 +216,14 @@ impl WireTask {
             requests: Quantities::of_request(&task.shape.requests),
             tolerations: task.shape.tolerations.clone(),
             constraints: task.shape.selector.clone(),
+            volumes: task.shape.volumes.clone(),
+            extended: task.shape.extended.clone(),
+            topology: task.shape.topology.clone(),
+            sets: task.shape.sets.clone(),
+            pool: task.shape.pool.clone(),
+            anchor: task.shape.anchor.clone(),
+            stopping: task.shape.stopping,
+
             exclusive: task.shape.exclusive.clone(),
             unmodelled: task.shape.unmodelled.clone(),
             protected: task.protected,

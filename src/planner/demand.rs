@@ -118,7 +118,8 @@ fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
     let pools = destination.pools(draft);
     // A job is waited for, unless its node is lost anyway; then whoever started it will want the room.
     let lost = cause == Some(Cause::Reclaim) || node.state == NodeState::Unhealthy;
-    let tasks = by_shape(node.workloads().filter(|task| lost || task.kind == TaskKind::Service));
+    let tasks =
+        by_shape(node.needing_a_place().filter(|task| lost || task.kind == TaskKind::Service));
     tasks
         .into_iter()
         .map(|(shape, tasks)| Demand {
@@ -133,6 +134,7 @@ fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
 pub(super) struct SavedPacking<'a> {
     bins: Vec<super::draft::Bin<'a>>,
     pools: Vec<(u32, u32, Option<Reason>)>,
+    members: super::census::Members,
     removals: BTreeMap<Name, super::removal::Removal>,
     demands: usize,
     actions: usize,
@@ -142,6 +144,7 @@ impl<'a> Draft<'a> {
     fn save_packing(&self) -> SavedPacking<'a> {
         SavedPacking {
             bins: self.bins.clone(),
+            members: self.census.placed.clone(),
             pools: self
                 .pools
                 .iter()
@@ -154,7 +157,7 @@ impl<'a> Draft<'a> {
     }
 
     fn restore_packing(&mut self, saved: SavedPacking<'a>) {
-        self.bins = saved.bins;
+        (self.bins, self.census.placed) = (saved.bins, saved.members);
         for (pool, before) in self.pools.iter_mut().zip(saved.pools) {
             (pool.size, pool.staying, pool.launch_reason) = before;
         }

@@ -1,24 +1,30 @@
 //! The scratch copy of the cluster that every rule works on.
 
+mod bin;
+mod pool;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::learn::Template;
+pub(super) use bin::{Bin, Stage};
+pub(super) use pool::PoolDraft;
+pub use pool::SPOT_DISCOUNT;
+
+use super::census::{Census, Openings};
+use super::extras::Extras;
 use super::memory::Memory;
 use super::packing::Demand;
 use super::scale_down::Turns;
 use crate::model::{
-    Action, Ask, Cause, Lifecycle, Mode, Name, Node, NodeState, Op, Plan, PoolState, Reason,
-    Resources, Rule, Shape, Snapshot, Span, Time,
+    Action, Ask, Lifecycle, Mode, Name, Node, NodeState, Op, Plan, Reason, Rule, Shape, Snapshot,
+    Span, Taint, Time,
 };
-use crate::policy::{InForce, Pool, ScaleDown, Scaling, Settings};
+use crate::policy::{InForce, Settings};
 
 /// Plan at least this often, so that a deadline nobody announced is late by no more.
 const LONGEST_SLEEP: Span = Span::minutes(1);
 /// Until a launch has been seen.
 pub(super) const ASSUMED_START_UP: Span = Span::minutes(5);
-/// What spot costs beside on-demand, for a pool with no known price.
-pub const SPOT_DISCOUNT: f64 = 0.35;
 
 pub(super) struct Draft<'a> {
     pub now: Time,
@@ -31,6 +37,7 @@ pub(super) struct Draft<'a> {
     /// The snapshot's nodes in order of id, then nodes that do not exist yet.
     pub bins: Vec<Bin<'a>>,
     pub demands: Vec<Demand<'a>>,
+    pub census: Census,
     /// What the drains under way and those planned leave of each group's budget.
     pub budgets: BTreeMap<Name, u32>,
     /// By pool. Unset until a node first asks for its turn to leave.
@@ -40,223 +47,6 @@ pub(super) struct Draft<'a> {
     /// Asks that several pools meet together.
     pub shared_asks: Vec<(Vec<usize>, Ask)>,
     pub plan: Plan,
-}
-
-pub(super) struct PoolDraft<'a> {
-    pub policy: &'a Pool,
-    pub state: Option<&'a PoolState>,
-    pub template: Option<Template>,
-    pub nominal: Resources,
-    pub price: f64,
-    pub price_is_estimate: bool,
-    pub start_up: Option<Span>,
-    pub warmup: Span,
-    pub evaluation_period: Span,
-    pub max_scale_down_percentage: u32,
-    /// The objective chose its evaluation period.
-    pub released_by_objective: bool,
-    /// Nodes that exist.
-    pub listed: u32,
-    /// Its bins, which is what counts against the limits.
-    pub size: u32,
-    /// Its bins that are not on their way out.
-    pub staying: u32,
-    pub unneeded: u32,
-    /// The target that this plan's resize leaves, before terminations.
-    pub planned: u32,
-    pub terminated: u32,
-    pub asks: Vec<Ask>,
-    pub launch_reason: Option<Reason>,
-    /// Why it takes no write at all.
-    pub hands_off: Option<Reason>,
-    /// Why it may not launch.
-    pub closed: Option<Reason>,
-    /// Why it is only a last resort.
-    pub failing: Option<Reason>,
-    /// Why it may not shrink.
-    pub frozen: Option<Reason>,
-    /// Why its unhealthy nodes are not terminated.
-    pub many_unhealthy: Option<Reason>,
-    pub holds: Vec<Reason>,
-    pub shut_down: bool,
-    pub waking: bool,
-}
-
-/// A node, present or planned, as a place to put tasks.
-#[derive(Clone)]
-pub(super) struct Bin<'a> {
-    pub node: Option<&'a Node>,
-    /// Unset for a pool that the policy does not list.
-    pub pool: Option<usize>,
-    pub stage: Stage,
-    pub lifecycle: Lifecycle,
-    pub size: Resources,
-    pub free: Resources,
-    pub taken: Vec<Name>,
-    /// Demands, and how many of each.
-    pub placed: Vec<(usize, u32)>,
-    /// Set while the removal state machine has the node.
-    pub cause: Option<Cause>,
-    pub verdict: Option<Reason>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    Ready,
-    /// Starting, or asked for and not yet listed.
-    Coming,
-    /// This plan buys it.
-    New,
-    /// Unhealthy, but not yet for long enough to be replaced.
-    Sick,
-    /// Ready, and not needed by this plan's packing.
-    Unneeded,
-    /// Draining because it was unneeded, so it can be put back.
-    Draining,
-    /// Going for any other cause.
-    Leaving,
-    Cordoned,
-}
-
-impl Stage {
-    pub fn stays(self) -> bool {
-        matches!(self, Stage::Ready | Stage::Coming | Stage::New | Stage::Sick)
-    }
-
-    pub fn of(state: NodeState) -> Stage {
-        match state {
-            NodeState::Starting => Stage::Coming,
-            NodeState::Ready => Stage::Ready,
-            NodeState::Draining => Stage::Draining,
-            NodeState::Cordoned => Stage::Cordoned,
-            NodeState::Unhealthy => Stage::Sick,
-        }
-    }
-}
-
-impl<'a> PoolDraft<'a> {
-    fn new(
-        policy: &'a Pool,
-        settings: &Settings,
-        snapshot: &'a Snapshot,
-        memory: &Memory,
-    ) -> PoolDraft<'a> {
-        let state = snapshot.pools.get(&policy.name);
-        let learned = memory.learned.pools.get(&policy.name);
-        let template = learned.and_then(|learned| {
-            learned.template(policy, state, snapshot.capabilities.zone_label.as_ref())
-        });
-        let from_platform = state.and_then(|state| state.size).map(|size| size.as_offer());
-        let nominal = policy
-            .nominal
-            .or(from_platform)
-            .or(template.as_ref().map(|template| template.size))
-            .unwrap_or_default();
-        let price = policy.hourly_price.or(state.and_then(|state| state.hourly_price));
-        let discount = if policy.lifecycle == Lifecycle::Spot { SPOT_DISCOUNT } else { 1.0 };
-        let hands_off = state.and_then(|state| hands_off(state, settings));
-        PoolDraft {
-            policy,
-            state,
-            closed: hands_off
-                .clone()
-                .or_else(|| {
-                    state
-                        .filter(|state| state.refuses_resize)
-                        .map(|state| Reason::ResizeRefused(state.name.clone()))
-                })
-                .or_else(|| template.is_none().then(|| Reason::SizeUnknown(policy.name.clone()))),
-            template,
-            nominal,
-            price: price.unwrap_or(nominal.worth() * discount),
-            price_is_estimate: price.is_none(),
-            start_up: learned.and_then(|learned| learned.start_up()),
-            warmup: policy.scaling.warmup_period.unwrap_or(Scaling::DEFAULT_WARMUP),
-            evaluation_period: policy
-                .scale_down
-                .evaluation_period
-                .unwrap_or(ScaleDown::DEFAULT_EVALUATION),
-            max_scale_down_percentage: policy
-                .scale_down
-                .max_percentage
-                .unwrap_or(ScaleDown::DEFAULT_MAX_PERCENTAGE),
-            released_by_objective: false,
-            listed: 0,
-            size: 0,
-            staying: 0,
-            unneeded: 0,
-            planned: 0,
-            terminated: 0,
-            asks: Vec::new(),
-            launch_reason: None,
-            hands_off,
-            failing: None,
-            frozen: snapshot.partial.then_some(Reason::PartialRead),
-            many_unhealthy: None,
-            holds: Vec::new(),
-            shut_down: false,
-            waking: false,
-        }
-    }
-
-    /// The size that the cloud was asked for, or the nodes that exist if they are more.
-    pub fn actual(&self) -> u32 {
-        self.state.map_or(0, |state| state.target).max(self.listed)
-    }
-
-    /// The largest ask for a number of nodes, by the rules that `counts` selects.
-    pub fn largest_ask(&self, counts: impl Fn(Rule) -> bool) -> Option<&Ask> {
-        self.asks.iter().filter(|ask| counts(ask.rule)).max_by_key(|ask| ask.nodes)
-    }
-
-    /// The ask that losing one more node would break.
-    pub fn floor_reached(&self) -> Option<&Ask> {
-        self.largest_ask(|_| true)
-            .filter(|ask| self.staying <= ask.nodes.min(self.policy.max_nodes))
-    }
-
-    /// Whether a new node's labels and taints would let it take the shape.
-    pub fn admits(&self, shape: &Shape) -> bool {
-        let by_zone = self.template.iter().flat_map(|template| &template.labels);
-        shape.pool.as_ref().is_none_or(|only| *only == self.policy.name)
-            && by_zone.into_iter().any(|labels| shape.admitted_by(labels, &self.policy.taints))
-    }
-
-    pub fn holds_one(&self, shape: &Shape) -> bool {
-        self.template
-            .as_ref()
-            .is_some_and(|template| shape.copies_in(&template.room, &template.taken) > 0)
-    }
-}
-
-fn hands_off(state: &PoolState, settings: &Settings) -> Option<Reason> {
-    let pool = state.name.clone();
-    // A dry run is meant to run beside the native autoscaler.
-    let native = state
-        .native_autoscaler
-        .clone()
-        .filter(|_| settings.mode == Mode::Drive && !settings.dry_run);
-    match (state.problem.clone(), native) {
-        (Some(problem), _) => Some(Reason::PoolProblem { pool, problem }),
-        (None, Some(remedy)) => Some(Reason::NativeAutoscaler { pool, remedy }),
-        (None, None) => state.busy.then_some(Reason::Busy(pool)),
-    }
-}
-
-impl Bin<'_> {
-    pub fn has_workloads(&self) -> bool {
-        self.node.is_some_and(|node| !node.is_empty())
-    }
-
-    /// The sum of its free shares: the less, the fuller.
-    pub fn room_left(&self) -> f64 {
-        self.free.share_of(&self.size)
-    }
-
-    pub fn take(&mut self, shape: &Shape, count: u32) {
-        self.free -= shape.requests.times(count);
-        self.taken.extend(shape.exclusive.iter().cloned());
-    }
 }
 
 impl<'a> Draft<'a> {
@@ -275,6 +65,7 @@ impl<'a> Draft<'a> {
             memory,
             bins: Vec::with_capacity(snapshot.nodes.len() + 4),
             demands: Vec::new(),
+            census: Census::default(),
             budgets: snapshot.budgets.clone(),
             turns: None,
             spare_gives_way: false,
@@ -299,16 +90,17 @@ impl<'a> Draft<'a> {
             node.allocatable.or(template.map(|template| template.size)).unwrap_or_default();
         size.slots =
             size.slots.min(pool.and_then(|pool| pool.policy.max_tasks).map_or(i64::MAX, i64::from));
-        let (free, taken) =
+        let (free, extras) =
             match template.filter(|_| node.state == NodeState::Starting && node.is_empty()) {
-                Some(template) => (template.room, template.taken.clone()),
-                None => (size - node.used(), node.exclusive_keys().to_vec()),
+                Some(template) => (template.room, template.extras.clone()),
+                None => (size - node.used(), Extras::of(node)),
             };
         let lifecycle = match (pool.map(|pool| pool.policy.lifecycle), node.lifecycle) {
             (Some(Lifecycle::Mixed) | None, Some(own)) => own,
             (of_pool, _) => of_pool.unwrap_or_default(),
         };
         let stage = Stage::of(node.state);
+        let zone = pool.and_then(|pool| pool.zone_index(node.zone.as_ref()?));
         if let Some(index) = index {
             self.pools[index].listed += 1;
         }
@@ -319,7 +111,9 @@ impl<'a> Draft<'a> {
             lifecycle,
             size,
             free,
-            taken,
+            extras,
+            zone,
+            vacated: false,
             placed: Vec::new(),
             cause: None,
             verdict: None,
@@ -328,20 +122,26 @@ impl<'a> Draft<'a> {
 
     /// Adds a node that does not exist yet.
     pub fn add_bin(&mut self, pool: usize, stage: Stage) -> usize {
+        self.push(self.fresh_bin(pool, stage));
+        self.bins.len() - 1
+    }
+
+    pub fn fresh_bin(&self, pool: usize, stage: Stage) -> Bin<'a> {
         let template = self.pools[pool].template.as_ref();
-        self.push(Bin {
+        Bin {
             node: None,
             pool: Some(pool),
             stage,
             lifecycle: self.pools[pool].policy.lifecycle,
             size: template.map(|template| template.size).unwrap_or_default(),
             free: template.map(|template| template.room).unwrap_or_default(),
-            taken: template.map(|template| template.taken.clone()).unwrap_or_default(),
+            extras: template.map(|template| template.extras.clone()).unwrap_or_default(),
+            zone: None,
+            vacated: false,
             placed: Vec::new(),
             cause: None,
             verdict: None,
-        });
-        self.bins.len() - 1
+        }
     }
 
     fn push(&mut self, bin: Bin<'a>) {
@@ -384,29 +184,46 @@ impl<'a> Draft<'a> {
 
     /// How many more tasks of this shape the bin takes. Every rule asks this one question.
     #[inline]
-    pub fn fits(&self, bin: usize, shape: &Shape) -> u32 {
-        let bin = &self.bins[bin];
-        let copies = shape.copies_in(&bin.free, &bin.taken);
-        if copies > 0 && self.admits(bin, shape) { copies } else { 0 }
+    pub fn fits(&self, bin: usize, shape: &Shape, openings: &Openings) -> u32 {
+        self.fits_in(bin, &self.bins[bin], self.bins[bin].zone, shape, openings)
     }
 
-    pub fn admits(&self, bin: &Bin<'_>, shape: &Shape) -> bool {
+    /// The same, if the bin were in `zone`. It need not be in the draft yet.
+    #[inline]
+    pub fn fits_in(
+        &self,
+        index: usize,
+        bin: &Bin<'_>,
+        zone: Option<usize>,
+        shape: &Shape,
+        openings: &Openings,
+    ) -> u32 {
+        let copies = bin.copies(shape);
+        if copies > 0 && self.admits(bin, zone, shape) {
+            copies.min(openings.allow(index, bin, zone))
+        } else {
+            0
+        }
+    }
+
+    pub fn admits(&self, bin: &Bin<'_>, zone: Option<usize>, shape: &Shape) -> bool {
         let pool = bin.pool.map(|pool| &self.pools[pool]);
         if shape.pool.is_some() && shape.pool.as_ref() != pool.map(|pool| &pool.policy.name) {
             return false;
         }
-        let own_taints = bin.node.and_then(|node| node.taints.as_deref());
-        let taints = own_taints.or(pool.map(|pool| &pool.policy.taints[..])).unwrap_or_default();
-        match (
-            bin.node.and_then(|node| node.labels.as_ref()),
-            pool.and_then(|pool| pool.template.as_ref()),
-        ) {
+        let taints = self.taints_of(bin);
+        match (bin.labels(), pool.and_then(|pool| pool.template.as_ref())) {
             (Some(labels), _) => shape.admitted_by(labels, taints),
-            (None, Some(template)) => {
-                template.labels.iter().any(|labels| shape.admitted_by(labels, taints))
-            }
+            (None, Some(template)) => template.labels.iter().enumerate().any(|(index, labels)| {
+                zone.is_none_or(|zone| zone == index) && shape.admitted_by(labels, taints)
+            }),
             (None, None) => shape.admitted_by(&BTreeMap::new(), taints),
         }
+    }
+
+    pub fn taints_of<'b>(&'b self, bin: &Bin<'b>) -> &'b [Taint] {
+        let own = bin.node.and_then(|node| node.taints.as_deref());
+        own.or(bin.pool.map(|pool| &self.pools[pool].taints[..])).unwrap_or_default()
     }
 
     /// Records that a rule wants `nodes` nodes in the pool, and adds what it lacks and may have.

@@ -44,7 +44,7 @@ pub(super) fn fill<'a>(
     template: &Template,
     candidates: impl Iterator<Item = Candidate<'a>>,
 ) -> Pattern {
-    let (mut free, mut taken) = (template.room, template.taken.clone());
+    let (mut free, mut extras) = (template.room, template.extras.clone());
     let mut pattern = Pattern::default();
     let mut candidates = candidates.peekable();
     let mut window: Vec<Contender<'a>> = Vec::new();
@@ -65,14 +65,14 @@ pub(super) fn fill<'a>(
             let best = if is_first { 0 } else { best_match(&window, &free) };
             let alone = window.len() == 1;
             let Contender { candidate, taken: so_far, .. } = &mut window[best];
-            let most = candidate.shape.copies_in(&free, &taken).min(candidate.count - *so_far);
+            let most = extras.copies(candidate.shape, &free).min(candidate.count - *so_far);
             // A part at a time, so that other shapes can restore the balance.
             let count = if alone { most } else { most.div_ceil(4) };
             if count > 0 {
                 is_first = false;
                 *so_far += count;
                 free -= candidate.shape.requests.times(count);
-                taken.extend(candidate.shape.exclusive.iter().cloned());
+                extras.take(candidate.shape, count);
             }
             if count == most {
                 let done = window.remove(best);

@@ -85,7 +85,7 @@ fn automatic<'a>(
     }
     let in_scope = |pool: Option<usize>| pool.is_some_and(|pool| scope(draft.pools[pool].policy));
     let bins = || draft.bins.iter().filter(|bin| in_scope(bin.pool));
-    let running = bins().filter_map(|bin| bin.node).flat_map(|node| node.workloads());
+    let running = bins().filter_map(|bin| bin.node).flat_map(|node| node.needing_a_place());
     let placed =
         bins().flat_map(|bin| &bin.placed).map(|&(demand, count)| (&draft.demands[demand], count));
     let pending = placed

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Stage};
-use crate::model::{Cause, LaunchError, Lifecycle, NodeState, Reason, Span, Time};
+use crate::model::{Cause, LaunchError, Lifecycle, NodeState, Reason, Span, Time, count_of};
 
 const FIRST_BACKOFF: Span = Span::minutes(5);
 const LONGEST_BACKOFF: Span = Span::minutes(30);
@@ -110,7 +110,7 @@ pub(super) fn review(draft: &mut Draft<'_>) {
                 draft.pools[pool].failing = Some(reason);
             }
             None if draft.pools[pool].shut_down && draft.pools[pool].hands_off.is_none() => {}
-            None => (0..outstanding).for_each(|_| _ = draft.add_bin(pool, Stage::Coming)),
+            None => await_requests(draft, pool, outstanding),
         }
     }
     for pool in 0..draft.pools.len() {
@@ -127,6 +127,29 @@ pub(super) fn review(draft: &mut Draft<'_>) {
                 .get_or_insert(reason);
         }
     }
+}
+
+/// Adds a bin for each request, in its zone if that is known, but for those that a zone cannot fill.
+fn await_requests(draft: &mut Draft<'_>, index: usize, mut outstanding: u32) {
+    let pool = &draft.pools[index];
+    let may_withdraw = pool.hands_off.is_none() && !draft.snapshot.partial && !draft.steers();
+    for (name, &target) in pool.state.into_iter().flat_map(|state| &state.zone_targets) {
+        let Some(zone) = draft.pools[index].zone_index(name).filter(|_| outstanding > 0) else {
+            continue;
+        };
+        let listed = draft.bins_of(index).filter(|bin| bin.zone == Some(zone)).count();
+        let unfilled = target.saturating_sub(count_of(listed)).min(outstanding);
+        outstanding -= unfilled;
+        if unfilled > 0 && may_withdraw && draft.pools[index].zone_fails(zone) {
+            draft.pools[index].stuck.push((name.clone(), unfilled));
+            continue;
+        }
+        for _ in 0..unfilled {
+            let bin = draft.add_bin(index, Stage::Coming);
+            draft.bins[bin].zone = Some(zone);
+        }
+    }
+    (0..outstanding).for_each(|_| _ = draft.add_bin(index, Stage::Coming));
 }
 
 fn failure(draft: &mut Draft<'_>, index: usize, outstanding: u32) -> Option<Reason> {

@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::extras::Extras;
 use super::memory::Memory;
-use crate::model::{Labels, Name, Node, NodeState, PoolState, Resources, Snapshot, Span, TaskKind};
+use crate::model::{
+    Capabilities, Extended, Labels, Name, Node, NodeState, PoolState, Resources, Snapshot, Span,
+    Taint, TaskKind,
+};
 use crate::policy::{Pool, Settings, usable_part};
 
+/// The host name of a node that has not joined, which no selector names.
+const NEW_HOST: Name = Name::new_static("(new)");
 const START_UPS_KEPT: usize = 20;
 /// After a longer gap between plans, nobody saw when a node became ready.
 const LONGEST_USEFUL_GAP: Span = Span::minutes(2);
@@ -19,6 +25,10 @@ pub(super) struct LearnedPool {
     basis: Basis,
     size: Option<Resources>,
     labels: Option<Arc<Labels>>,
+    extended: Option<Extended>,
+    /// What several ready nodes share. It is not remembered, as it may be someone's passing work.
+    #[serde(skip)]
+    pub taints: Vec<Taint>,
     daemons: Resources,
     daemon_keys: Vec<Name>,
     start_ups: Vec<Span>,
@@ -38,9 +48,11 @@ pub(super) struct Template {
     pub size: Resources,
     /// What daemon tasks leave of it.
     pub room: Resources,
-    pub taken: Vec<Name>,
+    pub extras: Extras,
     /// One set for each zone that it may land in.
     pub labels: Vec<Arc<Labels>>,
+    /// Their names, unless the platform or the pool has none.
+    pub zones: Vec<Name>,
 }
 
 impl LearnedPool {
@@ -56,60 +68,71 @@ impl LearnedPool {
         &self,
         pool: &Pool,
         state: Option<&PoolState>,
-        zone_label: Option<&Name>,
+        capabilities: &Capabilities,
     ) -> Option<Template> {
-        let assumed = pool.allocatable.or_else(|| Some(usable_part(state?.size?.as_offer())));
+        let by_formula = state.and_then(|state| Some(state.allocatable?.as_offer()));
+        let assumed = by_formula
+            .filter(|_| !pool.states_allocatable)
+            .or(pool.allocatable)
+            .or_else(|| Some(usable_part(state?.size?.as_offer())));
         let mut size = match (self.size, assumed) {
             // The nodes that were seen may not have been the smallest type.
             (Some(seen), Some(assumed)) if pool.instance_types.len() > 1 => seen.least(assumed),
             (seen, assumed) => seen.or(assumed)?,
         };
-        size.slots = size.slots.min(pool.max_tasks.map_or(i64::MAX, i64::from));
+        let by_platform = state.and_then(|state| state.max_tasks).filter(|_| self.size.is_none());
+        size.slots =
+            pool.max_tasks.into_iter().chain(by_platform).map(i64::from).fold(size.slots, i64::min);
         if size.enis == Resources::UNLIMITED {
             size.enis = state.and_then(|state| state.enis).map_or(size.enis, i64::from);
         }
-        let announced = state.and_then(|state| state.daemons).map(|daemons| daemons.as_request());
-        let room = size - self.daemons.most(announced.unwrap_or_default());
+        let announced = state.map(|state| {
+            let requests = state.daemons.map(|daemons| daemons.as_request()).unwrap_or_default();
+            Resources { slots: requests.slots.max(state.daemon_tasks.into()), ..requests }
+        });
+        let keys = state.iter().flat_map(|state| &state.daemon_keys).chain(&self.daemon_keys);
+        let extended = self.extended.as_ref().or(state.map(|state| &state.extended));
+        let zones = state.map(|state| &state.zones).filter(|zones| !zones.is_empty());
+        let zones = capabilities.zone_label.as_ref().map(|_| zones.unwrap_or(&pool.zones));
+        let zones = zones.cloned().unwrap_or_default();
         Some(Template {
             size,
-            room,
-            taken: self.daemon_keys.clone(),
-            labels: self.labels_by_zone(pool, state, zone_label),
+            room: size - self.daemons.most(announced.unwrap_or_default()),
+            extras: Extras {
+                taken: keys.cloned().collect(),
+                extended: extended.cloned().unwrap_or_default(),
+            },
+            labels: by_zone(self.labels_of_new(pool, state, capabilities), capabilities, &zones),
+            zones,
         })
     }
 
-    fn labels_by_zone(
+    fn labels_of_new(
         &self,
         pool: &Pool,
         state: Option<&PoolState>,
-        zone_label: Option<&Name>,
-    ) -> Vec<Arc<Labels>> {
+        capabilities: &Capabilities,
+    ) -> Arc<Labels> {
         let mut labels = self.labels.clone().unwrap_or_else(|| pool.labels.clone());
         for (key, value) in state.iter().flat_map(|state| &state.labels) {
             if !labels.contains_key(key) {
                 Arc::make_mut(&mut labels).insert(key.clone(), value.clone());
             }
         }
-        let zones = state
-            .map(|state| &state.zones)
-            .filter(|zones| !zones.is_empty())
-            .unwrap_or(&pool.zones);
-        let Some(zone_label) = zone_label.filter(|_| !zones.is_empty()) else {
-            return vec![labels];
-        };
-        let in_zone = |zone: &Name| {
-            let mut labels = (*labels).clone();
-            labels.insert(zone_label.clone(), zone.clone());
-            Arc::new(labels)
-        };
-        zones.iter().map(in_zone).collect()
+        if let Some(host_label) = &capabilities.host_label {
+            // Labels learned from a single node include those that name it.
+            let labels = Arc::make_mut(&mut labels);
+            let seen = labels.insert(host_label.clone(), NEW_HOST);
+            labels.retain(|_, value| Some(&*value) != seen.as_ref());
+        }
+        labels
     }
 
     fn observe(&mut self, pool: &Pool, state: Option<&PoolState>, ready: &[&Node]) {
         let version = state.and_then(|state| state.version.clone());
         let basis = Basis { allocatable: pool.allocatable, labels: pool.labels.clone(), version };
         if self.basis != basis {
-            (self.basis, self.size, self.labels) = (basis, None, None);
+            (self.basis, self.size, self.labels, self.extended) = (basis, None, None, None);
         }
         let version = &self.basis.version;
         let current = || {
@@ -133,6 +156,11 @@ impl LearnedPool {
                 shared
             });
         self.labels = shared.or(self.labels.take());
+        self.taints = shared_taints(current().copied());
+        // A device may not be announced yet on a node that has just joined.
+        let fullest = current().map(|node| &node.extended).max_by_key(|extended| extended.len());
+        self.extended =
+            fullest.filter(|extended| !extended.is_empty()).cloned().or(self.extended.take());
         // A node that has just joined may not run its daemons yet.
         if let Some(fullest) = ready.iter().max_by_key(|node| node.used_by_daemons()) {
             self.daemons = fullest.used_by_daemons();
@@ -141,6 +169,27 @@ impl LearnedPool {
                 daemons.flat_map(|task| task.shape.exclusive.iter().cloned()).collect();
         }
     }
+}
+
+fn by_zone(labels: Arc<Labels>, capabilities: &Capabilities, zones: &[Name]) -> Vec<Arc<Labels>> {
+    let Some(zone_label) = capabilities.zone_label.as_ref().filter(|_| !zones.is_empty()) else {
+        return vec![labels];
+    };
+    let in_zone = |zone: &Name| {
+        let mut labels = (*labels).clone();
+        labels.insert(zone_label.clone(), zone.clone());
+        Arc::new(labels)
+    };
+    zones.iter().map(in_zone).collect()
+}
+
+/// One node's taint says nothing of the next node.
+fn shared_taints<'a>(mut nodes: impl Iterator<Item = &'a Node> + Clone) -> Vec<Taint> {
+    let first = nodes.next().and_then(|node| node.taints.as_deref());
+    let has =
+        |node: &Node, taint: &Taint| node.taints.as_ref().is_some_and(|own| own.contains(taint));
+    let taints = first.filter(|_| nodes.clone().next().is_some()).unwrap_or_default().iter();
+    taints.filter(|taint| nodes.clone().all(|node| has(node, taint))).cloned().collect()
 }
 
 pub(super) fn from_nodes(settings: &Settings, snapshot: &Snapshot, memory: &mut Memory) {

@@ -110,6 +110,9 @@ pub(super) fn keep_min_nodes(draft: &mut Draft<'_>) {
     for pool in 0..draft.pools.len() {
         let least = draft.pools[pool].policy.min_nodes;
         draft.ask(pool, Rule::MinNodes, least, Reason::MinNodes(least));
+        if draft.pools[pool].min_nodes() > least {
+            draft.ask(pool, Rule::MinNodes, 1, Reason::SystemPool);
+        }
     }
 }
 
@@ -145,9 +148,7 @@ pub(super) fn put_tasks_first(draft: &mut Draft<'_>) {
         return;
     }
     let without_spare = |(index, pool): (usize, &PoolDraft<'_>)| {
-        let is_spare = |bin: &&Bin<'_>| {
-            bin.stage != Stage::Cordoned && !bin.has_workloads() && bin.placed.is_empty()
-        };
+        let is_spare = |bin: &&Bin<'_>| bin.stage != Stage::Cordoned && bin.is_unused();
         let spare = if pool.policy.scale_down.is_enabled {
             count_of(draft.bins_of(index).filter(is_spare).count())
         } else {

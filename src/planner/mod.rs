@@ -3,8 +3,10 @@
 //! The rules would fight if each made its own actions. They fill one [`Draft`] in stages instead,
 //! and only the last stage turns it into a plan.
 
+mod census;
 mod demand;
 mod draft;
+mod extras;
 mod fill;
 mod headroom;
 mod health;
@@ -15,6 +17,7 @@ mod memory;
 mod metrics;
 mod objective;
 mod packing;
+mod particular;
 mod purchase;
 mod removal;
 mod report;

@@ -17,11 +17,13 @@ mod stream;
 mod waits;
 mod worth;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::packing::{Demand, Purpose};
-use crate::model::Resources;
+use crate::model::{Resources, Shape};
 use learner::Learner;
 use site::Site;
 
@@ -56,15 +58,28 @@ pub(super) fn place(draft: &mut Draft<'_>) {
     for (home, pool) in draft.pools.iter().enumerate() {
         for spare in draft.memory.learned.load.learner.spare(&Site::of(pool), draft.now) {
             let purpose = Purpose::Objective(home);
-            demands.extend(draft.spare(spare.shape, spare.count, purpose, |other| {
-                let is_shared = !pool.policy.has_own_objective && !other.has_own_objective;
-                other.name == pool.policy.name || is_shared && other.objective.is_some()
-            }));
+            demands.extend(draft.spare(
+                without_neighbours(spare.shape),
+                spare.count,
+                purpose,
+                |other| {
+                    let is_shared = !pool.policy.has_own_objective && !other.has_own_objective;
+                    other.name == pool.policy.name || is_shared && other.objective.is_some()
+                },
+            ));
         }
     }
     use_headroom(draft, &mut demands);
     let placed = draft.place(demands);
     report::add(draft, placed);
+}
+
+/// The spare stands for tasks of many groups, which would not keep each other off a node.
+fn without_neighbours(shape: Arc<Shape>) -> Arc<Shape> {
+    if shape.topology.is_empty() && shape.sets.is_empty() {
+        return shape;
+    }
+    Arc::new(Shape { topology: Vec::new(), sets: Vec::new(), ..Shape::clone(&shape) })
 }
 
 fn has_objective(draft: &Draft<'_>) -> bool {
@@ -82,8 +97,8 @@ fn use_headroom(draft: &Draft<'_>, demands: &mut [Demand<'_>]) {
         let mut room =
             Resources { cpu: held.cpu, memory: held.memory, gpu: held.gpu, ..bin.free + held };
         for demand in demands.iter_mut().filter(|demand| demand.may_use(bin.pool)) {
-            if held != Resources::ZERO && draft.admits(bin, &demand.shape) {
-                let served = demand.shape.copies_in(&room, &bin.taken).min(demand.left);
+            if held != Resources::ZERO && draft.admits(bin, bin.zone, &demand.shape) {
+                let served = bin.extras.copies(&demand.shape, &room).min(demand.left);
                 room -= demand.shape.requests.times(served);
                 demand.left -= served;
             }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::census::Openings;
 use super::draft::{Draft, Stage};
-use super::purchase;
-use crate::model::{Reason, Shape, Task};
+use super::{particular, purchase};
+use crate::model::{Reason, Shape, Task, Topology};
 
 /// Some tasks of one shape that need a place.
 #[derive(Clone)]
@@ -100,18 +101,44 @@ impl<'a> Draft<'a> {
     /// Places `demands`, buying nodes if need be. They are then `self.demands[range]`.
     pub fn place(&mut self, demands: Vec<Demand<'a>>) -> Range<usize> {
         let start = self.demands.len();
-        // A task that few pools admit goes first, lest one that could run anywhere take its room.
+        // A task that few pools or zones admit goes first, lest one that could run anywhere take its room.
+        let rank = |demand: &Demand<'_>| {
+            2 * self.pools_open_to(demand) + usize::from(!self.minds_zone(&demand.shape))
+        };
         let mut ranked: Vec<(usize, Demand<'a>)> =
-            demands.into_iter().map(|demand| (self.pools_open_to(&demand), demand)).collect();
+            demands.into_iter().map(|demand| (rank(&demand), demand)).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| larger_first(&a.1.shape, &b.1.shape)));
         let ranks: Vec<usize> = ranked.iter().map(|(rank, _)| *rank).collect();
         self.demands.extend(ranked.into_iter().map(|(_, demand)| demand));
         let range = start..self.demands.len();
         if !range.is_empty() {
+            let first_new = self.bins.len();
             self.place_on_existing(range.clone());
+            self.buy_for_particular(range.clone());
             purchase::buy(self, range.clone(), &ranks);
+            purchase::give_reasons(self, first_new);
         }
         range
+    }
+
+    fn buy_for_particular(&mut self, range: Range<usize>) {
+        let is_short = |&demand: &usize| self.demands[demand].left > 0;
+        let mut demands: Vec<usize> = range.clone().filter(is_short).collect();
+        demands.retain(|&demand| self.is_particular(&self.demands[demand].shape));
+        if demands.is_empty() {
+            return;
+        }
+        // A task that must be beside another goes after it.
+        demands.sort_by_key(|&demand| {
+            self.demands[demand]
+                .shape
+                .topology
+                .iter()
+                .any(|rule| matches!(rule, Topology::Beside { .. }))
+        });
+        demands.into_iter().for_each(|demand| particular::buy(self, demand));
+        // The others may use the room that these leave on their nodes.
+        self.place_on_existing(range);
     }
 
     fn pools_open_to(&self, demand: &Demand<'_>) -> usize {
@@ -126,12 +153,19 @@ impl<'a> Draft<'a> {
 
     fn place_on_existing(&mut self, range: Range<usize>) {
         let order = self.bins_in_filling_order();
-        let mut cursor = 0;
+        let (mut cursor, anywhere) = (0, Openings::default());
         for index in range.clone() {
             let demand = &self.demands[index];
             let shape = demand.shape.clone();
             if shape.unmodelled.is_some() && demand.purpose == Purpose::Pending {
                 // The scheduler has turned the present nodes down, for a reason that cannot be seen.
+                continue;
+            }
+            if demand.blocker.is_some() {
+                continue;
+            }
+            if self.is_particular(&shape) {
+                self.place_particular(index, &order);
                 continue;
             }
             let like_previous = index > range.start && {
@@ -141,8 +175,11 @@ impl<'a> Draft<'a> {
             cursor = if like_previous { cursor } else { 0 };
             while let Some(&bin) = order.get(cursor) {
                 let demand = &self.demands[index];
-                let room =
-                    if demand.may_use(self.bins[bin].pool) { self.fits(bin, &shape) } else { 0 };
+                let room = if demand.may_use(self.bins[bin].pool) {
+                    self.fits(bin, &shape, &anywhere)
+                } else {
+                    0
+                };
                 self.put(bin, index, room.min(demand.left));
                 if self.demands[index].left == 0 {
                     break;
@@ -178,11 +215,7 @@ impl<'a> Draft<'a> {
                 (Stage::Coming | Stage::New, _) if self.is_doubtful(bin) && any_pool_works => {
                     continue;
                 }
-                (Stage::Coming | Stage::New, _)
-                    if !bin.placed.is_empty() || bin.has_workloads() =>
-                {
-                    rank = 4
-                }
+                (Stage::Coming | Stage::New, _) if !bin.is_unused() => rank = 4,
                 _ => continue,
             }
             keyed.push((rank, key, index));
@@ -198,6 +231,7 @@ impl<'a> Draft<'a> {
         if self.bins[bin].stage == Stage::Draining {
             self.put_back(bin, Reason::NeededAgain);
         }
+        self.census.add(bin, &self.demands[demand].shape, count);
         let (bin, index, demand) = (&mut self.bins[bin], demand, &mut self.demands[demand]);
         bin.take(&demand.shape, count);
         bin.placed.push((index, count));

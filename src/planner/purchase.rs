@@ -15,7 +15,6 @@ use crate::model::{Cause, Name, Reason, Resources, count_of};
 struct Open {
     demand: usize,
     rank: usize,
-    /// By pool: whether a new node could hold one.
     suits: Vec<bool>,
 }
 
@@ -29,10 +28,7 @@ impl Stock {
     fn of(draft: &Draft<'_>) -> Stock {
         let mut stock = Stock([(); 2].map(|()| vec![Vec::new(); draft.pools.len()]));
         for (index, bin) in draft.bins.iter().enumerate().rev() {
-            let is_empty = bin.placed.is_empty() && !bin.has_workloads();
-            if let Some(pool) =
-                bin.pool.filter(|_| is_empty && matches!(bin.stage, Stage::Coming | Stage::New))
-            {
+            if let Some(pool) = bin.pool.filter(|_| bin.is_stock()) {
                 stock.0[usize::from(draft.is_doubtful(bin))][pool].push(index);
             }
         }
@@ -58,7 +54,9 @@ impl Stock {
 }
 
 pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
-    let short = range.zip(ranks).filter(|&(demand, _)| draft.demands[demand].left > 0);
+    let short = range.zip(ranks).filter(|&(demand, _)| {
+        draft.demands[demand].left > 0 && draft.demands[demand].blocker.is_none()
+    });
     let mut open: Vec<Open> = short
         .map(|(demand, &rank)| Open { demand, rank, suits: suits(draft, &draft.demands[demand]) })
         .collect();
@@ -66,12 +64,13 @@ pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
         return;
     }
     let mut stock = Stock::of(draft);
-    let first_new = draft.bins.len();
+
     let mut mix = Mix::of_separate_pools(draft);
     while let Some(lead) = open.first() {
         let (source, choices) = stock.choices(draft, lead, mix);
         let Some((pool, pattern, more_to_come)) = cheapest(draft, &open, &choices) else {
-            draft.demands[lead.demand].blocker = Some(blocker(draft, lead));
+            draft.demands[lead.demand].blocker =
+                Some(blocker(draft, &draft.demands[lead.demand], &lead.suits));
             open.remove(0);
             continue;
         };
@@ -97,6 +96,10 @@ pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
         }
         open.retain(|open| draft.demands[open.demand].left > 0);
     }
+}
+
+/// Says what the bins from `first_new` on were bought for.
+pub(super) fn give_reasons(draft: &mut Draft<'_>, first_new: usize) {
     for pool in 0..draft.pools.len() {
         if let Some(reason) = launch_reason(draft, pool, first_new) {
             draft.pools[pool].launch_reason = Some(reason);
@@ -104,7 +107,8 @@ pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
     }
 }
 
-fn suits(draft: &Draft<'_>, demand: &Demand<'_>) -> Vec<bool> {
+/// By pool: whether a new node could hold one of the demand.
+pub(super) fn suits(draft: &Draft<'_>, demand: &Demand<'_>) -> Vec<bool> {
     let pools = draft.pools.iter().enumerate();
     pools
         .map(|(index, pool)| {
@@ -160,9 +164,8 @@ fn cheapest(draft: &Draft<'_>, open: &[Open], pools: &[usize]) -> Option<(usize,
     Some((cheapest.0, cheapest.1.clone(), 1))
 }
 
-fn blocker(draft: &Draft<'_>, open: &Open) -> Reason {
-    let demand = &draft.demands[open.demand];
-    let suitable = || (0..draft.pools.len()).filter(|&pool| open.suits[pool]);
+pub(super) fn blocker(draft: &Draft<'_>, demand: &Demand<'_>, suits: &[bool]) -> Reason {
+    let suitable = || (0..draft.pools.len()).filter(|&pool| suits[pool]);
     if let Some(usable) = suitable().find(|&pool| draft.room(pool).0 > 0) {
         let pool = &draft.pools[usable];
         return pool
@@ -192,12 +195,17 @@ fn blocker(draft: &Draft<'_>, open: &Open) -> Reason {
         largest,
     ) {
         (Some(unknown), _) => unknown,
+        (None, Some(offers))
+            if offers.holds(&demand.shape.requests)
+                && let Some(name) = demand.shape.extended.keys().next() =>
+        {
+            Reason::NoPoolOffers(name.clone())
+        }
         (None, Some(offers)) => Reason::TooLarge { needs: demand.shape.requests, offers },
         (None, None) => Reason::NoPoolAdmits,
     }
 }
 
-/// What the bins bought from `first_new` on are for.
 fn launch_reason(draft: &Draft<'_>, pool: usize, first_new: usize) -> Option<Reason> {
     let bought = || draft.bins[first_new..].iter().filter(|bin| bin.pool == Some(pool));
     let placed = || {

@@ -26,6 +26,8 @@ pub(super) struct Removal {
     /// For a roll: when its batch's replacements were ready.
     pub cleared: Option<Time>,
     pub drained: Option<Time>,
+    /// When its services were last asked to stop.
+    pub evicted: Option<Time>,
     /// It held tasks when it was chosen.
     #[serde(default)]
     pub moves_tasks: bool,
@@ -67,6 +69,7 @@ pub(super) fn resume(draft: &mut Draft<'_>) {
             destination: Destination::Anywhere,
             cleared: None,
             drained: None,
+            evicted: None,
             moves_tasks: false,
         };
         let removal = draft.memory.commitments.removals.entry(node.id.clone()).or_insert(adopted);
@@ -105,6 +108,8 @@ pub(super) fn why_pinned(node: &Node) -> Option<Reason> {
         Some(Reason::HoldsProtected(node.protected_count()))
     } else if node.unmodelled_count() > 0 {
         Some(Reason::HoldsUnmodelled)
+    } else if let Some(anchor) = node.anchor() {
+        Some(Reason::Anchored(anchor.clone()))
     } else if node.hosts_daemon {
         Some(Reason::HostsDaemon)
     } else {
@@ -153,6 +158,7 @@ impl Draft<'_> {
                 destination,
                 cleared: None,
                 drained,
+                evicted: None,
                 moves_tasks: !node.is_empty(),
             },
         );

@@ -206,14 +206,14 @@ fn minimum(draft: &Draft<'_>, index: usize, tally: &Tally) -> u32 {
         return 0;
     }
     if !draft.steers() {
-        return pool.policy.min_nodes.min(at_most);
+        return pool.min_nodes().min(at_most);
     }
     let floor = pool.largest_ask(|rule| rule != Rule::TargetCapacity).map_or(0, |ask| ask.nodes);
     // Under an objective, tasks cannot wait for the native autoscaler to notice them.
     let hurries = pool.waking || pool.policy.objective.is_some();
     let packed = tally.spare != Resources::ZERO || tally.takes_displaced || hurries;
     // A native autoscaler has its own view, so a gap in ours is no reason to pin the pool.
-    let is_frozen = pool.frozen.is_some() && !draft.snapshot.partial;
+    let is_frozen = pool.frozen.is_some() && !draft.snapshot.partial && pool.upgrade().is_none();
     let held = is_frozen || draft.minimum_reached(index).is_some();
     let least = floor.max(if packed { tally.with_tasks_or_spare } else { 0 }).max(if held {
         pool.staying

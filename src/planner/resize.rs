@@ -6,11 +6,19 @@ use crate::model::{Action, Lifecycle, Op, Reason, Time, count_of};
 pub(super) fn decide(draft: &mut Draft<'_>) {
     let mut resizes: Vec<(bool, Action)> = Vec::new();
     for pool in 0..draft.pools.len() {
-        let (to, reason) = target(draft, pool);
-        let (actual, name) = (draft.pools[pool].actual(), draft.pools[pool].policy.name.clone());
+        let name = &draft.settings.pools[pool].name;
+        let mut from = draft.pools[pool].actual();
+        for (zone, unfilled) in std::mem::take(&mut draft.pools[pool].stuck) {
+            from -= unfilled;
+            let reason = Reason::Withdrawn(because(&Reason::ZoneFails(name.clone())));
+            let op = Op::Resize { pool: name.clone(), to: from, zone: Some(zone) };
+            resizes.push((false, Action { op, reason }));
+        }
+        let (to, reason) = target(draft, pool, from);
         draft.pools[pool].planned = to;
-        if let Some(reason) = reason.filter(|_| to != actual && !draft.steers()) {
-            resizes.push((to > actual, Action { op: Op::resize(name, to), reason }));
+        if let Some(reason) = reason.filter(|_| to != from && !draft.steers()) {
+            let action = |op: Op| (to > from, Action { op, reason: reason.clone() });
+            resizes.extend(by_zone(draft, pool, from, to).into_iter().map(action));
         }
     }
     if resizes.is_empty() {
@@ -22,9 +30,27 @@ pub(super) fn decide(draft: &mut Draft<'_>) {
     draft.plan.actions.splice(0..0, resizes.into_iter().map(|(_, action)| action));
 }
 
-fn target(draft: &mut Draft<'_>, index: usize) -> (u32, Option<Reason>) {
+/// A step for each zone that tasks need nodes in, then one for the nodes that may be anywhere.
+fn by_zone(draft: &Draft<'_>, index: usize, from: u32, to: u32) -> Vec<Op> {
     let pool = &draft.pools[index];
-    let (actual, scaling) = (pool.actual(), pool.policy.scaling);
+    let (mut steps, mut size) = (Vec::new(), from);
+    for zone in (0..pool.zone_count()).filter(|_| pool.chooses_zones() && to > from) {
+        let bins =
+            draft.bins_of(index).filter(|bin| bin.stage == Stage::New && bin.zone == Some(zone));
+        let added = count_of(bins.count()).min(to - size);
+        if added > 0 {
+            size += added;
+            let zone = pool.zone_name(zone).cloned();
+            steps.push(Op::Resize { pool: pool.policy.name.clone(), to: size, zone });
+        }
+    }
+    steps.extend((size != to).then(|| Op::resize(pool.policy.name.clone(), to)));
+    steps
+}
+
+fn target(draft: &mut Draft<'_>, index: usize, actual: u32) -> (u32, Option<Reason>) {
+    let pool = &draft.pools[index];
+    let scaling = pool.policy.scaling;
     if pool.size <= actual {
         let withdrawn = pool.failing.as_ref().or(pool.closed.as_ref().filter(|_| pool.shut_down));
         let may_withdraw = pool.hands_off.is_none() && !draft.snapshot.partial;

@@ -12,7 +12,7 @@ pub(super) fn mark(draft: &mut Draft<'_>) {
     if let Some(window) = draft.in_force.shutdown {
         for index in 0..draft.pools.len() {
             let pool = &draft.pools[index];
-            if pool.policy.keep_on {
+            if pool.policy.keep_on || pool.is_system() {
                 continue;
             }
             let learned = pool.start_up.map_or(ASSUMED_START_UP, |start_up| start_up + WAKE_MARGIN);

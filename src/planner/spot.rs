@@ -237,6 +237,7 @@ fn swap_out(draft: &mut Draft<'_>, pool: usize, surplus: Lifecycle, most: u32) -
             && !at_floor
             && can_move
             && source.hands_off.is_none()
+            && source.upgrade().is_none()
             && !draft.snapshot.partial
             && draft.take_turn(pool)
         {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::draft::{Bin, Draft, PoolDraft};
+use super::extras::Extras;
 use super::fill::{Candidate, fill};
 use super::packing::{by_shape, larger_first};
 use super::spot::{self, Mix};
-use crate::model::{Ask, Lifecycle, Name, Reason, Resources, Rule, Shape, TaskKind, count_of};
+use crate::model::{Ask, Lifecycle, Reason, Resources, Rule, Shape, TaskKind, Topology, count_of};
 
 pub(super) fn ask(draft: &mut Draft<'_>) {
     for pool in 0..draft.pools.len() {
@@ -112,6 +113,15 @@ fn tightly_packed(draft: &Draft<'_>, pool: usize) -> u32 {
         same
     });
 
+    let shuns_its_like = |shape: &Shape| {
+        shape
+            .topology
+            .iter()
+            .any(|rule| matches!(rule, Topology::Apart { set, .. } if shape.sets.contains(set)))
+    };
+    let kept_apart = loose.iter().filter(|(shape, _)| shuns_its_like(shape));
+    let least = kept_apart.map(|&(_, count)| count).max().unwrap_or(0);
+
     let mut needed = 0;
     for (bin, node) in occupied.iter().filter_map(|bin| Some((bin, bin.node?))) {
         if node.job_count() + node.protected_count() + node.unmodelled_count() == 0 {
@@ -122,13 +132,12 @@ fn tightly_packed(draft: &Draft<'_>, pool: usize) -> u32 {
             node.tasks().iter().filter(|task| task.kind == TaskKind::Daemon || !task.is_movable())
         };
         let mut free = bin.size - fixed().map(|task| task.shape.requests).sum::<Resources>();
-        let mut taken: Vec<Name> =
-            fixed().flat_map(|task| task.shape.exclusive.iter().cloned()).collect();
+        let mut extras = Extras::beside(&node.extended, fixed().map(|task| &*task.shape));
         for (shape, left) in &mut loose {
-            let count = shape.copies_in(&free, &taken).min(*left);
+            let count = extras.copies(shape, &free).min(*left);
             if count > 0 {
                 (free, *left) = (free - shape.requests.times(count), *left - count);
-                taken.extend(shape.exclusive.iter().cloned());
+                extras.take(shape, count);
             }
         }
     }
@@ -148,5 +157,5 @@ fn tightly_packed(draft: &Draft<'_>, pool: usize) -> u32 {
         pattern.counts.iter().for_each(|&(id, count)| loose[id].1 -= count * repeats);
         needed += repeats;
     }
-    needed.min(count_of(occupied.len()))
+    needed.max(least).min(count_of(occupied.len()))
 }

@@ -71,6 +71,8 @@ pub struct Pool {
     pub instance_types: Vec<String>,
     /// What a new node is assumed to offer. Unset, the platform must say.
     pub allocatable: Option<Resources>,
+    /// The file gives `allocatable`, as opposed to a type that implies it.
+    pub states_allocatable: bool,
     /// What one node counts as against the limits. Unset, the platform must say.
     pub nominal: Option<Resources>,
     pub lifecycle: Lifecycle,
@@ -95,6 +97,12 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// What one node counts as, given the platform's word. That may add GPUs which the type's name omits.
+    pub fn nominal_given(&self, listed: Option<Resources>) -> Option<Resources> {
+        let gpu = listed.map_or(0, |listed| listed.gpu);
+        self.nominal.map(|nominal| Resources { gpu: nominal.gpu.max(gpu), ..nominal }).or(listed)
+    }
+
     /// Whether the two differ only in how many nodes they ask for, and when.
     pub fn has_same_machines(&self, other: &Pool) -> bool {
         (&self.name, &self.auto_scaling_group, &self.instance_types)

@@ -1,5 +1,7 @@
 //! `plan`: the rules, each on a snapshot or a few.
 
+mod placement;
+
 use std::fs::File;
 
 use serde_json::{Value, json};
@@ -46,7 +48,7 @@ fn plans(home: &Home, snapshots: &[Value], flags: &[&str]) -> Vec<Value> {
 /// Each plan's actions, like `resize a 3` or `drain n1`.
 fn actions(home: &Home, snapshots: &[Value]) -> Vec<Vec<String>> {
     let words = |action: &Value| {
-        let parts = ["action", "pool", "node", "knob", "to", "value"]
+        let parts = ["action", "pool", "node", "knob", "to", "zone", "value"]
             .map(|key| action.get(key).map(|part| part.to_string().replace('"', "")));
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };

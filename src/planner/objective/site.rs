@@ -33,7 +33,7 @@ impl<'a> Site<'a> {
             objective: template.and(pool.policy.objective),
             has_own_objective: pool.policy.has_own_objective,
             template,
-            taints: &pool.policy.taints,
+            taints: &pool.taints,
             hourly_price: pool.price,
             start_up: pool.start_up.unwrap_or(ASSUMED_START_UP),
             is_closed: pool.shut_down || pool.waking,
@@ -52,8 +52,8 @@ impl<'a> Site<'a> {
 
     /// The largest share that the task takes of any of a node's resources, if it can run here.
     pub fn size_of(&self, shape: &Shape) -> Option<f64> {
-        let Template { room, labels, .. } = self.template?;
-        let fits = room.holds(&shape.requests)
+        let Template { room, labels, extras, .. } = self.template?;
+        let fits = extras.copies(shape, room) > 0
             && labels.iter().any(|labels| shape.admitted_by(labels, self.taints));
         let amounts = shape.requests.each().into_iter().zip(room.each());
         let shares =

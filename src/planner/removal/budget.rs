@@ -6,7 +6,7 @@ use crate::model::{Name, Node, NodeState, TaskKind};
 use crate::planner::draft::Draft;
 
 fn groups(node: &Node) -> impl Iterator<Item = &Name> {
-    node.workloads().filter(|task| task.kind == TaskKind::Service).map(|task| &task.group)
+    node.needing_a_place().filter(|task| task.kind == TaskKind::Service).map(|task| &task.group)
 }
 
 /// A group with services on the node that can afford no disruption. One is enough to start a drain:

@@ -9,9 +9,13 @@ use crate::planner::roll;
 /// Before a reclaim, services get this long to stop, whether or not their replacement is ready.
 const RECLAIM_DRAIN: Span = Span::minutes(1);
 
+/// A budget may have refused some evictions, so they are asked for again.
+const EVICT_EVERY: Span = Span::seconds(10);
+
 enum Step {
     Wait(Reason),
     Drain,
+    Evict(Reason),
     Terminate(Reason),
     Undo(Reason),
 }
@@ -56,7 +60,15 @@ pub(in crate::planner) fn advance(draft: &mut Draft<'_>) {
             // This plan has just drained it.
             continue;
         }
-        match next_step(draft, node, pool, &removal, rooms[bin]) {
+        let step = next_step(draft, node, pool, &removal, rooms[bin]);
+        match unless_upgrading(draft, pool, cause, step) {
+            Step::Evict(reason) => {
+                if let Some(removal) = draft.memory.commitments.removals.get_mut(&node.id) {
+                    removal.evicted = Some(draft.now);
+                }
+                draft.bins[bin].verdict = Some(reason.clone());
+                draft.act(Op::Evict { node: node.id.clone() }, reason);
+            }
             Step::Wait(reason) => draft.bins[bin].verdict = Some(reason),
             Step::Drain => draft.drain(bin, Reason::Leaving(cause)),
             Step::Terminate(reason) => {
@@ -79,6 +91,16 @@ fn held(cause: Cause, why: &Reason) -> Step {
     Step::Wait(Reason::RemovalHeld { cause, why: because(why) })
 }
 
+/// The platform is taking nodes out itself. Only a reclaim, which comes anyway, still moves tasks.
+fn unless_upgrading(draft: &Draft<'_>, pool: usize, cause: Cause, step: Step) -> Step {
+    let disrupts = match step {
+        Step::Drain | Step::Evict(_) => cause != Cause::Reclaim,
+        Step::Terminate(_) => true,
+        Step::Wait(_) | Step::Undo(_) => false,
+    };
+    draft.pools[pool].upgrade().filter(|_| disrupts).map_or(step, |why| held(cause, &why))
+}
+
 fn next_step(
     draft: &mut Draft<'_>,
     node: &Node,
@@ -90,16 +112,20 @@ fn next_step(
     if let Some(why) = &draft.pools[pool].hands_off {
         return held(cause, why);
     }
-    // A reclaim does not wait for a better view, and its drain destroys nothing.
-    if draft.snapshot.partial && !(cause == Cause::Reclaim && node.state == NodeState::Ready) {
-        return held(cause, &Reason::PartialRead);
+    if draft.snapshot.partial {
+        // A reclaim does not wait for a better view, and its drain destroys nothing.
+        match (cause, node.state) {
+            (Cause::Reclaim, NodeState::Ready) => {}
+            (Cause::Reclaim, NodeState::Draining) => return evicting(draft, node, removal),
+            _ => return held(cause, &Reason::PartialRead),
+        }
     }
     match (node.state, removal.drained) {
         (NodeState::Cordoned, _) => held(cause, &Reason::Cordoned),
         (NodeState::Starting | NodeState::Unhealthy, _) => {
             out_of_service(draft, node, pool, cause, room)
         }
-        (_, Some(drained)) => draining(draft, node, pool, cause, drained),
+        (_, Some(drained)) => draining(draft, node, pool, removal, drained),
         (_, None) => replacing(draft, node, pool, removal, room),
     }
 }
@@ -190,10 +216,25 @@ fn is_launching(draft: &Draft<'_>, destination: &Destination) -> bool {
     })
 }
 
-fn draining(draft: &mut Draft<'_>, node: &Node, pool: usize, cause: Cause, drained: Time) -> Step {
-    let waiting = Step::Wait(Reason::Draining { cause, tasks: node.workload_count() });
+fn evicting(draft: &mut Draft<'_>, node: &Node, removal: &Removal) -> Step {
+    let reason = Reason::Draining { cause: removal.cause, tasks: node.workload_count() };
+    let is_due = draft.snapshot.capabilities.evicts_by_call
+        && !node.unconfirmed
+        && node.needing_a_place().any(|task| task.kind == TaskKind::Service && !task.protected)
+        && removal.evicted.is_none_or(|last| draft.is_due(last + EVICT_EVERY));
+    if is_due { Step::Evict(reason) } else { Step::Wait(reason) }
+}
+
+fn draining(
+    draft: &mut Draft<'_>,
+    node: &Node,
+    pool: usize,
+    removal: &Removal,
+    drained: Time,
+) -> Step {
+    let cause = removal.cause;
     if node.unconfirmed {
-        return waiting;
+        return evicting(draft, node, removal);
     }
     if node.protected && cause == Cause::Roll {
         return Step::Undo(Reason::ProtectedNode);
@@ -205,7 +246,7 @@ fn draining(draft: &mut Draft<'_>, node: &Node, pool: usize, cause: Cause, drain
     }
     let timeout = draft.pools[pool].policy.scale_down.draining_timeout;
     if cause == Cause::Reclaim || !draft.is_due(drained + timeout) {
-        return waiting;
+        return evicting(draft, node, removal);
     }
     let forced =
         cause == Cause::Shutdown || cause == Cause::Roll && !roll::terms(draft).respect_pdb;

@@ -229,7 +229,7 @@ fn begin(draft: &mut Draft<'_>, run: &mut RollRun) -> Result<(), String> {
 /// How many nodes of the pool can go at once, and whether they must go before their replacements come.
 fn batch_size(draft: &Draft<'_>, run: &RollRun, index: usize) -> Result<(u32, bool), String> {
     let pool = &draft.pools[index];
-    if let Some(why) = pool.closed.as_ref().or(pool.failing.as_ref()) {
+    if let Some(why) = pool.closed.clone().or(pool.failing.clone()).or(pool.upgrade()) {
         return Err(why.to_string());
     }
     let (room, limit) = draft.room(index);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{Lifecycle, Node, Reason, Resources, Shape, Task};
+use crate::planner::census::Openings;
 use crate::planner::draft::{Draft, Stage};
 use crate::planner::packing::larger_first;
 
@@ -57,7 +58,7 @@ impl Relocation {
         } else {
             Resources::ZERO
         };
-        let load = countable(node.used() - node.used_by_daemons());
+        let load = countable(node.used() - node.used_by_daemons() - node.used_by_stopping());
         if !(self.free - own_room).holds(&load) {
             return Err(Reason::TasksFitNowhere);
         }
@@ -65,7 +66,8 @@ impl Relocation {
             if self.effort_left == 0 && draft.bins[bin].stage == Stage::Ready {
                 return Err(Reason::NotExamined);
             }
-            self.place_each(draft, bin, node)?;
+            draft.bins[bin].vacated = true;
+            self.place_each(draft, bin, node).inspect_err(|_| draft.bins[bin].vacated = false)?;
         }
         self.free -= own_room + load;
         Ok(())
@@ -81,7 +83,7 @@ impl Relocation {
             && draft.bins[source].lifecycle != Lifecycle::Spot;
         // The order of `larger_first`, with each size worked out once.
         let mut tasks: Vec<(f64, &Task)> =
-            node.workloads().map(|task| (task.shape.requests.worth(), task)).collect();
+            node.needing_a_place().map(|task| (task.shape.requests.worth(), task)).collect();
         tasks.sort_unstable_by(|(a, one), (b, other)| {
             b.total_cmp(a).then_with(|| larger_first(&one.shape, &other.shape))
         });
@@ -95,33 +97,39 @@ impl Relocation {
                 .map(|&(_, at)| at)
                 .or(self.first_with_room.get(&key).copied())
                 .unwrap_or(0);
-            let has_room = |&host: &usize| {
+            let (openings, anywhere) = (draft.openings(&task.shape), Openings::default());
+            let counting = task.shape.topology.len() * self.hosts.len() / 4;
+            let takes = |host: usize, openings: &Openings| {
                 let bin = &draft.bins[host];
                 bin.stage == Stage::Ready
                     && !(shuns_spot && bin.lifecycle == Lifecycle::Spot)
-                    && draft.fits(host, &task.shape) > 0
+                    && draft.fits(host, &task.shape, openings) > 0
             };
             let rest = self.hosts.get(start..).unwrap_or_default();
-            let first = rest.iter().position(has_room).unwrap_or(rest.len());
+            // Room only shrinks, whereas a domain that is closed may open again.
+            let first = rest.iter().position(|&host| takes(host, &anywhere)).unwrap_or(rest.len());
             let found = rest
                 .iter()
                 .skip(first)
-                .position(|host| *host != source && has_room(host))
+                .position(|&host| host != source && takes(host, &openings))
                 .map(|offset| first + offset);
-            self.effort_left = self.effort_left.saturating_sub(found.unwrap_or(rest.len()) + 1);
+            self.effort_left =
+                self.effort_left.saturating_sub(found.unwrap_or(rest.len()) + 1 + counting);
             if moves.is_empty() {
                 // Nothing is tentative yet, so this holds even if the attempt fails.
                 self.first_with_room.insert(key, start + first);
             }
             let Some(found) = found else {
-                for (host, shape) in moves {
+                for (host, shape) in moves.into_iter().rev() {
+                    draft.census.take_back(shape);
                     let host = &mut draft.bins[host];
                     host.free += shape.requests;
-                    host.taken.truncate(host.taken.len() - shape.exclusive.len());
+                    host.extras.give_back(shape);
                 }
                 return Err(Reason::TasksFitNowhere);
             };
             draft.bins[rest[found]].take(&task.shape, 1);
+            draft.census.add(rest[found], &task.shape, 1);
             moves.push((rest[found], &task.shape));
             advanced.push((key, start + first));
         }

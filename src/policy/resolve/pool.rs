@@ -133,6 +133,7 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         auto_scaling_group: group.map_or(name, |group| group.trim()).to_owned(),
         is_node_group: table.node_group.is_some(),
         allocatable: stated.or(nominals().reduce(Resources::least).map(usable_part)),
+        states_allocatable: stated.is_some(),
         nominal: nominals().reduce(Resources::most).or(stated.filter(|_| stands_in)),
         lifecycle: table.lifecycle.or(on_ocean.then_some(Lifecycle::Mixed)).unwrap_or_default(),
         virtual_node_group: super::ocean::group_of(cluster.layer, name, table).filter(|_| on_ocean),

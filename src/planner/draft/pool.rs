@@ -1,0 +1,213 @@
+//! One pool's part of the draft.
+
+use crate::model::{
+    Ask, Lifecycle, Mode, Name, PoolState, Reason, Resources, Rule, Shape, Snapshot, Span, Taint,
+};
+use crate::planner::learn::Template;
+use crate::planner::memory::Memory;
+use crate::policy::{Pool, ScaleDown, Scaling, Settings};
+
+/// What spot costs beside on-demand, for a pool with no known price.
+pub const SPOT_DISCOUNT: f64 = 0.35;
+
+pub(in crate::planner) struct PoolDraft<'a> {
+    pub policy: &'a Pool,
+    pub state: Option<&'a PoolState>,
+    pub template: Option<Template>,
+    /// Of a new node.
+    pub taints: Vec<Taint>,
+    pub nominal: Resources,
+    pub price: f64,
+    pub price_is_estimate: bool,
+    pub start_up: Option<Span>,
+    pub warmup: Span,
+    pub evaluation_period: Span,
+    pub max_scale_down_percentage: u32,
+    /// The objective chose its evaluation period.
+    pub released_by_objective: bool,
+    /// Nodes that exist.
+    pub listed: u32,
+    /// Its bins, which is what counts against the limits.
+    pub size: u32,
+    /// Its bins that are not on their way out.
+    pub staying: u32,
+    pub unneeded: u32,
+    /// Unfilled requests in zones that have no capacity, by zone.
+    pub stuck: Vec<(Name, u32)>,
+    /// The target that this plan's resize leaves, before terminations.
+    pub planned: u32,
+    pub terminated: u32,
+    pub asks: Vec<Ask>,
+    pub launch_reason: Option<Reason>,
+    /// Why it takes no write at all.
+    pub hands_off: Option<Reason>,
+    /// Why it may not launch.
+    pub closed: Option<Reason>,
+    /// Why it is only a last resort.
+    pub failing: Option<Reason>,
+    /// Why it may not shrink.
+    pub frozen: Option<Reason>,
+    /// Why its unhealthy nodes are not terminated.
+    pub many_unhealthy: Option<Reason>,
+    pub holds: Vec<Reason>,
+    pub shut_down: bool,
+    pub waking: bool,
+}
+
+impl<'a> PoolDraft<'a> {
+    pub(super) fn new(
+        policy: &'a Pool,
+        settings: &Settings,
+        snapshot: &'a Snapshot,
+        memory: &Memory,
+    ) -> PoolDraft<'a> {
+        let state = snapshot.pools.get(&policy.name);
+        let learned = memory.learned.pools.get(&policy.name);
+        let template =
+            learned.and_then(|learned| learned.template(policy, state, &snapshot.capabilities));
+        let from_platform = state.and_then(|state| state.size).map(|size| size.as_offer());
+        let nominal = policy
+            .nominal_given(from_platform)
+            .or(template.as_ref().map(|template| template.size))
+            .unwrap_or_default();
+        let price = policy.hourly_price.or(state.and_then(|state| state.hourly_price));
+        let discount = if policy.lifecycle == Lifecycle::Spot { SPOT_DISCOUNT } else { 1.0 };
+        let hands_off = state.and_then(|state| hands_off(state, settings));
+        PoolDraft {
+            policy,
+            state,
+            closed: hands_off
+                .clone()
+                .or_else(|| {
+                    state
+                        .filter(|state| state.refuses_resize)
+                        .map(|state| Reason::ResizeRefused(state.name.clone()))
+                })
+                .or_else(|| template.is_none().then(|| Reason::SizeUnknown(policy.name.clone()))),
+            template,
+            taints: [
+                &policy.taints[..],
+                state.map_or(&[], |state| &state.taints),
+                learned.map_or(&[], |learned| &learned.taints),
+            ]
+            .concat(),
+            nominal,
+            price: price.unwrap_or(nominal.worth() * discount),
+            price_is_estimate: price.is_none(),
+            start_up: learned.and_then(|learned| learned.start_up()),
+            warmup: policy.scaling.warmup_period.unwrap_or(Scaling::DEFAULT_WARMUP),
+            evaluation_period: policy
+                .scale_down
+                .evaluation_period
+                .unwrap_or(ScaleDown::DEFAULT_EVALUATION),
+            max_scale_down_percentage: policy
+                .scale_down
+                .max_percentage
+                .unwrap_or(ScaleDown::DEFAULT_MAX_PERCENTAGE),
+            released_by_objective: false,
+            listed: 0,
+            size: 0,
+            staying: 0,
+            unneeded: 0,
+            stuck: Vec::new(),
+            planned: 0,
+            terminated: 0,
+            asks: Vec::new(),
+            launch_reason: None,
+            hands_off,
+            failing: None,
+            frozen: snapshot.partial.then_some(Reason::PartialRead).or_else(|| upgrade(state)),
+            many_unhealthy: None,
+            holds: Vec::new(),
+            shut_down: false,
+            waking: false,
+        }
+    }
+
+    /// The size that the cloud was asked for, or the nodes that exist if they are more.
+    pub fn actual(&self) -> u32 {
+        self.state.map_or(0, |state| state.target).max(self.listed)
+    }
+
+    /// The largest ask for a number of nodes, by the rules that `counts` selects.
+    pub fn largest_ask(&self, counts: impl Fn(Rule) -> bool) -> Option<&Ask> {
+        self.asks.iter().filter(|ask| counts(ask.rule)).max_by_key(|ask| ask.nodes)
+    }
+
+    /// The ask that losing one more node would break.
+    pub fn floor_reached(&self) -> Option<&Ask> {
+        self.largest_ask(|_| true)
+            .filter(|ask| self.staying <= ask.nodes.min(self.policy.max_nodes))
+    }
+
+    /// Whether a new node's labels and taints would let it take the shape.
+    pub fn admits(&self, shape: &Shape) -> bool {
+        let by_zone = self.template.iter().flat_map(|template| &template.labels);
+        shape.pool.as_ref().is_none_or(|only| *only == self.policy.name)
+            && by_zone.into_iter().any(|labels| shape.admitted_by(labels, &self.taints))
+    }
+
+    pub fn holds_one(&self, shape: &Shape) -> bool {
+        self.template
+            .as_ref()
+            .is_some_and(|template| template.extras.copies(shape, &template.room) > 0)
+    }
+
+    pub fn upgrade(&self) -> Option<Reason> {
+        upgrade(self.state)
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.state.is_some_and(|state| state.system)
+    }
+
+    pub fn min_nodes(&self) -> u32 {
+        self.policy.min_nodes.max(self.is_system().into())
+    }
+
+    /// A pool that names no zone has one.
+    pub fn zone_count(&self) -> usize {
+        self.template.as_ref().map_or(0, |template| template.labels.len())
+    }
+
+    pub fn zone_name(&self, zone: usize) -> Option<&Name> {
+        self.template.as_ref()?.zones.get(zone)
+    }
+
+    pub fn zone_index(&self, name: &Name) -> Option<usize> {
+        self.template.as_ref()?.zones.iter().position(|zone| zone == name)
+    }
+
+    /// Whether a resize can name a zone.
+    pub fn chooses_zones(&self) -> bool {
+        self.state.is_some_and(|state| !state.zone_targets.is_empty())
+    }
+
+    /// Some zones, and not the pool as a whole.
+    pub fn has_failing_zones(&self) -> bool {
+        self.state.is_some_and(|state| !state.failing_zones.is_empty() && state.error.is_none())
+    }
+
+    pub fn zone_fails(&self, zone: usize) -> bool {
+        let named = self.state.zip(self.zone_name(zone)).filter(|_| self.has_failing_zones());
+        named.is_some_and(|(state, zone)| state.failing_zones.contains(zone))
+    }
+}
+
+fn upgrade(state: Option<&PoolState>) -> Option<Reason> {
+    state.filter(|state| state.upgrading).map(|state| Reason::Upgrading(state.name.clone()))
+}
+
+fn hands_off(state: &PoolState, settings: &Settings) -> Option<Reason> {
+    let pool = state.name.clone();
+    // A dry run is meant to run beside the native autoscaler.
+    let native = state
+        .native_autoscaler
+        .clone()
+        .filter(|_| settings.mode == Mode::Drive && !settings.dry_run);
+    match (state.problem.clone(), native) {
+        (Some(problem), _) => Some(Reason::PoolProblem { pool, problem }),
+        (None, Some(remedy)) => Some(Reason::NativeAutoscaler { pool, remedy }),
+        (None, None) => state.busy.then_some(Reason::Busy(pool)),
+    }
+}

@@ -1,0 +1,61 @@
+//! What a node has left that `Resources` does not count.
+
+use crate::model::{Extended, Name, Node, Resources, Shape};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Extras {
+    /// Exclusive keys that its tasks hold.
+    pub taken: Vec<Name>,
+    /// What is free of each extended resource.
+    pub extended: Extended,
+}
+
+impl Extras {
+    /// What a node that offers `extended` has left beside tasks of these shapes.
+    pub fn beside<'a>(extended: &Extended, shapes: impl Iterator<Item = &'a Shape>) -> Extras {
+        let mut extras = Extras { taken: Vec::new(), extended: extended.clone() };
+        shapes.for_each(|shape| extras.take(shape, 1));
+        extras
+    }
+
+    pub fn of(node: &Node) -> Extras {
+        if node.extended.is_empty() {
+            return Extras { taken: node.exclusive_keys().to_vec(), extended: Extended::new() };
+        }
+        Extras::beside(&node.extended, node.tasks().iter().map(|task| &*task.shape))
+    }
+
+    /// How many tasks of the shape fit in this and `free`.
+    #[inline]
+    pub fn copies(&self, shape: &Shape, free: &Resources) -> u32 {
+        let copies = shape.copies_in(free, &self.taken);
+        if copies == 0 || shape.extended.is_empty() {
+            return copies;
+        }
+        let each =
+            shape.extended.iter().filter(|&(_, &wanted)| wanted > 0).map(|(name, wanted)| {
+                let free = self.extended.get(name).map_or(0, |&free| free.max(0));
+                u32::try_from(free / wanted).unwrap_or(u32::MAX)
+            });
+        each.fold(copies, u32::min)
+    }
+
+    pub fn take(&mut self, shape: &Shape, count: u32) {
+        self.taken.extend(shape.exclusive.iter().cloned());
+        self.spend(shape, count.into());
+    }
+
+    /// Undoes the latest `take` of one task.
+    pub fn give_back(&mut self, shape: &Shape) {
+        self.taken.truncate(self.taken.len().saturating_sub(shape.exclusive.len()));
+        self.spend(shape, -1);
+    }
+
+    fn spend(&mut self, shape: &Shape, count: i64) {
+        for (name, wanted) in &shape.extended {
+            if let Some(free) = self.extended.get_mut(name) {
+                *free = free.saturating_sub(wanted.saturating_mul(count));
+            }
+        }
+    }
+}

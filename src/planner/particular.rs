@@ -1,0 +1,188 @@
+//! New nodes for tasks that care which zone they are in, or who their neighbours are.
+//!
+//! Each placement changes what the next may do, so these go a node at a time and before the rest.
+
+use std::cmp::Ordering;
+
+use super::census::Openings;
+use super::draft::{Bin, Draft, Stage};
+use super::purchase;
+use super::spot::{self, Mix};
+use crate::model::{Node, Reason, Shape, count_of};
+
+/// A node that could be had, and what it would do for the demand.
+struct Offer {
+    pool: usize,
+    zone: usize,
+    /// Set if it is on its way already.
+    bin: Option<usize>,
+    takes: u32,
+    price_each: f64,
+    /// The pool's nodes in that zone.
+    neighbours: usize,
+}
+
+impl Draft<'_> {
+    pub fn is_particular(&self, shape: &Shape) -> bool {
+        !shape.topology.is_empty() || !shape.sets.is_empty() || self.minds_zone(shape)
+    }
+
+    /// Whether some pool would take it in one zone and not in another.
+    pub fn minds_zone(&self, shape: &Shape) -> bool {
+        let has_labels = !shape.selector.is_empty() || !shape.volumes.is_empty();
+        has_labels
+            && self.pools.iter().any(|pool| {
+                let zones = || pool.template.iter().flat_map(|template| &template.labels);
+                let admits = |labels| shape.admitted_by(labels, &pool.taints);
+                zones().any(|labels| admits(labels)) && !zones().all(|labels| admits(labels))
+            })
+    }
+
+    /// Puts as many as it can on `bins`, preferring the earlier ones.
+    pub fn place_particular(&mut self, demand: usize, bins: &[usize]) {
+        let shape = self.demands[demand].shape.clone();
+        let mut bins = bins.to_vec();
+        while self.demands[demand].left > 0 {
+            let usable = |&bin: &usize| self.demands[demand].may_use(self.bins[bin].pool);
+            bins.retain(|bin| usable(bin) && self.bins[*bin].copies(&shape) > 0);
+            let openings = self.openings(&shape);
+            let place = |&bin: &usize| {
+                let offers = self.offers_of(bin, &self.bins[bin], demand, &openings);
+                Some((bin, offers.min_by(better)?))
+            };
+            let joined = |&bin: &usize| Some(self.fits(bin, &shape, &openings)).filter(|&n| n > 0);
+            let Some((bin, zone, takes)) = bins.iter().find_map(|bin| {
+                if self.bins[*bin].labels().is_some() || self.bins[*bin].zone.is_some() {
+                    joined(bin).map(|takes| (*bin, self.bins[*bin].zone, takes))
+                } else {
+                    place(bin).map(|(bin, offer)| (bin, Some(offer.zone), offer.takes))
+                }
+            }) else {
+                return;
+            };
+            self.bins[bin].zone = zone;
+            self.put(bin, demand, takes.min(self.demands[demand].left));
+        }
+    }
+
+    /// One for each zone that a bin of a listed pool may yet be in.
+    fn offers_of(
+        &self,
+        index: usize,
+        bin: &Bin<'_>,
+        demand: usize,
+        openings: &Openings,
+    ) -> impl Iterator<Item = Offer> {
+        let demand = &self.demands[demand];
+        let zones = bin.pool.into_iter().flat_map(move |pool| {
+            let is_open = move |&zone: &usize| {
+                bin.zone.map_or(!self.pools[pool].zone_fails(zone), |own| own == zone)
+            };
+            (0..self.pools[pool].zone_count()).filter(is_open).map(move |zone| (pool, zone))
+        });
+        zones.filter_map(move |(pool, zone)| {
+            let takes =
+                self.fits_in(index, bin, Some(zone), &demand.shape, openings).min(demand.left);
+            (takes > 0).then(|| Offer {
+                pool,
+                zone,
+                bin: (index < self.bins.len()).then_some(index),
+                takes,
+                price_each: self.pools[pool].price / f64::from(takes),
+                neighbours: self
+                    .bins_of(pool)
+                    .filter(|other| other.zone == Some(zone) && !other.is_stock())
+                    .count(),
+            })
+        })
+    }
+}
+
+fn better(a: &Offer, b: &Offer) -> Ordering {
+    a.price_each.total_cmp(&b.price_each).then(a.neighbours.cmp(&b.neighbours))
+}
+
+pub(super) fn buy(draft: &mut Draft<'_>, demand: usize) {
+    let suits = purchase::suits(draft, &draft.demands[demand]);
+
+    let mut in_use: Vec<usize> = (0..draft.bins.len()).collect();
+    in_use.retain(|&bin| {
+        let bin = &draft.bins[bin];
+        bin.is_awaited() && !bin.is_unused() && !draft.is_doubtful(bin)
+    });
+    loop {
+        draft.place_particular(demand, &in_use);
+        if draft.demands[demand].left == 0 {
+            return;
+        }
+        let offer = match next_node(draft, demand, &suits) {
+            Ok(offer) => offer,
+            Err(blocker) => return draft.demands[demand].blocker = Some(blocker),
+        };
+        let bin = offer.bin.unwrap_or_else(|| draft.add_bin(offer.pool, Stage::New));
+        draft.bins[bin].zone = Some(offer.zone);
+        draft.put(bin, demand, offer.takes);
+        in_use.push(bin);
+    }
+}
+
+/// An empty node on its way, else one to buy, else one that was asked of a pool whose launches fail.
+fn next_node(draft: &mut Draft<'_>, index: usize, suits: &[bool]) -> Result<Offer, Reason> {
+    let shape = draft.demands[index].shape.clone();
+    let openings = draft.openings(&shape);
+    let (draft, demand) = (&*draft, &draft.demands[index]);
+    let stocked = |doubtful: bool| {
+        let mut kinds = Vec::new();
+        let stock = draft.bins.iter().enumerate().filter(|(_, bin)| {
+            let kind = (bin.pool, bin.zone);
+            let is_new_kind = bin.is_stock()
+                && bin.pool.is_some_and(|pool| suits[pool])
+                && draft.is_doubtful(bin) == doubtful
+                && !kinds.contains(&kind);
+            kinds.extend(is_new_kind.then_some(kind));
+            is_new_kind
+        });
+        stock.flat_map(|(at, bin)| draft.offers_of(at, bin, index, &openings)).min_by(better)
+    };
+    if let Some(offer) = stocked(false) {
+        return Ok(offer);
+    }
+    let mut for_sale: Vec<Option<Offer>> = (0..draft.pools.len())
+        .map(|pool| {
+            let fresh = Some(draft.fresh_bin(pool, Stage::New)).filter(|_| suits[pool])?;
+            draft.offers_of(draft.bins.len(), &fresh, index, &openings).min_by(better)
+        })
+        .collect();
+    let would_help: Vec<bool> = for_sale.iter().map(Option::is_some).collect();
+    let worth_trying: Vec<bool> = (0..suits.len())
+        .map(|pool| would_help[pool] && !keeps_missing(draft, index, pool))
+        .collect();
+    let mix = Mix::of_separate_pools(draft);
+    let pools = spot::preferred_pools(draft, &worth_trying, demand.optional, mix);
+    let nothing_better =
+        !demand.optional && pools.iter().all(|&pool| draft.pools[pool].failing.is_some());
+    let bought = pools.into_iter().filter_map(|pool| for_sale[pool].take()).min_by(better);
+    nothing_better.then(|| stocked(true)).flatten().or(bought).ok_or_else(|| {
+        if worth_trying.contains(&true) || !suits.contains(&true) {
+            purchase::blocker(draft, demand, &worth_trying)
+        } else if let Some(pool) = would_help.iter().position(|&helps| helps) {
+            Reason::ZoneMissed(draft.pools[pool].policy.name.clone())
+        } else {
+            let fails = |&pool: &usize| suits[pool] && draft.pools[pool].has_failing_zones();
+            let pool = (0..suits.len()).find(fails).map(|pool| &draft.pools[pool].policy.name);
+            pool.cloned().map_or(Reason::NoDomainAdmits, Reason::ZoneFails)
+        }
+    })
+}
+
+/// Where the cloud picks the zone, a launch is a guess. Once each zone has had its turn, more won't help.
+fn keeps_missing(draft: &Draft<'_>, demand: usize, pool: usize) -> bool {
+    let zones = draft.pools[pool].zone_count();
+    let Some(since) = draft.demands[demand].tasks.first().and_then(|task| task.created) else {
+        return false;
+    };
+    let is_newer = |node: &Node| node.launched.is_some_and(|launched| launched >= since);
+    let missed =
+        draft.bins_of(pool).filter(|bin| bin.is_unused() && bin.node.is_some_and(is_newer));
+    zones > 1 && !draft.pools[pool].chooses_zones() && count_of(missed.count()) >= count_of(zones)
+}
