@@ -17,7 +17,7 @@ use aws_sdk_ecs::primitives::DateTime;
 pub use query::{QueryClient, Service};
 
 use crate::model::Time;
-use crate::policy::PlatformSettings;
+use crate::policy::{PlatformKind, PlatformSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Above the 20 seconds that a long poll of SQS takes.
@@ -81,7 +81,10 @@ pub async fn load_config(settings: &PlatformSettings) -> Result<SdkConfig, AwsEr
     if let Some(profile) = &settings.profile {
         loader = loader.profile_name(profile);
     }
-    if let Some(endpoint) = &settings.endpoint {
+    // On any other platform, `endpoint` is that platform's own API.
+    let is_aws =
+        matches!(settings.kind, PlatformKind::Ecs | PlatformKind::Eks | PlatformKind::Simulated);
+    if let Some(endpoint) = settings.endpoint.as_ref().filter(|_| is_aws) {
         loader = loader.endpoint_url(endpoint.trim());
     }
     let mut config = loader.load().await;

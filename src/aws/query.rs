@@ -45,6 +45,8 @@ impl Service {
     };
     pub const EKS: Service =
         Service { id: "EKS", host: "eks", permission: "eks", version: "2017-11-01" };
+    const API_GATEWAY: Service =
+        Service { id: "", host: "execute-api", permission: "execute-api", version: "" };
     pub const IAM: Service =
         Service { id: "IAM", host: "iam", permission: "iam", version: "2010-05-08" };
     pub const STS: Service =
@@ -138,6 +140,20 @@ impl QueryClient {
             }
             None => AwsError::new(format!("HTTP {status}")),
         })
+    }
+
+    /// For an API behind API Gateway in `region`. Any status is an answer, and nothing is repeated.
+    pub async fn invoke(
+        &self,
+        region: &str,
+        request: impl FnOnce(&reqwest::Client) -> RequestBuilder,
+    ) -> Result<(reqwest::StatusCode, String), AwsError> {
+        let failed = |error: reqwest::Error| AwsError::new(with_causes(&error.without_url()));
+        let mut request = request(&self.http).build().map_err(failed)?;
+        add_signature(&mut request, self.credentials().await?, Service::API_GATEWAY, region)
+            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
+        let response = self.http.execute(request).await.map_err(failed)?;
+        Ok((response.status(), response.text().await.map_err(failed)?))
     }
 
     pub async fn sign(

@@ -17,8 +17,12 @@ pub(super) async fn connect(
         PlatformKind::Ecs => {
             Ok(Arc::new(crate::platform::ecs::Ecs::connect(settings, clock).await?))
         }
+        #[cfg(feature = "aws")]
+        PlatformKind::Parallelcluster => Ok(Arc::new(
+            crate::platform::parallelcluster::ParallelCluster::connect(settings, clock).await?,
+        )),
         #[cfg(not(feature = "aws"))]
-        PlatformKind::Ecs => Err(PlatformError(
+        PlatformKind::Ecs | PlatformKind::Parallelcluster => Err(PlatformError(
             "this build has no AWS support; build with the feature `aws`".to_owned(),
         )),
         #[cfg(all(feature = "aws", feature = "kubernetes"))]

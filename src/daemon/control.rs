@@ -13,6 +13,7 @@ use super::demands::Demands;
 use super::drift::{self, Drift};
 use super::gate::Retries;
 use super::handback;
+use super::latches;
 use super::ledger::Ledger;
 use super::recent::{Epoch, RecentWrites};
 use crate::model::{Name, NodeState, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
@@ -305,13 +306,17 @@ impl Control {
         }
         self.demands.settle(&view.events);
 
+        let lifted = if view.partial { Vec::new() } else { self.ledger.latches.review(&view) };
+        self.has_unsaved_changes |= !lifted.is_empty();
         let in_force = self.memory.in_force(&self.policy, now);
         if self.is_dry_run() {
             self.ledger.fleets.values_mut().for_each(|fleet| fleet.seen = None);
         } else if self.ledger.pause.is_some() {
             drift::rebase(&mut self.ledger, &view, &in_force);
         } else {
-            for drift in drift::review(&mut self.ledger, &mut self.memory, &view, &in_force) {
+            let mut drifts = drift::review(&mut self.ledger, &mut self.memory, &view, &in_force);
+            drifts.extend(latches::report(&lifted, &view, &mut self.memory));
+            for drift in drifts {
                 self.has_unsaved_changes = true;
                 self.drifts.truncate(DRIFTS_KEPT - 1);
                 self.drifts.push_front(drift.clone());
@@ -339,6 +344,7 @@ impl Control {
         }
 
         view.cluster.originals = self.ledger.originals(&view, self.policy.base());
+        self.ledger.latches.claim(&mut view);
 
         // The plan also sees what the platform does not report. That is taken out again below.
         self.forget_old_samples(now);

@@ -10,7 +10,7 @@ use crate::planner::Memory;
 use crate::policy::{InForce, Override, Pool};
 
 /// How long capacity that was added by hand stands.
-const HOLD: Span = Span::hours(1);
+pub(super) const HOLD: Span = Span::hours(1);
 /// How long a write of ours may take to show. A raised minimum also shows as someone's request.
 const OWN_RAISE_ECHO: Span = Span::minutes(2);
 const SET_AGAIN: &str = "the policy's value is set again, if it has one";

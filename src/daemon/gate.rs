@@ -1,5 +1,7 @@
 //! The last check before a write. It shares no code with the planner, so one bug cannot pass both.
 
+mod latches;
+
 use std::collections::BTreeMap;
 
 use crate::model::{
@@ -19,6 +21,7 @@ fn retry_key(op: &Op) -> (&'static str, Name) {
     match op {
         Op::Set { pool, knob, .. } => (knob.into(), pool.clone()),
         Op::StartRoll { .. } | Op::StopRoll { .. } => (op.into(), WHOLE_CLUSTER),
+        Op::Latch(one) => (op.into(), one.latch().to_string().into()),
         Op::Resize { pool: name, .. }
         | Op::Drain { node: name }
         | Op::Evict { node: name }
@@ -83,6 +86,10 @@ impl<'a> Gate<'a> {
             return Err("the platform alone adds and removes nodes".to_owned());
         }
         match &action.op {
+            Op::Latch(op) => self.may_move(op),
+            Op::Undrain { .. } | Op::Terminate { .. } if self.view.capabilities.drain_is_final => {
+                Err("a drain is the only way for a node to go, and it is final".to_owned())
+            }
             Op::StartRoll { roll } => {
                 roll.pools.iter().try_for_each(|pool| self.pool(pool).map(drop))?;
                 first_fault([

@@ -2,7 +2,7 @@
 
 use super::ledger::{Ledger, fleet_key, scopes};
 use crate::model::{
-    Action, Knob, KnobValue, Name, NodeState, Op, Plan, Reason, Snapshot, count_of, scope_of,
+    Action, Knob, KnobValue, Latch, Name, NodeState, Op, Plan, Reason, Snapshot, count_of, scope_of,
 };
 use crate::planner::Memory;
 use crate::policy::Settings;
@@ -14,8 +14,9 @@ pub struct Release {
     pub notes: Vec<String>,
 }
 
-/// Marks the cordoned nodes that the ledger knows to be our drains.
+/// Marks the cordoned nodes and the latches that the ledger knows to be ours.
 pub fn claim_drains(ledger: &Ledger, view: &mut Snapshot) {
+    ledger.latches.claim(view);
     for id in &ledger.drains {
         if let Some(node) = view.nodes.get_mut(id).filter(|node| node.state == NodeState::Cordoned)
         {
@@ -29,7 +30,8 @@ fn halt_removals(view: &Snapshot, reason: Reason) -> impl Iterator<Item = Action
     let ours = view
         .nodes
         .values()
-        .filter(|node| node.state == NodeState::Draining && node.reclaim_at.is_none());
+        .filter(|node| node.state == NodeState::Draining && node.reclaim_at.is_none())
+        .filter(|_| !view.capabilities.drain_is_final);
     let undrains = ours.map(|node| Op::Undrain { node: node.id.clone() });
     let stops = view
         .cluster
@@ -71,6 +73,16 @@ pub(super) fn pause(view: &Snapshot, settings: &Settings, plan: &Plan) -> Vec<Ac
 pub fn release(ledger: &Ledger, memory: &Memory, view: &Snapshot, settings: &Settings) -> Release {
     let mut release =
         Release { actions: halt_removals(view, Reason::HandedBack).collect(), notes: Vec::new() };
+    let ours = view.cluster.ours_since.keys().filter(|latch| view.cluster.is_ours(latch));
+    // A queue that the fleet's stop made inactive opens when the fleet starts.
+    let lifted = ours.filter(|latch| **latch == Latch::Fleet || view.cluster.is_set(latch));
+    release.actions.extend(
+        lifted.map(|latch| Action { op: Op::Latch(latch.lift()), reason: Reason::HandedBack }),
+    );
+    if view.capabilities.drain_is_final {
+        let drained = view.nodes.values().filter(|node| node.state == NodeState::Draining);
+        release.notes.extend(drained.map(|node| format!("{}: {}", node.id, Reason::DrainIsFinal)));
+    }
     for pool in scopes(settings) {
         release_scope(&mut release, ledger, memory, view, settings, &pool);
     }
@@ -137,10 +149,12 @@ fn release_scope(
     release
         .actions
         .extend(changes.into_iter().map(|(knob, value)| set(pool, knob, value, Reason::Released)));
-    if let Some(to) = memory
-        .size_before_shutdown(pool)
-        .map(|before| before.min(max))
-        .filter(|&to| to > size.max(min) && !view.capabilities.manages_nodes)
+    if let Some(to) =
+        memory.size_before_shutdown(pool).map(|before| before.min(max)).filter(|&to| {
+            to > size.max(min)
+                && !view.capabilities.stops_as_a_whole
+                && !view.capabilities.manages_nodes
+        })
     {
         release
             .actions

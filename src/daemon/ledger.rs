@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::latches::Latches;
 use crate::model::{Knob, KnobValue, Name, Op, Snapshot, Span, Time, WHOLE_CLUSTER};
 use crate::planner::Memory;
 use crate::policy::Settings;
@@ -22,6 +23,7 @@ pub struct Ledger {
     pub(super) fleets: BTreeMap<String, FleetRecord>,
     /// Nodes that we drained, as opposed to those that someone else did.
     pub(super) drains: BTreeSet<Name>,
+    pub(super) latches: Latches,
     pub(super) pause: Option<Pause>,
     commands: VecDeque<(Time, String)>,
 }
@@ -149,6 +151,7 @@ impl Ledger {
                     fleet.raised_minimum = Some(view.time);
                 }
             }
+            Op::Latch(op) => self.latches.intend(op, view.time),
             Op::Evict { .. } | Op::Undrain { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => {}
         }
     }
@@ -200,6 +203,7 @@ impl Ledger {
                 FleetRecord { knobs: std::mem::take(&mut fleet.knobs), ..FleetRecord::default() };
         }
         self.drains.clear();
+        self.latches = Latches::default();
         self.pause = None;
     }
 }

@@ -9,6 +9,7 @@ mod gate;
 pub mod handback;
 mod hub;
 mod inbox;
+mod latches;
 mod ledger;
 mod recent;
 mod runner;

@@ -23,6 +23,8 @@ pub(super) struct RecentWrites {
     possible_drains: BTreeMap<Name, Time>,
     /// Rolls that were started or stopped. Neither can be undone, so no listing outranks them.
     rolls: Vec<(Op, Time)>,
+    /// Listings do not lag these, so they outrank only a read that began before them.
+    latches: Vec<(Op, Epoch)>,
 }
 
 #[derive(Debug)]
@@ -79,6 +81,7 @@ impl RecentWrites {
                 );
             }
             Op::StartRoll { .. } | Op::StopRoll { .. } => self.rolls.push((op.clone(), now)),
+            Op::Latch(_) => self.latches.push((op.clone(), epoch)),
             Op::Resize { .. } | Op::Evict { .. } => {}
         }
         view.assume(op);
@@ -102,6 +105,8 @@ impl RecentWrites {
         self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
         self.rolls.retain(|&(_, at)| now - at < TERMINATION_LAG);
         self.rolls.iter().for_each(|(op, _)| view.assume(op));
+        self.latches.retain(|&(_, epoch)| read < epoch);
+        self.latches.iter().for_each(|(op, _)| view.assume(op));
         self.targets.retain(|pool, write| {
             let state =
                 view.pools.get_mut(pool).filter(|state| write.outranks(&state.target, read, now));

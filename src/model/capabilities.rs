@@ -35,6 +35,19 @@ pub struct Capabilities {
     /// Each node's one task stands for all that run on it, so none is seen to arrive or end.
     #[serde(skip_serializing_if = "super::wire::is_default")]
     pub sums_tasks: bool,
+    /// The scheduler boots nodes for its own tasks, and powers idle ones down. It has no minimum, so
+    /// spare nodes are started by a resize and held by name.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub boots_for_tasks: bool,
+    /// A drained node powers down by itself when its tasks end. Nothing undoes that, and no node is terminated.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub drain_is_final: bool,
+    /// A node comes back under the same name, so a roll power-cycles it.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub reuses_names: bool,
+    /// Some nodes are relaunched if they go, so shutdown hours stop the fleet as a whole.
+    #[serde(skip_serializing_if = "super::wire::is_default")]
+    pub stops_as_a_whole: bool,
     /// The label that has another value on every node, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_label: Option<Name>,

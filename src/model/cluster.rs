@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::wire::is_default;
-use super::{Knob, KnobValue, Knobs, Name, RollState};
+use super::{Knob, KnobValue, Knobs, Latch, LatchState, Name, RollState, Time};
 
 /// It has the same form in a snapshot file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,11 @@ pub struct ClusterState {
     /// The rolls that the platform runs or has run.
     #[serde(skip_serializing_if = "is_default")]
     pub rolls: Vec<NativeRoll>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub latches: BTreeMap<Latch, LatchState>,
+    /// Set by the loop: the latches that we set, and when.
+    #[serde(skip)]
+    pub ours_since: BTreeMap<Latch, Time>,
 }
 
 impl ClusterState {

@@ -4,6 +4,7 @@ mod capabilities;
 mod clock;
 mod cluster;
 mod knob;
+mod latch;
 mod notice;
 mod plan;
 mod reason;
@@ -18,6 +19,7 @@ pub use capabilities::{Capabilities, Mode};
 pub use clock::Clock;
 pub use cluster::{ClusterState, NativeRoll, RollOrder, Rolled};
 pub use knob::{Knob, KnobValue, Knobs, Turn, WHOLE_CLUSTER, scope_of};
+pub use latch::{Latch, LatchOp, LatchState, Position};
 pub use notice::Notice;
 pub use plan::{
     Action, Ask, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport, RollState, Rule,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Knob, KnobValue, Name, NodeState, Reason, Resources, RollOrder, Span, Time};
+use super::{Knob, KnobValue, LatchOp, Name, NodeState, Reason, Resources, RollOrder, Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -109,6 +109,9 @@ pub enum Op {
         #[schemars(with = "String")]
         tag: Name,
     },
+    #[serde(untagged)]
+    #[strum(transparent)]
+    Latch(LatchOp),
 }
 
 impl Op {
@@ -122,7 +125,11 @@ impl Op {
             | Op::Evict { node }
             | Op::Undrain { node }
             | Op::Terminate { node } => Some(node),
-            Op::Resize { .. } | Op::Set { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => None,
+            Op::Resize { .. }
+            | Op::Set { .. }
+            | Op::StartRoll { .. }
+            | Op::StopRoll { .. }
+            | Op::Latch(_) => None,
         }
     }
 }

@@ -269,6 +269,20 @@ pub enum Reason {
     #[display("no shutdown window is open")]
     Awake,
 
+    // A scheduler that powers its own nodes up and down.
+    #[display("pool {pool} cannot launch: {why}")]
+    CannotLaunch { pool: Name, why: Name },
+    #[display("it powers down when its jobs have ended, which cannot be undone")]
+    DrainIsFinal,
+    #[display("it is static, or someone else keeps it up")]
+    AlwaysOn,
+    #[display("it need not be kept warm any more")]
+    NoLongerWarm,
+    #[display("the compute fleet is not stopped yet: {_0}")]
+    FleetNotStopped(Name),
+    #[display("the compute fleet cannot be started yet: {_0}")]
+    FleetNotStarted(Name),
+
     // Settings.
     #[display("the policy in force asks for it")]
     PolicyAsks,

@@ -105,6 +105,12 @@ pub struct PoolState {
     /// Why the pool cannot be scaled at all, such as a group that does not exist.
     #[serde(skip_serializing_if = "is_default")]
     pub problem: Option<Name>,
+    /// Why it launches nothing for now, though its nodes can still be steered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed: Option<Name>,
+    /// How many more nodes it has to start, where the platform has a fixed set of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub startable: Option<u32>,
     /// Set while the native autoscaler acts on the pool: how to turn it off.
     #[serde(skip_serializing_if = "is_default")]
     pub native_autoscaler: Option<Name>,
@@ -453,17 +459,22 @@ impl Snapshot {
         }
         let mut events = std::mem::take(&mut earlier.events);
         let is_workload = |(task, _): &(&Task, Option<&Node>)| task.kind != TaskKind::Daemon;
+        // A task that was given a node that has yet to boot is still waiting.
+        let boots = self.capabilities.boots_for_tasks;
+        let runs = |node: Option<&Node>| {
+            node.is_some_and(|node| !(boots && node.state == NodeState::Starting))
+        };
         let mut before: FxHashMap<&Name, (&Task, bool)> = earlier
             .tasks()
             .filter(is_workload)
-            .map(|(task, node)| (&task.id, (task, node.is_some())))
+            .map(|(task, node)| (&task.id, (task, runs(node))))
             .collect();
         let mut news = Vec::new();
         let mut note = |at: Time, change: TaskChange, task: &Task| {
             news.push(TaskEvent { at, change, task: task.clone() });
         };
         for (task, node) in self.tasks().filter(is_workload) {
-            match (before.remove(&task.id).map(|(_, placed)| placed), node.is_some()) {
+            match (before.remove(&task.id).map(|(_, placed)| placed), runs(node)) {
                 (None, placed) => {
                     let arrived =
                         task.created.unwrap_or(self.time).max(earlier.time).min(self.time);
@@ -504,6 +515,7 @@ impl Snapshot {
                 }
             }
             Op::Evict { .. } => {}
+            Op::Latch(op) => self.cluster.assume(op),
             Op::Terminate { node } => {
                 if let Some(pool) =
                     self.nodes.remove(node).and_then(|node| self.pools.get_mut(&node.pool))

@@ -28,6 +28,7 @@ mod shutdown;
 mod spot;
 mod swap;
 mod target_capacity;
+mod warm;
 
 pub use draft::SPOT_DISCOUNT;
 pub use memory::Memory;
@@ -67,8 +68,11 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     // What can go, on the same packing.
     removal::reserve_budgets(&mut draft);
     scale_down::choose(&mut draft);
-    spot::restore_mix(&mut draft);
-    swap::for_cheaper(&mut draft);
+    // These count on undoing a drain that turns out badly.
+    if !snapshot.capabilities.drain_is_final {
+        spot::restore_mix(&mut draft);
+        swap::for_cheaper(&mut draft);
+    }
 
     resize::decide(&mut draft);
     removal::advance(&mut draft);

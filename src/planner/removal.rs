@@ -63,6 +63,12 @@ pub(super) fn resume(draft: &mut Draft<'_>) {
     for (bin, node, _) in draft.managed_where(|_, node| {
         node.state == NodeState::Draining || removals.contains_key(&node.id)
     }) {
+        if draft.snapshot.capabilities.drain_is_final
+            && !draft.memory.commitments.removals.contains_key(&node.id)
+        {
+            draft.put_back(bin, Reason::DrainIsFinal);
+            continue;
+        }
         let adopted = Removal {
             cause: Cause::Unneeded,
             since: draft.now,
@@ -196,6 +202,9 @@ impl Draft<'_> {
         self.bins[bin].cause = None;
         if node.state != NodeState::Draining {
             self.set_stage(bin, Stage::of(node.state));
+        } else if self.snapshot.capabilities.drain_is_final {
+            self.set_stage(bin, Stage::Leaving);
+            self.bins[bin].verdict = Some(Reason::DrainIsFinal);
         } else if self.pools[pool].hands_off.is_none() {
             self.set_stage(bin, Stage::Ready);
             self.act(Op::Undrain { node: node.id.clone() }, reason);

@@ -205,6 +205,9 @@ fn minimum(draft: &Draft<'_>, index: usize, tally: &Tally) -> u32 {
     if pool.shut_down {
         return 0;
     }
+    if draft.snapshot.capabilities.boots_for_tasks {
+        return super::warm::kept(draft, index).min(pool.policy.max_nodes);
+    }
     if !draft.steers() {
         return pool.min_nodes().min(at_most);
     }

@@ -15,8 +15,10 @@ pub(super) fn decide(draft: &mut Draft<'_>) {
             resizes.push((false, Action { op, reason }));
         }
         let (to, reason) = target(draft, pool, from);
+        let warms = draft.snapshot.capabilities.boots_for_tasks;
+        let to = if warms { super::warm::target(draft, pool, to) } else { to };
         draft.pools[pool].planned = to;
-        if let Some(reason) = reason.filter(|_| to != from && !draft.steers()) {
+        if let Some(reason) = reason.filter(|_| to != from && (warms || !draft.steers())) {
             let action = |op: Op| (to > from, Action { op, reason: reason.clone() });
             resizes.extend(by_zone(draft, pool, from, to).into_iter().map(action));
         }

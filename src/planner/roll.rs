@@ -1,6 +1,7 @@
 //! Rolls: every node, or every outdated one, is replaced in batches.
 
 mod batch;
+mod in_place;
 mod start;
 
 use std::collections::BTreeSet;

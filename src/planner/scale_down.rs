@@ -139,12 +139,17 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
     draft.memory.timers.unneeded.insert(node.id.clone(), since);
     draft.set_stage(bin, Stage::Unneeded);
     draft.pools[pool].unneeded += 1;
-    if draft.steers() && node.is_empty() && !draft.pools[pool].released_by_objective {
+    // A node that is held by name stays so until it is due, and is then left to idle out.
+    let is_held = draft.snapshot.capabilities.boots_for_tasks;
+    if draft.steers() && !is_held && node.is_empty() && !draft.pools[pool].released_by_objective {
         return Reason::LeftToNative;
     }
     let due = draft.earliest_removal(node, pool, since);
     if !draft.is_due(due) {
         return Reason::UnneededSince { since, due };
+    }
+    if is_held {
+        return Reason::LeftToNative;
     }
     if let Some(hold) =
         draft.pools[pool].hands_off.clone().or_else(|| draft.spent_budget(node).map(Reason::Budget))

@@ -34,6 +34,9 @@ pub(super) fn mark(draft: &mut Draft<'_>) {
             }
         }
     }
+    if draft.snapshot.capabilities.stops_as_a_whole {
+        return;
+    }
     let affected =
         |cause: Option<Cause>| draft.in_force.shutdown.is_some() || cause == Some(Cause::Shutdown);
     for (bin, node, pool) in

@@ -79,7 +79,7 @@ impl Kubernetes {
             Op::Drain { node } => self.scheduler.cordon(node, true).await?,
             Op::Undrain { node } => self.scheduler.cordon(node, false).await?,
             Op::Evict { node } => self.scheduler.evict_services(node).await?,
-            Op::StartRoll { .. } | Op::StopRoll { .. } => {
+            Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
                 return Err(Outcome::Refused("this platform runs no rolls of its own".to_owned()));
             }
         }

@@ -10,6 +10,8 @@ pub mod fleet;
 pub mod knobs;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+#[cfg(feature = "aws")]
+pub mod parallelcluster;
 
 use serde::Serialize;
 
@@ -22,7 +24,13 @@ use crate::policy::Settings;
 
 /// Adds the actions that turn the plan's neutral asks into the platform's own settings.
 pub fn steer(plan: &mut Plan, snapshot: &Snapshot, in_force: &Settings) {
-    knobs::translate(plan, snapshot, in_force.mode)
+    match in_force.platform.kind {
+        #[cfg(feature = "aws")]
+        crate::policy::PlatformKind::Parallelcluster => {
+            parallelcluster::steer(plan, snapshot, in_force)
+        }
+        _ => knobs::translate(plan, snapshot, in_force.mode),
+    }
 }
 
 #[async_trait::async_trait]

@@ -48,7 +48,13 @@ impl PlatformKind {
                     ..Capabilities::default()
                 }
             }
-            PlatformKind::Parallelcluster => Capabilities::default(),
+            PlatformKind::Parallelcluster => Capabilities {
+                boots_for_tasks: true,
+                drain_is_final: true,
+                reuses_names: true,
+                stops_as_a_whole: true,
+                ..Capabilities::default()
+            },
             PlatformKind::Simulated => Capabilities { taints: true, ..Capabilities::default() },
         }
     }
@@ -102,7 +108,13 @@ pub struct PlatformSettings {
     pub provisioning_model: Option<ProvisioningModel>,
     /// Whether to watch an Ocean cluster's pods. Default: if `kubeconfig` or `context` is set.
     pub read_kubernetes: Option<bool>,
-    /// Replaces the platform's usual API address.
+    /// The folder of `scontrol`, `squeue` and `sinfo`. Default: `/opt/slurm/bin`, else the `PATH`.
+    pub slurm_bin_dir: Option<PathBuf>,
+    /// The `slurm.conf` that they use. Default: `$SLURM_CONF`, then their own.
+    pub slurm_conf: Option<PathBuf>,
+    /// Read Slurm's nodes and jobs from here, and not from its commands.
+    pub slurmrestd: Option<Slurmrestd>,
+    /// Replaces the platform's usual API address. On ParallelCluster, that of its API.
     pub endpoint: Option<String>,
     /// How often the whole cluster is read. Default 15s.
     pub poll_interval: Option<Span>,
@@ -125,6 +137,25 @@ impl PlatformSettings {
 
     pub fn poll_interval(&self) -> Span {
         self.poll_interval.unwrap_or(Span::seconds(15))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Slurmrestd {
+    /// Like `http://localhost:6820`, or `unix:` and the path of a socket.
+    pub url: String,
+    /// The user that the token is for.
+    pub user: Option<String>,
+    /// A file that holds a token from `scontrol token`.
+    pub token_file: Option<PathBuf>,
+    /// Of the API, like `v0.0.40`. Default: the newest that Slurm's release has.
+    pub version: Option<String>,
+}
+
+impl Slurmrestd {
+    pub fn socket(&self) -> Option<&str> {
+        self.url.trim().strip_prefix("unix:")
     }
 }
 

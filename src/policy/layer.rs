@@ -53,6 +53,10 @@ pub struct PoolLayer {
     pub node_group: Option<String>,
     /// On Ocean, by id or name. Default: a lone pool is the whole cluster, and else the pool's name.
     pub virtual_node_group: Option<String>,
+    /// On ParallelCluster, the Slurm queue. Default: the pool's name.
+    pub queue: Option<String>,
+    /// Of that queue. Default: its only one.
+    pub compute_resource: Option<String>,
     pub instance_type: Option<String>,
     /// Tasks are fitted to the smallest, and limits count the largest.
     pub instance_types: Option<Vec<String>>,

@@ -20,7 +20,8 @@ use std::sync::Arc;
 pub use calendar::{CronLine, Interval, Window, Zone};
 pub use connections::{
     CloudWatchQuery, Kafka, KafkaLag, KubernetesQuery, NodeResource, PlatformKind,
-    PlatformSettings, PrometheusQuery, ProvisioningModel, Secret, Sqs, SqsDepth, Webhook,
+    PlatformSettings, PrometheusQuery, ProvisioningModel, Secret, Slurmrestd, Sqs, SqsDepth,
+    Webhook,
 };
 pub use error::{PolicyError, Problem, did_you_mean, from_json};
 pub use in_force::{CalendarEntry, CalendarKind, InForce};

@@ -6,6 +6,7 @@
 mod keys;
 mod node_pools;
 mod ocean;
+mod parallelcluster;
 mod pool;
 mod schedule;
 
@@ -175,6 +176,7 @@ pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
     };
 
     ocean::check(check, layer, &settings);
+    parallelcluster::check(check, layer, &settings);
     check_connections(check, layer);
     keys::check(check, layer, settings.platform.kind);
     node_pools::check(check, &settings);

@@ -68,6 +68,10 @@ pub struct Pool {
     pub is_node_group: bool,
     /// On Ocean. Unset, the pool is the whole cluster.
     pub virtual_node_group: Option<String>,
+    /// On ParallelCluster.
+    pub queue: String,
+    /// Unset, the queue's only one.
+    pub compute_resource: Option<String>,
     pub instance_types: Vec<String>,
     /// What a new node is assumed to offer. Unset, the platform must say.
     pub allocatable: Option<Resources>,
@@ -108,6 +112,7 @@ impl Pool {
         (&self.name, &self.auto_scaling_group, &self.instance_types)
             == (&other.name, &other.auto_scaling_group, &other.instance_types)
             && self.virtual_node_group == other.virtual_node_group
+            && (&self.queue, &self.compute_resource) == (&other.queue, &other.compute_resource)
             && self.is_node_group == other.is_node_group
             && (self.allocatable, self.lifecycle, self.hourly_price)
                 == (other.allocatable, other.lifecycle, other.hourly_price)

@@ -29,6 +29,16 @@ impl Feature {
 }
 
 const CLOUDS: &[PlatformKind] = &[Ecs, Eks, Gke, Aks];
+const NO_SUCH_LIMIT: (&[PlatformKind], Support) = (
+    &[Ocean],
+    No(
+        "Ocean has no such limit; use `min_nodes`, `max_nodes`, limits.max_vcpu or limits.max_memory_gib",
+    ),
+);
+const UP_TO_MAX_COUNT: (&[PlatformKind], Support) = (
+    &[Parallelcluster],
+    No("Slurm starts nodes for jobs whatever this says; use each compute resource's MaxCount"),
+);
 
 pub const FEATURES: &[Feature] = &[
     Feature {
@@ -43,7 +53,20 @@ pub const FEATURES: &[Feature] = &[
     Feature {
         title: "Pool bounds",
         keys: &["pools.*.min_nodes", "pools.*.max_nodes"],
-        exceptions: &[],
+        exceptions: &[(
+            &[Parallelcluster],
+            Partly(
+                "`max_nodes` bounds spare nodes, and Slurm starts nodes for jobs up to MaxCount",
+            ),
+        )],
+    },
+    Feature {
+        title: "Tasks on a node",
+        keys: &["pools.*.max_tasks"],
+        exceptions: &[(
+            &[Parallelcluster],
+            No("Slurm fills a node by its CPUs and memory; remove this"),
+        )],
     },
     Feature {
         title: "Labels and zones",
@@ -83,9 +106,23 @@ pub const FEATURES: &[Feature] = &[
         exceptions: &[(&[Ocean], Partly("it only keeps a new node's samples out of a metric"))],
     },
     Feature {
-        title: "Failed launches and unhealthy nodes",
-        keys: &["scaling.launch_timeout", "scaling.unhealthy_after"],
-        exceptions: &[(&[Ocean], No("Ocean replaces such nodes by itself; remove this"))],
+        title: "Failed launches",
+        keys: &["scaling.launch_timeout"],
+        exceptions: &[
+            (&[Ocean], No("Ocean replaces such nodes by itself; remove this")),
+            (
+                &[Parallelcluster],
+                Partly("warming backs off and a roll stops, and Slurm removes the node"),
+            ),
+        ],
+    },
+    Feature {
+        title: "Unhealthy nodes",
+        keys: &["scaling.unhealthy_after"],
+        exceptions: &[(
+            &[Ocean, Parallelcluster],
+            No("the platform replaces such nodes by itself; remove this"),
+        )],
     },
     Feature { title: "Metrics", keys: &["metrics"], exceptions: &[] },
     Feature { title: "Headroom", keys: &["headroom"], exceptions: &[] },
@@ -119,63 +156,88 @@ pub const FEATURES: &[Feature] = &[
             ),
         ],
     },
+    Feature { title: "Least nodes", keys: &["limits.min_nodes"], exceptions: &[] },
     Feature {
-        title: "Limits on nodes, vCPUs and memory",
-        keys: &["limits.min_nodes", "limits.max_nodes", "limits.max_vcpu", "limits.max_memory_gib"],
-        exceptions: &[],
+        title: "Most nodes, vCPUs and memory",
+        keys: &["limits.max_nodes", "limits.max_vcpu", "limits.max_memory_gib"],
+        exceptions: &[UP_TO_MAX_COUNT],
     },
     Feature {
-        title: "Other limits",
-        keys: &[
-            "limits.min_vcpu",
-            "limits.min_memory_gib",
-            "limits.max_gpu",
-            "limits.gpus",
-            "limits.max_hourly_cost",
-        ],
-        exceptions: &[(
-            &[Ocean],
-            No(
-                "Ocean has no such limit; use `min_nodes`, `max_nodes`, limits.max_vcpu or limits.max_memory_gib",
-            ),
-        )],
+        title: "Least vCPUs and memory",
+        keys: &["limits.min_vcpu", "limits.min_memory_gib"],
+        exceptions: &[NO_SUCH_LIMIT],
+    },
+    Feature {
+        title: "Limits on GPUs and cost",
+        keys: &["limits.max_gpu", "limits.gpus", "limits.max_hourly_cost"],
+        exceptions: &[NO_SUCH_LIMIT, UP_TO_MAX_COUNT],
     },
     Feature {
         title: "Scale-down pace",
         keys: &[
             "scale_down.evaluation_periods",
             "scale_down.cooldown",
-            "scale_down.max_scale_down_percentage",
             "scale_down.draining_timeout",
         ],
+        exceptions: &[
+            (&[Ocean], Partly("the pools share one")),
+            (
+                &[Parallelcluster],
+                Partly("it says when a warm node is let go, and ScaledownIdletime does the rest"),
+            ),
+        ],
+    },
+    Feature {
+        title: "Share of nodes that leave at once",
+        keys: &["scale_down.max_scale_down_percentage"],
         exceptions: &[(
-            &[Ocean],
-            Partly("only `max_scale_down_percentage` can differ from pool to pool"),
+            &[Parallelcluster],
+            No("Slurm powers idle nodes down by itself; use ScaledownIdletime"),
         )],
     },
     Feature {
         title: "Scale-down switched off",
         keys: &["scale_down.is_enabled=false"],
-        exceptions: &[(&[Ocean], No("Ocean cannot stop scaling down; use `min_nodes`"))],
+        exceptions: &[
+            (&[Ocean], No("Ocean cannot stop scaling down; use `min_nodes`")),
+            (&[Parallelcluster], Partly("it holds every idle node, which needs Slurm 23.02")),
+        ],
     },
     Feature {
         title: "Consolidation switched off",
         keys: &["scale_down.consolidate=false"],
-        exceptions: &[(&[Ocean], Partly("for virtual node groups only"))],
+        exceptions: &[
+            (&[Ocean], Partly("for virtual node groups only")),
+            (&[Parallelcluster], Partly("it is always off, as jobs are never moved")),
+        ],
     },
     Feature {
         title: "Shutdown hours",
         keys: &["shutdown_hours"],
-        exceptions: &[(
-            &[Ocean],
-            Partly("they stop every node, so they need `stop_jobs` and allow no `keep_on`"),
-        )],
+        exceptions: &[
+            (
+                &[Ocean],
+                Partly("they stop every node, so they need `stop_jobs` and allow no `keep_on`"),
+            ),
+            (
+                &[Parallelcluster],
+                Partly(
+                    "the fleet stops as a whole, so a job or `keep_on` holds it up unless `stop_jobs` is set",
+                ),
+            ),
+        ],
     },
     Feature { title: "Schedules and overrides", keys: &["schedule"], exceptions: &[] },
     Feature {
         title: "Rolls and maintenance windows",
         keys: &["roll", "maintenance"],
-        exceptions: &[(&[Ocean], Partly("Ocean runs them, and does not wait for jobs"))],
+        exceptions: &[
+            (&[Ocean], Partly("Ocean runs them, and does not wait for jobs")),
+            (
+                &[Parallelcluster],
+                Partly("nodes are power-cycled as their jobs end, and a drain cannot be undone"),
+            ),
+        ],
     },
     Feature {
         title: "Rolls to a new version",

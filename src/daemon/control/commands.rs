@@ -60,7 +60,11 @@ impl Control {
             Order::Roll { roll } => self.roll(roll, now)?,
             Order::StopRoll {} if self.memory.is_rolling() => {
                 self.memory.stop_roll();
-                "the roll is stopping, and its drains are undone".to_owned()
+                if self.policy.base().platform.kind.capabilities().drain_is_final {
+                    "the roll is stopping; nodes that it has drained still power down".to_owned()
+                } else {
+                    "the roll is stopping, and its drains are undone".to_owned()
+                }
             }
             Order::StopRoll {} => {
                 return Err(Rejection::new(Fault::Conflict, "no roll is under way"));

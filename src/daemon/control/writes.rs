@@ -156,6 +156,9 @@ impl Control {
             } else if detail.is_some() {
                 self.retries.failed(op, now);
             }
+            if let Op::Latch(op) = op {
+                self.ledger.latches.settle(op, outcome.as_ref());
+            }
             if let Some(Outcome::Unknown(_)) = outcome {
                 self.recent.doubt(op, now);
                 self.reads.await_one_from(self.epoch);

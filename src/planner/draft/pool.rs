@@ -83,6 +83,12 @@ impl<'a> PoolDraft<'a> {
                         .filter(|state| state.refuses_resize)
                         .map(|state| Reason::ResizeRefused(state.name.clone()))
                 })
+                .or_else(|| {
+                    Some(Reason::CannotLaunch {
+                        pool: policy.name.clone(),
+                        why: state?.closed.clone()?,
+                    })
+                })
                 .or_else(|| template.is_none().then(|| Reason::SizeUnknown(policy.name.clone()))),
             template,
             taints: [

@@ -122,6 +122,14 @@ fn next_step(
     }
     match (node.state, removal.drained) {
         (NodeState::Cordoned, _) => held(cause, &Reason::Cordoned),
+        (NodeState::Draining, _) if draft.snapshot.capabilities.drain_is_final => {
+            Step::Wait(Reason::Draining { cause, tasks: node.workload_count() })
+        }
+        (NodeState::Starting | NodeState::Unhealthy, _)
+            if draft.snapshot.capabilities.drain_is_final =>
+        {
+            held(cause, &Reason::LeftToPlatform)
+        }
         (NodeState::Starting | NodeState::Unhealthy, _) => {
             out_of_service(draft, node, pool, cause, room)
         }

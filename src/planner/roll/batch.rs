@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::RollRun;
+use super::in_place::{self, Comeback};
 use super::start::is_untouchable;
 use crate::model::{Cause, Lifecycle, Name, Node, Reason, RollState, Time, count_of, counted};
 use crate::planner::draft::{Bin, Draft, Stage};
@@ -17,7 +18,10 @@ pub(super) struct Batch {
     pub hold: Option<u32>,
     /// The pool is at its limit, so the old node must go before the new one can come.
     pub drains_first: bool,
-    size: u32,
+    pub size: u32,
+    /// For nodes that are power-cycled, once they have all gone.
+    #[serde(default)]
+    pub comeback: Option<Comeback>,
     /// The pool's nodes that the roll does not cover, as counted before the batch.
     fresh_before: u32,
     /// Since when replacements have been able to launch.
@@ -60,7 +64,7 @@ pub(super) fn advance(draft: &mut Draft<'_>, run: &mut RollRun) {
     }
 }
 
-enum Progress {
+pub(super) enum Progress {
     Underway,
     Done,
     Failed(String),
@@ -87,6 +91,9 @@ fn follow(draft: &mut Draft<'_>, run: &mut RollRun, batch: &mut Batch) -> Progre
     else {
         return Progress::Done;
     };
+    if draft.snapshot.capabilities.reuses_names {
+        return in_place::follow(draft, run, batch, pool);
+    }
     if batch.drains_first && !batch.nodes.is_empty() {
         batch.launching_since = draft.now;
         run.detail = format!(
@@ -206,7 +213,8 @@ fn begin(draft: &mut Draft<'_>, run: &mut RollRun) -> Result<(), String> {
             pool: lead.pool.clone(),
             nodes: chosen.iter().map(|(_, node, _)| node.id.clone()).collect(),
             first: lead.id.clone(),
-            hold: Some(draft.pools[pool].staying),
+            hold: (!draft.snapshot.capabilities.reuses_names).then_some(draft.pools[pool].staying),
+            comeback: None,
             drains_first,
             size: count_of(chosen.len()),
             fresh_before: count_fresh(draft, run, pool, |stage| {
@@ -231,6 +239,10 @@ fn batch_size(draft: &Draft<'_>, run: &RollRun, index: usize) -> Result<(u32, bo
     let pool = &draft.pools[index];
     if let Some(why) = pool.closed.clone().or(pool.failing.clone()).or(pool.upgrade()) {
         return Err(why.to_string());
+    }
+    if draft.snapshot.capabilities.reuses_names {
+        let percentage = run.rules(draft.settings).batch_size_percentage;
+        return Ok((in_place::batch_size(draft, index, percentage)?, true));
     }
     let (room, limit) = draft.room(index);
     if room > 0 {

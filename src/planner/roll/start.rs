@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::RollRun;
+use super::in_place::is_renewed;
 use crate::model::{Name, Node, NodeState, Reason, Span, Time, count_of};
 use crate::planner::draft::Draft;
 use crate::policy::{RollRequest, ScheduledTask};
@@ -80,7 +81,9 @@ pub(super) fn list_nodes(draft: &Draft<'_>, run: &mut RollRun) {
     let (only_outdated, mut spared) = (run.request.should_roll == Some(true), 0);
     let Some(remaining) = &mut run.remaining else { return };
     remaining.retain(|id| {
-        let Some(node) = draft.snapshot.nodes.get(id) else { return false };
+        let node =
+            draft.snapshot.nodes.get(id).filter(|node| !is_renewed(draft, node, run.started));
+        let Some(node) = node else { return false };
         // The version may have been rolled back, or the policy changed.
         let wanted = |pool: usize| {
             (!only_outdated || is_outdated(draft, node, pool))

@@ -132,6 +132,8 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         name: name.into(),
         auto_scaling_group: group.map_or(name, |group| group.trim()).to_owned(),
         is_node_group: table.node_group.is_some(),
+        queue: table.queue.as_deref().unwrap_or(name).trim().to_owned(),
+        compute_resource: table.compute_resource.as_deref().map(|name| name.trim().to_owned()),
         allocatable: stated.or(nominals().reduce(Resources::least).map(usable_part)),
         states_allocatable: stated.is_some(),
         nominal: nominals().reduce(Resources::most).or(stated.filter(|_| stands_in)),

@@ -1,0 +1,36 @@
+//! When a latch may be set or lifted.
+
+use super::{Gate, first_fault};
+use crate::model::{Latch, LatchOp, Name};
+
+impl Gate<'_> {
+    pub(super) fn may_move(&self, op: &LatchOp) -> Result<(), String> {
+        let (latch, cluster, settings) = (op.latch(), &self.view.cluster, &self.in_force.settings);
+        if !op.sets() {
+            return first_fault([(!cluster.is_ours(&latch), "we did not set it")]);
+        }
+        let state = cluster.latches.get(&latch).filter(|_| cluster.is_unset(&latch));
+        let pools = &state.ok_or("it is not known to be unset")?.pools;
+        if let Latch::Hold(_) = latch {
+            return pools.iter().try_for_each(|pool| self.pool(pool).map(drop));
+        }
+        first_fault([
+            (self.in_force.shutdown.is_none(), "no shutdown window is open"),
+            (self.view.partial, "the cluster could not be read in full"),
+        ])?;
+        if *op == (LatchOp::StopFleet { stop_jobs: true }) {
+            return first_fault([(!settings.shutdown_hours.stop_jobs, "stop_jobs is not set")]);
+        }
+        let stays_on = |name: &Name| settings.pool(name).is_none_or(|pool| pool.keep_on);
+        let is_open = |other: &Latch| matches!(other, Latch::Queue(_)) && cluster.is_unset(other);
+        let is_fleet = latch == Latch::Fleet;
+        first_fault([
+            (pools.iter().any(stays_on), "it reaches a pool that shutdown hours pass by"),
+            (is_fleet && cluster.latches.keys().any(is_open), "a queue is open"),
+            (
+                is_fleet && self.view.nodes.values().any(|node| !node.is_empty()),
+                "a node holds a job",
+            ),
+        ])
+    }
+}

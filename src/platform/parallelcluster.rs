@@ -1,0 +1,116 @@
+//! AWS ParallelCluster: Slurm for jobs and nodes, and the ParallelCluster API for the compute fleet.
+
+mod access;
+mod api;
+mod commands;
+mod jobs;
+mod json;
+mod names;
+mod nodes;
+mod rest;
+mod steer;
+mod translate;
+mod write;
+
+use std::sync::Arc;
+
+pub(super) use steer::steer;
+
+use self::api::{Api, FleetStatus};
+use self::commands::{Commands, Config, Partition};
+use self::rest::Rest;
+use super::{Finding, Outcome, Platform, PlatformError};
+use crate::model::{Capabilities, Clock, Op, Snapshot};
+use crate::policy::{PlatformKind, Settings};
+
+pub struct ParallelCluster {
+    settings: Arc<Settings>,
+    clock: Clock,
+    commands: Commands,
+    rest: Option<Rest>,
+    api: Option<Api>,
+    /// Set if this process runs on a compute node.
+    own_node: Option<String>,
+}
+
+/// What Slurm says of the cluster.
+struct View {
+    config: Config,
+    partitions: Vec<Partition>,
+    nodes: Vec<json::Node>,
+    jobs: Vec<json::Job>,
+}
+
+impl ParallelCluster {
+    /// Makes no call, so it succeeds while Slurm is down.
+    pub async fn connect(
+        settings: Arc<Settings>,
+        clock: Clock,
+    ) -> Result<ParallelCluster, PlatformError> {
+        let platform = &settings.platform;
+        let api = match &platform.endpoint {
+            Some(endpoint) => Some(Api::connect(endpoint, &settings).await?),
+            None => None,
+        };
+        let own_node =
+            ["HEADROOMD_NODE", "SLURMD_NODENAME"].iter().find_map(|key| std::env::var(key).ok());
+        Ok(ParallelCluster {
+            commands: Commands::new(platform),
+            rest: platform.slurmrestd.as_ref().map(Rest::new).transpose().map_err(PlatformError)?,
+            api,
+            own_node,
+            settings,
+            clock,
+        })
+    }
+
+    /// Partitions come before jobs, so a partition that is seen closed has started no job unseen.
+    async fn read(&self) -> Result<View, String> {
+        let config = self.commands.config().await?;
+        let partitions = self.commands.partitions().await?;
+        let (nodes, jobs) = match &self.rest {
+            Some(rest) => (rest.get("nodes", &config).await?, rest.get("jobs", &config).await?),
+            None => (self.commands.nodes(&config).await?, self.commands.jobs().await?),
+        };
+        Ok(View { config, partitions, nodes: json::nodes(&nodes)?, jobs: json::jobs(&jobs)? })
+    }
+
+    /// `None` without an endpoint.
+    async fn fleet_status(&self) -> Option<Result<FleetStatus, String>> {
+        Some(self.api.as_ref()?.status().await)
+    }
+
+    /// Slurm must answer. While the API does not, all but the fleet is still steered.
+    async fn snapshot(&self) -> Result<(View, Snapshot), String> {
+        let fleet = self.fleet_status().await;
+        let view = self.read().await?;
+        let mut snapshot = translate::translate(&view, fleet, &self.settings, &self.clock);
+        if let Some(node) = self.own_node.as_deref().and_then(|name| snapshot.nodes.get_mut(name)) {
+            node.hosts_daemon = true;
+        }
+        Ok((view, snapshot))
+    }
+}
+
+#[async_trait::async_trait]
+impl Platform for ParallelCluster {
+    fn capabilities(&self) -> Capabilities {
+        PlatformKind::Parallelcluster.capabilities()
+    }
+
+    async fn observe(&self) -> Result<Snapshot, PlatformError> {
+        Ok(self.snapshot().await.map_err(PlatformError)?.1)
+    }
+
+    async fn apply(&self, op: &Op) -> Outcome {
+        self.write(op).await.err().unwrap_or(Outcome::Accepted)
+    }
+
+    async fn other_actors(&self) -> Vec<Finding> {
+        self.read().await.map(|view| access::caveats(&view, &self.settings)).unwrap_or_default()
+    }
+
+    async fn check_access(&self) -> Vec<Finding> {
+        self.access().await
+    }
+}

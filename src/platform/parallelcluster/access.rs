@@ -1,0 +1,71 @@
+//! What `check --connect` tries, and what an operator should know of the cluster. Nothing changes.
+
+use super::translate::Resource;
+use super::{ParallelCluster, View};
+use crate::model::count_of;
+use crate::platform::{Finding, Severity};
+use crate::policy::Settings;
+
+impl ParallelCluster {
+    pub(super) async fn access(&self) -> Vec<Finding> {
+        let mut findings = vec![self.may_update().await];
+        findings.extend(self.fleet_status().await.map(|status| match status {
+            Ok(status) => Finding::new(Severity::Ok, format!("the compute fleet is {status}")),
+            Err(error) => Finding::new(Severity::Error, error),
+        }));
+        findings
+    }
+
+    /// slurmctld checks who asks before it looks for the node. Queues and exemptions need the same right.
+    async fn may_update(&self) -> Finding {
+        let probe =
+            self.commands.update(&["NodeName=headroomd-no-such-node", "Comment=check"]).await;
+        match probe.as_ref().err().and_then(|outcome| outcome.fault()) {
+            Some(fault) if fault.contains("Invalid user id") || fault.contains("denied") => {
+                Finding::new(
+                    Severity::Error,
+                    format!(
+                        "this user may not update nodes; run headroomd as Slurm's own user, `slurm`, or as root ({fault})"
+                    ),
+                )
+            }
+            Some(fault) if !fault.contains("Invalid node name") => {
+                Finding::new(Severity::Error, fault)
+            }
+            _ => Finding::new(Severity::Ok, "this user may update nodes"),
+        }
+    }
+}
+
+pub fn caveats(view: &View, settings: &Settings) -> Vec<Finding> {
+    let mut warnings = Vec::new();
+    match (view.config.suspend_seconds, view.config.why_no_holds()) {
+        (None, _) => warnings.push(
+            "ScaledownIdletime is -1, so Slurm never powers down a node that was warmed".to_owned(),
+        ),
+        (Some(seconds), Some(why)) => warnings.push(format!(
+            "{why}; a warm node is powered down after {seconds} idle seconds, and another is started"
+        )),
+        (Some(_), None) => {}
+    }
+    let hours = &settings.shutdown_hours;
+    for resource in Resource::all(view, settings) {
+        let (name, max_count) = (&resource.pool, count_of(resource.nodes.len()));
+        let pool = settings.pool(name);
+        if let Some(max) = pool.map(|pool| pool.max_nodes).filter(|&max| max != max_count) {
+            warnings.push(format!(
+                "pool {name} has max_nodes = {max} and a MaxCount of {max_count}; Slurm starts nodes for jobs up to MaxCount, and spare nodes stop at the lower"
+            ));
+        }
+        if pool.is_none_or(|pool| pool.keep_on) && !hours.windows.is_empty() {
+            let what = if pool.is_some() { "has keep_on" } else { "is not in the policy" };
+            let effect = if hours.stop_jobs {
+                "but with stop_jobs it stops with the rest of the fleet"
+            } else {
+                "so shutdown hours never stop the fleet or its static nodes"
+            };
+            warnings.push(format!("pool {name} {what}, {effect}"));
+        }
+    }
+    warnings.into_iter().map(|warning| Finding::new(Severity::Warning, warning)).collect()
+}

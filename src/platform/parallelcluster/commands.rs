@@ -1,0 +1,188 @@
+//! Slurm's commands. Each is started directly with its arguments, and no shell sees them.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+use super::names;
+use crate::platform::Outcome;
+use crate::policy::PlatformSettings;
+
+/// Where ParallelCluster installs them, which a service's `PATH` lacks.
+const USUAL_FOLDER: &str = "/opt/slurm/bin";
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The first release with `scontrol --json`, and with changes to `SuspendExcNodes` at run time.
+const RELEASE_23_02: (u32, u32) = (23, 2);
+/// What slurmctld answers when it has turned a change down, as opposed to not answering.
+const REFUSALS: [&str; 5] = [
+    "Invalid",
+    "Access/permission denied",
+    "Permission denied",
+    "not supported",
+    "No valid entity",
+];
+
+pub struct Commands {
+    folder: PathBuf,
+    conf: Option<PathBuf>,
+}
+
+/// From `scontrol show config`, which has no JSON form before 26.05.
+pub struct Config {
+    pub release: (u32, u32),
+    /// `SuspendExcNodes` as written.
+    exclusions: String,
+    pub exempt: BTreeSet<String>,
+    /// Unset if idle nodes are never powered down.
+    pub suspend_seconds: Option<u32>,
+    pub schedules_memory: bool,
+}
+
+pub struct Partition {
+    pub name: String,
+    pub state: PartitionState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum PartitionState {
+    Up,
+    /// It takes jobs, and starts none.
+    Down,
+    /// It takes no jobs, and starts those that it has.
+    Drain,
+    /// Neither. ParallelCluster terminates its instances.
+    Inactive,
+}
+
+impl PartitionState {
+    pub fn starts_jobs(self) -> bool {
+        matches!(self, PartitionState::Up | PartitionState::Drain)
+    }
+}
+
+impl Config {
+    fn parse(text: &str) -> Option<Config> {
+        let value = |key: &str| {
+            let mut pairs = text.lines().filter_map(|line| line.split_once('='));
+            pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
+        };
+        let mut version = value("SLURM_VERSION")?.split('.').map(str::parse);
+        let exclusions = value("SuspendExcNodes")?.replace("(null)", "");
+        Some(Config {
+            release: (version.next()?.ok()?, version.next()?.ok()?),
+            exempt: names::expand(&exclusions).into_iter().collect(),
+            exclusions,
+            suspend_seconds: value("SuspendTime")?.split(' ').next()?.parse().ok(),
+            schedules_memory: value("SelectTypeParameters")
+                .is_some_and(|parameters| parameters.to_uppercase().contains("MEMORY")),
+        })
+    }
+
+    pub fn why_no_holds(&self) -> Option<&'static str> {
+        if self.release < RELEASE_23_02 {
+            Some("Slurm cannot change SuspendExcNodes at run time before 23.02")
+        } else {
+            let counts = self.exclusions.contains(':');
+            counts.then_some("SuspendExcNodes has the form nodes:count, which Slurm cannot add to")
+        }
+    }
+}
+
+impl Commands {
+    pub fn new(platform: &PlatformSettings) -> Commands {
+        let usual = || Some(PathBuf::from(USUAL_FOLDER)).filter(|folder| folder.is_dir());
+        Commands {
+            folder: platform.slurm_bin_dir.clone().or_else(usual).unwrap_or_default(),
+            conf: platform.slurm_conf.clone(),
+        }
+    }
+
+    pub async fn config(&self) -> Result<Config, String> {
+        Config::parse(&self.ask("scontrol", &["show", "config"]).await?).ok_or_else(|| {
+            "`scontrol show config` lacks SLURM_VERSION, SuspendTime or SuspendExcNodes".to_owned()
+        })
+    }
+
+    /// As text, since the JSON of 22.05 cannot be had from a command.
+    pub async fn partitions(&self) -> Result<Vec<Partition>, String> {
+        let text = self.ask("scontrol", &["--all", "--oneliner", "show", "partition"]).await?;
+        let partition = |line: &str| {
+            let value = |key: &str| line.split(' ').find_map(|pair| pair.strip_prefix(key));
+            let (name, state) = (value("PartitionName=")?, value("State=")?);
+            Some(Partition { name: name.to_owned(), state: state.parse().ok()? })
+        };
+        let lines = text.lines().filter(|line| line.starts_with("PartitionName="));
+        lines
+            .map(|line| {
+                partition(line).ok_or_else(|| format!("cannot read the partition `{line}`"))
+            })
+            .collect()
+    }
+
+    /// Since 23.02, `sinfo --json` sums nodes up instead of listing them.
+    pub async fn nodes(&self, config: &Config) -> Result<String, String> {
+        if config.release < RELEASE_23_02 {
+            self.ask("sinfo", &["--all", "--json"]).await
+        } else {
+            self.ask("scontrol", &["--all", "--json", "show", "nodes"]).await
+        }
+    }
+
+    pub async fn jobs(&self) -> Result<String, String> {
+        self.ask("squeue", &["--all", "--json"]).await
+    }
+
+    pub async fn update(&self, settings: &[&str]) -> Result<(), Outcome> {
+        self.run("scontrol", &[&["update"], settings].concat()).await.map(drop)
+    }
+
+    async fn ask(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        let answer = self.run(program, arguments).await;
+        answer.map_err(|outcome| outcome.fault().unwrap_or_default().to_owned())
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, Outcome> {
+        let path = self.folder.join(program);
+        let child = self.command(&path).args(arguments).spawn().map_err(|error| {
+            Outcome::Refused(format!(
+                "cannot run {}: {error}; set `slurm_bin_dir` to the folder of Slurm's commands",
+                path.display()
+            ))
+        })?;
+        let failed = |cause: &str| format!("`{program} {}` failed: {cause}", arguments.join(" "));
+        let output = tokio::time::timeout(TIMEOUT, child.wait_with_output())
+            .await
+            .map_err(|_| Outcome::Unknown(failed("it did not end within a minute")))?
+            .map_err(|error| Outcome::Unknown(failed(&error.to_string())))?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        let said = [output.stderr, output.stdout].concat();
+        let said = String::from_utf8_lossy(&said);
+        let words: Vec<&str> = said.split_whitespace().take(60).collect();
+        let cause = if words.is_empty() { output.status.to_string() } else { words.join(" ") };
+        let is_refusal = REFUSALS.iter().any(|refusal| cause.contains(refusal));
+        Err(if is_refusal { Outcome::Refused } else { Outcome::Unknown }(failed(&cause)))
+    }
+
+    fn command(&self, path: &Path) -> Command {
+        let mut command = Command::new(path);
+        // An operator's own defaults, such as SQUEUE_USERS, would hide jobs.
+        for (key, _) in std::env::vars_os() {
+            let name = key.to_string_lossy();
+            if ["SQUEUE_", "SINFO_", "SCONTROL_"].iter().any(|prefix| name.starts_with(prefix)) {
+                command.env_remove(&key);
+            }
+        }
+        // Otherwise an array's list of tasks is cut off at 64 characters.
+        command.env("SLURM_BITSTR_LEN", "4096");
+        command.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.kill_on_drop(true);
+        command
+    }
+}

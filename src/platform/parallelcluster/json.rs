@@ -1,0 +1,197 @@
+//! Slurm's JSON, in every shape from 22.05 on.
+//!
+//! Older releases write bare numbers, `null`, and text with commas. Newer ones write
+//! `{set, infinite, number}` and arrays.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::Time;
+
+#[derive(Debug, Deserialize)]
+pub struct Node {
+    pub name: String,
+    state: Words,
+    /// Up to 22.05, the flags are kept apart from the state.
+    #[serde(default)]
+    state_flags: Words,
+    #[serde(default)]
+    pub partitions: Words,
+    #[serde(default)]
+    pub features: Words,
+    cpus: Number,
+    #[serde(default)]
+    effective_cpus: Number,
+    #[serde(default)]
+    pub alloc_cpus: Number,
+    /// MiB.
+    pub real_memory: Number,
+    #[serde(default)]
+    pub alloc_memory: Number,
+    #[serde(default)]
+    pub gres: Words,
+    #[serde(default)]
+    pub gres_used: Words,
+    reason: Option<String>,
+    #[serde(default)]
+    pub reason_changed_at: Number,
+    #[serde(default)]
+    pub boot_time: Number,
+}
+
+impl Node {
+    /// Its state and its flags.
+    pub fn states(&self) -> impl Iterator<Item = &str> {
+        self.state.iter().chain(self.state_flags.iter())
+    }
+
+    pub fn is(&self, wanted: &[&str]) -> bool {
+        self.state.has_any(wanted) || self.state_flags.has_any(wanted)
+    }
+
+    /// Those that jobs can have.
+    pub fn cpus(&self) -> f64 {
+        self.effective_cpus.positive().or(self.cpus.get()).unwrap_or(0).into()
+    }
+
+    pub fn reason(&self) -> &str {
+        self.reason.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Job {
+    pub job_id: u32,
+    pub job_state: Words,
+    #[serde(flatten)]
+    pub details: JobDetails,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct JobDetails {
+    pub state_reason: Option<String>,
+    pub state_description: Option<String>,
+    pub partition: Words,
+    pub nodes: Option<String>,
+    pub features: Option<String>,
+    pub node_count: Number,
+    pub tasks: Number,
+    /// Over all its nodes.
+    pub cpus: Number,
+    pub memory_per_node: Number,
+    pub memory_per_cpu: Number,
+    pub tres_per_job: Words,
+    pub tres_per_node: Words,
+    pub tres_per_task: Words,
+    pub eligible_time: Number,
+    pub array_job_id: Number,
+    pub array_task_id: Number,
+    pub array_max_tasks: Number,
+    /// The tasks that this one record stands for.
+    pub array_task_string: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(untagged, expecting = "expected a number, bare or as {set, infinite, number}")]
+pub enum Number {
+    #[default]
+    Unset,
+    Bare(f64),
+    Wrapped {
+        set: bool,
+        number: f64,
+    },
+}
+
+impl Number {
+    /// The two largest values are Slurm's own for unset and infinite.
+    pub fn get(self) -> Option<u32> {
+        let (Number::Bare(number) | Number::Wrapped { set: true, number }) = self else {
+            return None;
+        };
+        (0.0..f64::from(u32::MAX - 1)).contains(&number).then_some(number as u32)
+    }
+
+    pub fn positive(self) -> Option<u32> {
+        self.get().filter(|&number| number > 0)
+    }
+
+    pub fn or_zero(self) -> f64 {
+        self.get().unwrap_or(0).into()
+    }
+
+    pub fn wall_time(self) -> Option<Time> {
+        self.positive().map(|seconds| Time::from_millis(i64::from(seconds) * 1000))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(untagged, expecting = "expected text or a list")]
+pub enum Words {
+    #[default]
+    None,
+    Text(String),
+    List(Vec<String>),
+}
+
+impl Words {
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        let parts = match self {
+            Words::None => &[],
+            Words::Text(text) => std::slice::from_ref(text),
+            Words::List(list) => list.as_slice(),
+        };
+        parts.iter().flat_map(|part| part.split(',')).filter(|word| !word.is_empty())
+    }
+
+    pub fn has_any(&self, wanted: &[&str]) -> bool {
+        self.iter().any(|word| wanted.iter().any(|one| one.eq_ignore_ascii_case(word)))
+    }
+
+    /// In a list such as `gpu:t4:2(IDX:0-1)`, `gres:gpu:2`, `gres/gpu=2` or `gres/gpu`.
+    pub fn gpus(&self) -> f64 {
+        let count = |entry: &str| {
+            let entry = entry.split('(').next()?;
+            let mut parts = entry.split([':', '/', '=']).skip_while(|part| *part == "gres");
+            parts.next().filter(|kind| *kind == "gpu")?;
+            Some(parts.last().and_then(|last| last.parse::<u32>().ok()).unwrap_or(1))
+        };
+        self.iter().filter_map(count).map(f64::from).fold(0.0, |sum, count| sum + count)
+    }
+}
+
+#[derive(Deserialize)]
+struct Answer<T> {
+    #[serde(default)]
+    errors: Vec<Fault>,
+    #[serde(alias = "nodes", alias = "jobs")]
+    records: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct Fault {
+    error: Option<String>,
+    description: Option<String>,
+}
+
+pub fn nodes(text: &str) -> Result<Vec<Node>, String> {
+    records(text).map_err(|cause| format!("cannot read Slurm's nodes: {cause}"))
+}
+
+pub fn jobs(text: &str) -> Result<Vec<Job>, String> {
+    records(text).map_err(|cause| format!("cannot read Slurm's jobs: {cause}"))
+}
+
+/// A query that failed comes back with an empty list beside its error, and must not pass for one.
+fn records<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+    let answer: Answer<T> =
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
+            .map_err(|error| error.to_string())?;
+    match answer.errors.into_iter().next() {
+        Some(Fault { error, description }) => {
+            Err(description.into_iter().chain(error).collect::<Vec<_>>().join(": "))
+        }
+        None => answer.records.ok_or_else(|| "the answer has no list of them".to_owned()),
+    }
+}

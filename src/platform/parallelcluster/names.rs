@@ -1,0 +1,47 @@
+//! ParallelCluster's node names, and Slurm's lists of them.
+
+/// More than any cluster has, and few enough to spell out.
+const MOST_IN_A_LIST: u32 = 200_000;
+
+/// `{queue}-st-{resource}-{number}`, or `-dy-` for a dynamic node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeName<'a> {
+    pub queue: &'a str,
+    pub resource: &'a str,
+    pub is_static: bool,
+    pub number: u32,
+}
+
+impl NodeName<'_> {
+    /// `None` for a node that is not ParallelCluster's. A name that passes has no character that
+    /// means anything to `scontrol`.
+    pub fn parse(name: &str) -> Option<NodeName<'_>> {
+        let plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        let (stem, number) = name.rsplit_once('-').filter(|_| name.bytes().all(plain))?;
+        // A queue's own name may hold either mark, so the last one decides.
+        let at = stem.rfind("-st-").max(stem.rfind("-dy-"))?;
+        let (queue, rest) = stem.split_at_checked(at)?;
+        let (mark, resource) = rest.split_at_checked(4)?;
+        let number = number.parse().ok().filter(|_| !queue.is_empty() && !resource.is_empty())?;
+        Some(NodeName { queue, resource, is_static: mark == "-st-", number })
+    }
+}
+
+/// Spells out a list such as `q-dy-c5-[1-3,7],login`. What cannot name ParallelCluster's nodes is
+/// passed on as it is.
+pub fn expand(list: &str) -> Vec<String> {
+    let mut in_brackets = false;
+    let items = list.split(|c: char| {
+        in_brackets = c == '[' || in_brackets && c != ']';
+        c == ',' && !in_brackets
+    });
+    let spell_out = |item: &str| {
+        let (_, ranges) = item.strip_suffix(']')?.split_once('[')?;
+        let is_small = |bound: &str| bound.parse().is_ok_and(|bound: u32| bound <= MOST_IN_A_LIST);
+        ranges.split([',', '-']).all(is_small).then(|| hostlist_parser::parse(item).ok())?
+    };
+    items
+        .filter(|item| !item.is_empty())
+        .flat_map(|item| spell_out(item).unwrap_or_else(|| vec![item.to_owned()]))
+        .collect()
+}

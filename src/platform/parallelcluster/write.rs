@@ -1,0 +1,144 @@
+//! The writes. Slurm has no conditional ones, so each that could do harm looks again first.
+
+use super::ParallelCluster;
+use super::api::FleetStatus;
+use super::commands::PartitionState;
+use super::names::NodeName;
+use super::nodes::OUR_REASON;
+use super::translate::Resource;
+use crate::model::{Latch, LatchOp, Op, counted};
+use crate::platform::Outcome;
+
+fn refuse<T>(why: impl Into<String>) -> Result<T, Outcome> {
+    Err(Outcome::Refused(why.into()))
+}
+
+/// `scontrol` reads lists and ranges into a name, and `ALL` as every node.
+fn one_node(name: &str) -> Result<NodeName<'_>, Outcome> {
+    NodeName::parse(name).map_or_else(|| refuse(format!("`{name}` is not a compute node")), Ok)
+}
+
+impl ParallelCluster {
+    pub(super) async fn write(&self, op: &Op) -> Result<(), Outcome> {
+        match op {
+            Op::Resize { pool, to, .. } => self.power_up(pool, *to).await,
+            // Unlike `drain`, this spares a job whose nodes are still booting.
+            Op::Drain { node } => {
+                one_node(node)?;
+                let (name, reason) = (format!("NodeName={node}"), format!("Reason={OUR_REASON}"));
+                self.commands.update(&[&name, "State=POWER_DOWN_ASAP", &reason]).await
+            }
+            Op::Latch(LatchOp::Hold { node }) => self.exempt(node, true).await,
+            Op::Latch(LatchOp::Unhold { node }) => self.exempt(node, false).await,
+            Op::Latch(LatchOp::CloseQueue { queue }) => {
+                self.turn_queue(queue, PartitionState::Up, PartitionState::Down).await
+            }
+            Op::Latch(LatchOp::OpenQueue { queue }) => self.open_queue(queue).await,
+            Op::Latch(LatchOp::StopFleet { stop_jobs }) => self.stop_fleet(*stop_jobs).await,
+            Op::Latch(LatchOp::StartFleet) => self.start_fleet().await,
+            _ => refuse("ParallelCluster has no such action"),
+        }
+    }
+
+    /// Nodes that Slurm has started since the plan count towards `to`.
+    async fn power_up(&self, pool: &str, to: u32) -> Result<(), Outcome> {
+        let (view, snapshot) = self.snapshot().await.or_else(refuse)?;
+        let resources = Resource::all(&view, &self.settings);
+        let found = resources.iter().find(|one| one.pool == pool).zip(snapshot.pools.get(pool));
+        let Some((resource, state)) = found else { return refuse("Slurm has no such pool") };
+        if let Some(why) = state.problem.as_ref().or(state.closed.as_ref()) {
+            return refuse(why.as_str());
+        }
+        let lacking = to.saturating_sub(state.target) as usize;
+        let nodes: Vec<&str> = resource.startable(&view).take(lacking).collect();
+        if nodes.is_empty() && lacking > 0 {
+            return refuse("none of its dynamic nodes is free to start");
+        }
+        // One argument may have 128 KiB.
+        for nodes in nodes.chunks(1000) {
+            let names = format!("NodeName={}", nodes.join(","));
+            self.commands.update(&[&names, "State=POWER_UP"]).await?;
+        }
+        Ok(())
+    }
+
+    /// A plain `=` would replace the list, and expose the static nodes.
+    async fn exempt(&self, node: &str, exempt: bool) -> Result<(), Outcome> {
+        if one_node(node)?.is_static {
+            return refuse("a static node's exemption is ParallelCluster's");
+        }
+        if exempt && self.commands.config().await.or_else(refuse)?.exempt.contains(node) {
+            return refuse("someone else has just exempted it");
+        }
+        let sign = if exempt { '+' } else { '-' };
+        self.commands.update(&[&format!("SuspendExcNodes{sign}={node}")]).await
+    }
+
+    async fn turn_queue(
+        &self,
+        queue: &str,
+        from: PartitionState,
+        to: PartitionState,
+    ) -> Result<(), Outcome> {
+        let partitions = self.commands.partitions().await.or_else(refuse)?;
+        match partitions.iter().find(|one| one.name == queue).map(|one| one.state) {
+            Some(state) if state == from => {
+                let (name, state) = (format!("PartitionName={queue}"), format!("State={to}"));
+                self.commands.update(&[&name, &state]).await
+            }
+            Some(PartitionState::Up) => Ok(()),
+            Some(state) => refuse(format!("someone else has just made it {state}")),
+            None => refuse("Slurm has no such queue"),
+        }
+    }
+
+    async fn open_queue(&self, queue: &str) -> Result<(), Outcome> {
+        match self.fleet_status().await {
+            Some(Ok(status @ (FleetStatus::StopRequested | FleetStatus::Stopping))) => refuse(
+                format!("the compute fleet is {status}, which would kill the jobs it starts"),
+            ),
+            _ => self.turn_queue(queue, PartitionState::Down, PartitionState::Up).await,
+        }
+    }
+
+    /// With every queue closed first, no job can start between this look and the stop.
+    async fn stop_fleet(&self, stop_jobs: bool) -> Result<(), Outcome> {
+        let Some(api) = &self.api else { return refuse("the policy has no `endpoint`") };
+        let (view, snapshot) = self.snapshot().await.or_else(refuse)?;
+        if let Some(why) = snapshot.cluster.obstacle(&Latch::Fleet) {
+            return refuse(why.as_str());
+        }
+        if !snapshot.cluster.is_unset(&Latch::Fleet) {
+            return refuse("someone else has just stopped it");
+        }
+        let open = view.partitions.iter().find(|partition| {
+            let latch = Latch::Queue(partition.name.as_str().into());
+            partition.state.starts_jobs() && snapshot.cluster.latches.contains_key(&latch)
+        });
+        let busy = snapshot.nodes.values().filter(|node| !node.is_empty()).count();
+        match open {
+            _ if stop_jobs => {}
+            Some(open) => {
+                return refuse(format!(
+                    "queue {} is {}, and may start a job",
+                    open.name, open.state
+                ));
+            }
+            None if busy > 0 => {
+                return refuse(format!("there are jobs on {}", counted(busy as u64, "node")));
+            }
+            None => {}
+        }
+        api.request(FleetStatus::StopRequested).await
+    }
+
+    async fn start_fleet(&self) -> Result<(), Outcome> {
+        let Some(api) = &self.api else { return refuse("the policy has no `endpoint`") };
+        match api.status().await.or_else(refuse)? {
+            FleetStatus::Stopped => api.request(FleetStatus::StartRequested).await,
+            FleetStatus::StartRequested | FleetStatus::Starting | FleetStatus::Running => Ok(()),
+            // A start would also lift PROTECTED, which is for a person to do.
+            status => refuse(format!("it is {status}")),
+        }
+    }
+}
