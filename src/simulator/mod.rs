@@ -17,7 +17,7 @@ mod world;
 pub use ledger::Ledger;
 pub use offer::{Conditions, Offer};
 pub use platform::SimulatedPlatform;
-pub use replay::Simulation;
+pub use replay::{Autoscaler, Decision, Simulation};
 pub use study::{Breadth, Rival, Trial};
 pub use summary::Summary;
 pub use timeline::{as_text, write_timeline};

@@ -14,12 +14,12 @@ const PATIENCE: Span = Span::hours(8 * 24);
 const LONGEST_REPLAY: Span = Span::hours(800 * 24);
 const DEFAULT_START_WITHIN: Span = Span::seconds(30);
 
-pub(super) trait Autoscaler {
+pub trait Autoscaler {
     /// Called whenever something has changed, and at the last decision's `wake`.
     fn decide(&mut self, snapshot: &mut Snapshot, offers: &[Offer]) -> Decision;
 }
 
-pub(super) struct Decision {
+pub struct Decision {
     pub ops: Vec<Op>,
     pub wake: Time,
 }

@@ -4,6 +4,8 @@ mod daemon;
 mod demo;
 #[cfg(feature = "aws")]
 mod ecs;
+#[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
+mod eks;
 #[cfg(feature = "kubernetes")]
 mod kubernetes_rig;
 mod layering;
@@ -15,3 +17,5 @@ pub mod rig;
 mod simulate;
 #[cfg(all(feature = "aws", feature = "kafka"))]
 mod sources;
+#[cfg(all(feature = "aws", feature = "kubernetes"))]
+mod stories;

@@ -12,10 +12,12 @@ pub mod tender;
 
 use std::fmt::Display;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, Home, Ran};
 use headroomd::model::{Clock, Span, Time};
+use reqwest::blocking::{Client, RequestBuilder};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -51,6 +53,14 @@ pub fn headroomd() -> Command {
 /// The address of the moto server that all tests share.
 pub fn moto() -> String {
     std::env::var("HEADROOMD_TEST_MOTO").expect("moto is not running; run the tests with tests/run")
+}
+
+/// A POST. moto reads the service from the signature's scope, and checks nothing else of it.
+pub fn call_moto(service: &str, path: &str) -> RequestBuilder {
+    static CLIENT: LazyLock<Client> = LazyLock::new(Client::new);
+    let scope = format!("test/20260101/us-east-1/{service}/aws4_request");
+    let signature = format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
+    CLIENT.post(moto() + path).timeout(PATIENCE).header("authorization", signature)
 }
 
 /// A clock that a test, its fake cloud and its daemon all read.

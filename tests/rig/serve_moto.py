@@ -3,6 +3,7 @@
 import logging
 import signal
 
+import moto_groups
 from moto.core.responses import ActionResult
 from moto.ecs.responses import EC2ContainerServiceResponse
 from moto.moto_api import state_manager
@@ -18,6 +19,7 @@ def get_task_protection(self: EC2ContainerServiceResponse) -> ActionResult:
 def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     EC2ContainerServiceResponse.get_task_protection = get_task_protection
+    moto_groups.install()
     # Left alone, moto moves a task one step towards STOPPED each time it is described.
     state_manager.set_transition("ecs::task", {"progression": "manual", "times": 2**62})
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)

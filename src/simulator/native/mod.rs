@@ -8,7 +8,7 @@ mod packing;
 use std::str::FromStr;
 
 pub(super) use ecs::EcsModel;
-use kubernetes::{KubernetesModel, Placeholders};
+pub use kubernetes::{KubernetesModel, Placeholders};
 pub use managed_scaling::{ManagedScaling, Reading, Tuning};
 
 use super::Trace;

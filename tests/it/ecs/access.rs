@@ -2,26 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::{ONE_POOL, cloud};
 use crate::rig::Home;
-use crate::rig::aws::{FakeAws, Group, Needs, Service};
+use crate::rig::aws::{FakeAws, Group, Needs, Service, iam_actions};
 
-/// The actions of each statement in the manual's policy whose `Sid` is one of these.
 fn documented(statements: &[&str]) -> BTreeSet<String> {
-    let (_, rest) = include_str!("../../../docs/ecs.md").split_once("## IAM policy").unwrap();
-    let json = rest.split("```").nth(1).unwrap().trim_start_matches("json");
-    let policy: Value = serde_json::from_str(json).unwrap();
-    let chosen = policy["Statement"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|one| statements.contains(&one["Sid"].as_str().unwrap()));
-    chosen
-        .flat_map(|one| one["Action"].as_array().unwrap())
-        .map(|action| action.as_str().unwrap().to_owned())
-        .collect()
+    iam_actions(include_str!("../../../docs/ecs.md"), statements)
 }
 
 fn shop(mode: &str) -> (FakeAws, Home) {

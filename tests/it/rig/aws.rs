@@ -191,3 +191,15 @@ fn page<T>(items: Vec<T>, token: &Value, size: usize) -> (Vec<T>, Option<String>
     let next = (start + size < items.len()).then(|| (start + size).to_string());
     (items.into_iter().skip(start).take(size).collect(), next)
 }
+
+/// The actions of each statement in a manual's IAM policy whose `Sid` is one of these.
+pub fn iam_actions(manual: &str, statements: &[&str]) -> std::collections::BTreeSet<String> {
+    let (_, rest) = manual.split_once("## IAM policy").unwrap();
+    let json = rest.split("```").nth(1).unwrap().trim_start_matches("json");
+    let policy: serde_json::Value = serde_json::from_str(json).unwrap();
+    let all = policy["Statement"].as_array().unwrap().iter();
+    all.filter(|one| statements.contains(&one["Sid"].as_str().unwrap()))
+        .flat_map(|one| one["Action"].as_array().unwrap())
+        .map(|action| action.as_str().unwrap().to_owned())
+        .collect()
+}

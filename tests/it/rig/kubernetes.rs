@@ -1,16 +1,22 @@
 //! A real Kubernetes control plane, and stand-ins for the kubelets and the cloud under it.
 
 mod api;
+mod autoscaler;
 pub mod cloud;
+#[cfg(feature = "aws")]
+pub mod eks;
 mod kubelet;
+mod nodes;
 pub mod objects;
 mod plane;
 mod server;
+pub mod stage;
 
 use std::path::PathBuf;
 use std::sync::{Condvar, Mutex};
 
 pub use api::{Api, path_of};
+pub use autoscaler::status_map;
 pub use kubelet::{Kubelet, Repeating};
 use plane::Plane;
 use serde_json::{Value, json};

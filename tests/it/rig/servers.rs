@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use super::{PATIENCE, moto};
+use super::{PATIENCE, call_moto, moto};
 
 /// librdkafka's mock broker, with topics of one partition.
 pub struct Kafka {
@@ -82,16 +82,6 @@ pub fn unique(name: &str) -> String {
     format!("{name}-{}", std::process::id())
 }
 
-/// moto reads the service from the signature's scope, and checks nothing else of it.
-fn call_moto(service: &str) -> reqwest::blocking::RequestBuilder {
-    let scope = format!("test/20260101/us-east-1/{service}/aws4_request");
-    let signature = format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
-    reqwest::blocking::Client::new()
-        .post(moto())
-        .timeout(PATIENCE)
-        .header("authorization", signature)
-}
-
 pub fn put_cloudwatch_metric(
     namespace: &str,
     name: &str,
@@ -109,7 +99,7 @@ pub fn put_cloudwatch_metric(
         ("MetricData.member.1.Value", &value.to_string()),
         ("MetricData.member.1.Timestamp", &format!("{time:.0}")),
     ];
-    call_moto("monitoring").form(&form).send().unwrap().error_for_status().unwrap();
+    call_moto("monitoring", "").form(&form).send().unwrap().error_for_status().unwrap();
 }
 
 pub struct Queue {
@@ -148,7 +138,7 @@ impl Queue {
 }
 
 fn sqs(action: &str, body: Value) -> Value {
-    let request = call_moto("sqs")
+    let request = call_moto("sqs", "")
         .header("x-amz-target", format!("AmazonSQS.{action}"))
         .header("content-type", "application/x-amz-json-1.0");
     request.body(body.to_string()).send().unwrap().error_for_status().unwrap().json().unwrap()

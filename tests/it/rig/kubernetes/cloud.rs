@@ -75,6 +75,11 @@ pub trait TestCloud: Send + Sync + 'static {
     /// As a Terraform apply does. It turns the native autoscaler on.
     fn set_bounds(&self, pool: &str, bounds: (u32, u32));
 
+    /// What the native autoscaler calls the pool in its status.
+    fn native_name(&self, pool: &str) -> String {
+        pool.to_owned()
+    }
+
     /// As the native autoscaler does.
     fn grow(&self, pool: &str, to: u32);
 

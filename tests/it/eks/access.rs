@@ -1,0 +1,152 @@
+//! Credentials, `check --connect`, and the IAM policy that the manual gives.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use headroomd::model::Span;
+use serde_json::json;
+
+use super::{Stage, edit_policy};
+use crate::rig::aws::iam_actions;
+use crate::rig::kubernetes::cloud::PoolSpec;
+use crate::rig::kubernetes::stage::{GENERAL, web};
+use crate::rig::{Home, TestClock, moto};
+
+fn documented(statements: &[&str]) -> BTreeSet<String> {
+    iam_actions(include_str!("../../../docs/eks.md"), statements)
+}
+
+#[derive(Default)]
+struct Actions {
+    /// Those that were called or simulated.
+    tried: BTreeSet<String>,
+    denied: BTreeSet<String>,
+}
+
+/// Stands before moto, which allows everything and has no simulator.
+struct Iam {
+    actions: Arc<Mutex<Actions>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Iam {
+    fn guarding(home: &Home) -> Iam {
+        let (runtime, actions) =
+            (tokio::runtime::Runtime::new().unwrap(), Arc::<Mutex<Actions>>::default());
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let endpoint =
+            format!("[platform]\nendpoint = 'http://{}'", listener.local_addr().unwrap());
+        edit_policy(home, "[platform]", &endpoint);
+        let (shared, http) = (actions.clone(), reqwest::Client::new());
+        let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            let verdict = shared.lock().unwrap().judge(&headers, &body);
+            if let Some(verdict) = verdict {
+                return verdict;
+            }
+            let request = http.request(method, format!("{}{uri}", moto())).headers(headers);
+            let passed = request.body(body).send().await.unwrap();
+            (passed.status(), passed.headers().clone(), passed.bytes().await.unwrap())
+                .into_response()
+        };
+        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        Iam { actions, _runtime: runtime }
+    }
+
+    fn deny(&self, actions: BTreeSet<String>) {
+        self.actions.lock().unwrap().denied = actions;
+    }
+}
+
+impl Actions {
+    /// `None` lets the call through.
+    fn judge(&mut self, headers: &HeaderMap, form: &str) -> Option<Response> {
+        let field = |key: &str| form.split('&').find_map(|pair| pair.strip_prefix(key));
+        let service = headers["authorization"].to_str().unwrap().split('/').nth(3).unwrap();
+        let action = format!("{service}:{}", field("Action=").unwrap_or("DescribeNodegroup"));
+        self.tried.insert(action.clone());
+        if self.denied.contains(&action) {
+            let kind = [("x-amzn-errortype", "AccessDeniedException:http://internal")];
+            let xml = "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>";
+            return Some(match service {
+                "eks" => (StatusCode::FORBIDDEN, kind, r#"{"message":"no"}"#).into_response(),
+                _ => (StatusCode::FORBIDDEN, xml).into_response(),
+            });
+        }
+        let simulated = field("ActionNames.member.1=")?.replace("%3A", ":");
+        // The manual's policy picks groups by this tag.
+        let has_context = form.contains("aws%3AResourceTag%2Feks%3Acluster-name");
+        let is_allowed = has_context && !self.denied.contains(&simulated);
+        self.tried.insert(simulated);
+        let decision = if is_allowed { "allowed" } else { "implicitDeny" };
+        let reply = format!(
+            "<Reply><SimulatePrincipalPolicyResult><EvaluationResults><member><EvalDecision>{decision}\
+             </EvalDecision></member></EvaluationResults></SimulatePrincipalPolicyResult></Reply>"
+        );
+        Some(reply.into_response())
+    }
+}
+
+#[test]
+fn the_documented_policy_is_what_the_check_tries_and_names() {
+    let stage = Stage::new(&[GENERAL]);
+    let home = stage.home("");
+    let iam = Iam::guarding(&home);
+    assert!(home.run(&["check", "--connect"]).exits(0).contains("allows every write"));
+    let mut tried = iam.actions.lock().unwrap().tried.clone();
+    // The first needs no permission, and EC2 makes the second on our behalf.
+    tried.remove("sts:GetCallerIdentity");
+    tried.insert("ssm:GetParameters".into());
+    assert_eq!(tried, documented(&["Read", "NodeGroups", "Groups", "Optional"]));
+
+    for (statement, code) in [("Read", 1), ("NodeGroups", 1), ("Groups", 1), ("Optional", 0)] {
+        let mut denied = documented(&[statement]);
+        denied.remove("ssm:GetParameters");
+        iam.deny(denied.clone());
+        let printed = home.run(&["check", "--connect"]).exits(code);
+        assert!(denied.iter().all(|action| printed.contains(action)), "{denied:?}\n{printed}");
+    }
+}
+
+#[test]
+fn while_an_update_cannot_be_ruled_out_the_pool_grows_and_does_not_shrink() {
+    let stage = Stage::full(PoolSpec { nodes: 1, ..GENERAL }, &web(2));
+    let home = stage.home("");
+    let iam = Iam::guarding(&home);
+    let daemon = stage.start(&home);
+    iam.deny(documented(&["NodeGroups"]));
+    daemon.wait_for_log("eks:DescribeNodegroup: AccessDeniedException: no");
+    stage.scale_web(4);
+    stage.wait_for_size(2, 4);
+    stage.scale_web(0);
+    stage.let_pass(&daemon, Span::minutes(3));
+    assert_eq!(stage.census().machines.len(), 2);
+    iam.deny(BTreeSet::new());
+    stage.wait_for_size(0, 0);
+}
+
+/// The plugin stands for `aws eks get-token`, whose tokens last 15 minutes.
+#[test]
+fn a_credential_plugin_is_asked_again_when_its_token_expires() {
+    let stage = Stage::new(&[GENERAL]);
+    let home = stage.home("");
+    let version = "client.authentication.k8s.io/v1beta1";
+    let grant = |token: &str, expires: &str| {
+        let status = json!({"token": token, "expirationTimestamp": expires});
+        let credential = json!({"kind": "ExecCredential", "apiVersion": version, "status": status});
+        home.write("credential.json", &credential.to_string())
+    };
+    let file = grant("expired-token", "2020-01-01T00:00:00Z");
+    let plugin = json!({"exec": {"apiVersion": version, "command": "/bin/cat", "args": [file]}});
+    stage.cluster.kubeconfig_of("plugin", &plugin);
+    edit_policy(&home, "headroomd.kubeconfig", "plugin.kubeconfig");
+    let daemon = home.start(&TestClock::hurried("2026-03-02T09:00:00Z", 30.0), &[]);
+    daemon.wait_for_log("(401)");
+
+    let token = stage.cluster.token();
+    grant(&token, "2100-01-01T00:00:00Z");
+    stage.api.create(&web(1));
+    stage.wait_for_size(1, 1);
+    assert!(!daemon.log().contains(&token) && !daemon.log().contains("expired-token"));
+}

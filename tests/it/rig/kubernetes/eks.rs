@@ -1,0 +1,286 @@
+//! An EKS cluster's groups on moto, whose gaps tests/rig/moto_groups.py fills.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::cloud::{Machine, PoolKind, PoolSpec, TestCloud};
+use crate::rig::{TestClock, call_moto};
+
+const ZONE: &str = "us-east-1a";
+const ROLE: &str = "arn:aws:iam::123456789012:role/eks";
+pub const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template";
+
+/// A GPU pool is a self-managed group, and the others are managed node groups.
+pub struct MotoEks {
+    /// moto is shared, so every name begins with it.
+    pub cluster: String,
+    pools: Vec<PoolSpec>,
+    /// The pools that cluster-autoscaler scales.
+    autoscaled: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Group {
+    auto_scaling_group_name: String,
+    pub min_size: u32,
+    pub max_size: u32,
+    desired_capacity: u32,
+    instances: Members<Instance>,
+    suspended_processes: Members<Process>,
+}
+
+#[derive(Deserialize)]
+struct Members<Item> {
+    #[serde(default = "Vec::new")]
+    member: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Instance {
+    instance_id: String,
+    launch_template: Template,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Template {
+    version: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Process {
+    process_name: String,
+}
+
+impl Group {
+    pub fn suspended(&self) -> Vec<&str> {
+        self.suspended_processes.member.iter().map(|one| one.process_name.as_str()).collect()
+    }
+}
+
+/// `parameters` are `KEY=VALUE`, apart by white space. The error is the body of a refusal.
+fn query(service: &str, action: &str, parameters: &str) -> Result<String, String> {
+    let version = if service == "ec2" { "2016-11-15" } else { "2011-01-01" };
+    let mut form = vec![("Action", action), ("Version", version)];
+    form.extend(parameters.split_whitespace().map(|pair| pair.split_once('=').unwrap()));
+    let response = call_moto(service, "").form(&form).send().unwrap();
+    let (status, body) = (response.status(), response.text().unwrap());
+    if status.is_success() { Ok(body) } else { Err(body) }
+}
+
+fn post_to_eks(path: &str, body: &Value) {
+    call_moto("eks", path).json(body).send().unwrap().error_for_status().unwrap();
+}
+
+fn instance_type(kind: PoolKind) -> &'static str {
+    if kind == PoolKind::Gpu { "g4dn.xlarge" } else { "m5.xlarge" }
+}
+
+impl MotoEks {
+    /// Calls an action of Auto Scaling on the pool's group.
+    pub fn call(&self, action: &str, pool: &str, parameters: &str) -> Result<String, String> {
+        let parameters = format!("AutoScalingGroupName={} {parameters}", self.native_name(pool));
+        query("autoscaling", action, &parameters)
+    }
+
+    pub fn tag(&self, pool: &str, key: &str, value: &str) {
+        let tag = format!(
+            "Tags.member.1.ResourceId={} Tags.member.1.ResourceType=auto-scaling-group
+            Tags.member.1.Key={key} Tags.member.1.Value={value} Tags.member.1.PropagateAtLaunch=false",
+            self.native_name(pool)
+        );
+        query("autoscaling", "CreateOrUpdateTags", &tag).unwrap();
+    }
+
+    pub fn group(&self, pool: &str) -> Group {
+        self.groups(&[pool]).remove(0)
+    }
+
+    fn groups(&self, pools: &[&str]) -> Vec<Group> {
+        let names = (1..).zip(pools).map(|(n, pool)| {
+            format!("AutoScalingGroupNames.member.{n}={} ", self.native_name(pool))
+        });
+        let xml = query("autoscaling", "DescribeAutoScalingGroups", &names.collect::<String>());
+        let xml = xml.unwrap();
+        let list = &xml[xml.find("<AutoScalingGroups").unwrap()..];
+        quick_xml::de::from_str::<Members<Group>>(list).unwrap().member
+    }
+
+    fn add_group(&self, pool: &PoolSpec) {
+        let name = self.native_name(pool.name);
+        let template = format!(
+            "LaunchTemplateName={name} LaunchTemplateData.ImageId=ami-760aaa0f
+            LaunchTemplateData.InstanceType={}",
+            instance_type(pool.kind)
+        );
+        query("ec2", "CreateLaunchTemplate", &template).unwrap();
+        let (mixed, kind) = ("MixedInstancesPolicy", instance_type(pool.kind));
+        let launches = match pool.kind {
+            PoolKind::Gpu => {
+                format!("LaunchTemplate.LaunchTemplateName={name} LaunchTemplate.Version=$Latest")
+            }
+            _ => format!(
+                "{mixed}.LaunchTemplate.LaunchTemplateSpecification.LaunchTemplateName={name}
+                {mixed}.LaunchTemplate.LaunchTemplateSpecification.Version=$Latest
+                {mixed}.LaunchTemplate.Overrides.member.1.InstanceType={kind}
+                {mixed}.InstancesDistribution.OnDemandPercentageAboveBaseCapacity={}",
+                if pool.kind == PoolKind::Spot { 0 } else { 100 }
+            ),
+        };
+        let (min, max) = pool.bounds.unwrap_or((0, pool.nodes.max(1)));
+        let group = format!(
+            "{launches} MinSize={min} MaxSize={max} DesiredCapacity={}
+            AvailabilityZones.member.1={ZONE}",
+            pool.nodes
+        );
+        self.call("CreateAutoScalingGroup", pool.name, &group).unwrap();
+    }
+
+    /// moto makes no Auto Scaling group for it.
+    fn add_node_group(&self, pool: &PoolSpec) {
+        let node_group = json!({
+            "nodegroupName": pool.name,
+            "nodeRole": ROLE,
+            "subnets": ["subnet-1"],
+            "capacityType": if pool.kind == PoolKind::Spot { "SPOT" } else { "ON_DEMAND" },
+            "labels": {"pool": pool.name},
+            "taints": [{"key": "shared", "effect": "PREFER_NO_SCHEDULE"}],
+            "tags": {format!("{TEMPLATE_TAG}/resources/ephemeral-storage"): "18Gi"},
+        });
+        post_to_eks(&format!("/clusters/{}/node-groups", self.cluster), &node_group);
+        self.tag(pool.name, "eks:cluster-name", &self.cluster);
+        self.tag(pool.name, "eks:nodegroup-name", pool.name);
+        self.tag(pool.name, "k8s.io/cluster-autoscaler/enabled", "true");
+    }
+
+    fn kind_of(&self, pool: &str) -> PoolKind {
+        self.pools.iter().find(|one| one.name == pool).unwrap().kind
+    }
+}
+
+impl TestCloud for MotoEks {
+    const GROWS_TO_MINIMUM: bool = false;
+
+    fn start(pools: &[PoolSpec], _: TestClock) -> MotoEks {
+        let autoscaled = pools.iter().filter(|pool| pool.bounds.is_some());
+        let eks = MotoEks {
+            cluster: format!("shop-{:x}", fastrand::u32(..)),
+            pools: pools.to_vec(),
+            autoscaled: Mutex::new(autoscaled.map(|pool| pool.name.to_owned()).collect()),
+        };
+        let cluster = json!({"name": eks.cluster, "roleArn": ROLE, "resourcesVpcConfig": {}});
+        post_to_eks("/clusters", &cluster);
+        for pool in pools {
+            eks.add_group(pool);
+            if pool.kind == PoolKind::Gpu {
+                let taint = format!("{TEMPLATE_TAG}/taint/nvidia.com/gpu");
+                eks.tag(pool.name, &taint, "true:NoSchedule");
+                eks.tag(pool.name, &format!("{TEMPLATE_TAG}/label/pool"), pool.name);
+            } else {
+                eks.add_node_group(pool);
+            }
+        }
+        eks
+    }
+
+    fn platform_keys(&self) -> String {
+        format!("kind = 'eks'\ncluster = '{}'", self.cluster)
+    }
+
+    fn pool_keys(&self, pool: &PoolSpec) -> String {
+        match pool.kind {
+            PoolKind::Gpu => format!("auto_scaling_group = '{}'", self.native_name(pool.name)),
+            _ => format!("node_group = '{}'", pool.name),
+        }
+    }
+
+    /// Every command has moto's already.
+    fn give_credentials(&self, _: &mut Command) {}
+
+    fn machines(&self) -> Vec<Machine> {
+        let mut machines = Vec::new();
+        for group in self.groups(&Vec::from_iter(self.pools.iter().map(|pool| pool.name))) {
+            let is_its =
+                |pool: &&PoolSpec| self.native_name(pool.name) == group.auto_scaling_group_name;
+            let pool = self.pools.iter().find(is_its).unwrap();
+            let labels = [
+                ("pool", pool.name),
+                ("topology.kubernetes.io/zone", ZONE),
+                ("node.kubernetes.io/instance-type", instance_type(pool.kind)),
+            ];
+            let taint = match pool.kind {
+                PoolKind::Gpu => "nvidia.com/gpu=true:NoSchedule",
+                _ => "shared=:PreferNoSchedule",
+            };
+            machines.extend(group.instances.member.into_iter().map(|instance| Machine {
+                name: format!("{}.ec2.internal", instance.instance_id),
+                provider_id: format!("aws:///{ZONE}/{}", instance.instance_id),
+                incarnation: instance.instance_id,
+                pool: pool.name.to_owned(),
+                version: instance.launch_template.version,
+                labels: BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into()))),
+                taints: vec![taint.to_owned()],
+            }));
+        }
+        machines
+    }
+
+    fn target(&self, pool: &str) -> u32 {
+        self.group(pool).desired_capacity
+    }
+
+    fn set_sold_out(&self, pool: &str, sold_out: bool) {
+        self.tag(pool, "rig/sold-out", &sold_out.to_string());
+    }
+
+    fn set_upgrading(&self, pool: &str, upgrading: bool) {
+        match (self.kind_of(pool), upgrading) {
+            (PoolKind::Gpu, true) => self.tag(pool, "rig/refresh", "InProgress"),
+            (PoolKind::Gpu, false) => self.tag(pool, "rig/refresh", "Successful"),
+            (_, true) => self.tag(pool, "rig/status", "UPDATING"),
+            (_, false) => self.tag(pool, "rig/status", "ACTIVE"),
+        }
+    }
+
+    fn publish_version(&self, pool: &str) {
+        let version = format!(
+            "LaunchTemplateName={} LaunchTemplateData.ImageId=ami-760aaa0f
+            LaunchTemplateData.InstanceType={}",
+            self.native_name(pool),
+            instance_type(self.kind_of(pool))
+        );
+        query("ec2", "CreateLaunchTemplateVersion", &version).unwrap();
+    }
+
+    fn bounds(&self, pool: &str) -> Option<(u32, u32)> {
+        let is_on = self.autoscaled.lock().unwrap().contains(pool);
+        is_on.then(|| self.group(pool)).map(|group| (group.min_size, group.max_size))
+    }
+
+    fn set_bounds(&self, pool: &str, (min, max): (u32, u32)) {
+        self.call("UpdateAutoScalingGroup", pool, &format!("MinSize={min} MaxSize={max}")).unwrap();
+        self.autoscaled.lock().unwrap().insert(pool.to_owned());
+    }
+
+    fn native_name(&self, pool: &str) -> String {
+        format!("{}-{pool}", self.cluster)
+    }
+
+    /// It is refused if the bounds have moved since the autoscaler read them.
+    fn grow(&self, pool: &str, to: u32) {
+        self.call("SetDesiredCapacity", pool, &format!("DesiredCapacity={to}")).ok();
+    }
+
+    fn remove(&self, machine: &Machine) {
+        let instance =
+            format!("InstanceId={} ShouldDecrementDesiredCapacity=true", machine.incarnation);
+        query("autoscaling", "TerminateInstanceInAutoScalingGroup", &instance).ok();
+    }
+}

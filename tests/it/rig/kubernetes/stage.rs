@@ -1,0 +1,200 @@
+//! The real daemon, under the shipped RBAC, between a real cluster and a test cloud.
+
+use std::cell::Cell;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use headroomd::model::{Span, Time};
+use serde_json::{Value, json};
+
+use super::autoscaler::ClusterAutoscaler;
+use super::cloud::{PoolKind, PoolSpec, TestCloud};
+pub use super::nodes::Census;
+use super::objects::{daemon_set, deployment, is_running};
+use super::{Api, Cluster, Kubelet, Repeating};
+use crate::rig::{Daemon, Home, Ran, TestClock, wait_for};
+
+const SPEED: f64 = 30.0;
+/// A DaemonSet takes this of every node, and leaves room for two pods of [`WEB_CPU`], not three.
+pub const AGENT_CPU: f64 = 0.4;
+pub const WEB_CPU: &str = "1200m";
+/// The daemon's own waits are short, and those for a busy machine are long.
+const BRISK: &str = "
+scaling = { warmup_period = '30s', launch_timeout = '2h' }
+scale_down = { evaluation_periods = 1, max_scale_down_percentage = 100, draining_timeout = '30m' }
+";
+
+pub const GENERAL: PoolSpec =
+    PoolSpec { name: "general", kind: PoolKind::General, nodes: 0, bounds: None };
+pub const SPOT: PoolSpec = PoolSpec { name: "spot", kind: PoolKind::Spot, ..GENERAL };
+pub const GPU: PoolSpec = PoolSpec { name: "gpu", kind: PoolKind::Gpu, ..GENERAL };
+
+/// A time of the Monday on which every story plays.
+pub fn at(time: &str) -> Time {
+    format!("2026-03-02T{time}:00Z").parse().unwrap()
+}
+
+/// The Deployment that most stories are about. It may run on any cloud's spot nodes.
+pub fn web(replicas: usize) -> Value {
+    let mut web = deployment("web", replicas, WEB_CPU);
+    let spot = ["kubernetes.azure.com/scalesetpriority", "cloud.google.com/gke-spot"];
+    web["spec"]["template"]["spec"]["tolerations"] =
+        json!(spot.map(|key| json!({"key": key, "operator": "Exists"})));
+    web
+}
+
+pub struct Stage<Cloud> {
+    pub cloud: Arc<Cloud>,
+    pub api: Api,
+    pools: Vec<PoolSpec>,
+    census: Arc<Mutex<Census>>,
+    /// That of the daemon which was started last.
+    clock: Cell<TestClock>,
+    /// They stop before the cluster goes to another test.
+    _stand_ins: (Kubelet, [Repeating; 2]),
+    pub cluster: Cluster,
+}
+
+impl<Cloud: TestCloud> Stage<Cloud> {
+    /// Returns once the pools' first nodes take pods.
+    pub fn new(pools: &[PoolSpec]) -> Stage<Cloud> {
+        let cluster = Cluster::lease();
+        let mut agent = daemon_set("agent", &AGENT_CPU.to_string());
+        agent["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+        cluster.api.create(&agent);
+        let clock = TestClock::hurried(&at("09:00").to_string(), SPEED);
+        let (cloud, census) =
+            (Arc::new(Cloud::start(pools, clock)), Arc::<Mutex<Census>>::default());
+        let shared = || (cluster.api.clone(), cloud.clone(), pools.to_vec());
+        let nodes = {
+            let ((api, cloud, pools), census) = (shared(), census.clone());
+            Repeating::start(move || {
+                let machines = cloud.machines();
+                census.lock().unwrap().update(&api, machines, &pools, clock.now());
+            })
+        };
+        let native = {
+            let ((api, cloud, pools), mut native) = (shared(), ClusterAutoscaler::new());
+            Repeating::start(move || native.scan(&api, &*cloud, &pools, clock.now()))
+        };
+        let stage = Stage {
+            _stand_ins: (Kubelet::start(&cluster), [nodes, native]),
+            api: cluster.api.clone(),
+            pools: pools.to_vec(),
+            clock: Cell::new(clock),
+            cloud,
+            census,
+            cluster,
+        };
+        stage.wait_for_pods("agent", pools.iter().map(|pool| pool.nodes as usize).sum());
+        stage
+    }
+
+    /// `pool` is the first, and `web` fills it.
+    pub fn full(pool: PoolSpec, web: &Value) -> Stage<Cloud> {
+        let stage = Stage::new(&[pool]);
+        stage.api.create(web);
+        stage.wait_for_size(pool.nodes as usize, pool.nodes as usize * 2);
+        stage
+    }
+
+    /// A policy with these top-level keys, in which every pool may have 8 nodes. It steers if the
+    /// native autoscaler is on.
+    pub fn home(&self, keys: &str) -> Home {
+        let steers = self.pools.iter().any(|pool| pool.bounds.is_some());
+        let mut policy = format!(
+            "name = 'shop'\nmode = '{}'\n{BRISK}{keys}\n\
+             [platform]\n{}\nkubeconfig = {:?}\npoll_interval = '30s'\n",
+            if steers { "steer" } else { "drive" },
+            self.cloud.platform_keys(),
+            self.cluster.kubeconfig(),
+        );
+        for pool in &self.pools {
+            let lifecycle = if pool.kind == PoolKind::Spot { "spot" } else { "on-demand" };
+            let (name, own) = (pool.name, self.cloud.pool_keys(pool));
+            policy += &format!("[pools.{name}]\n{own}\nlifecycle = '{lifecycle}'\nmax_nodes = 8\n");
+        }
+        Home::with_policy(&policy)
+    }
+
+    /// Returns once the daemon has read the cluster.
+    pub fn start(&self, home: &Home) -> Daemon {
+        Daemon::start(&mut self.signed_in(home.run_command(&self.clock.get()))).once_ready()
+    }
+
+    /// With its clock set to a time of the day, so that no story races a window.
+    pub fn start_at(&self, home: &Home, time: &str) -> Daemon {
+        self.clock.set(TestClock::hurried(&at(time).to_string(), SPEED));
+        self.start(home)
+    }
+
+    pub fn run(&self, home: &Home, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.signed_in(home.command(arguments)))
+    }
+
+    fn signed_in(&self, mut command: Command) -> Command {
+        self.cloud.give_credentials(&mut command);
+        command
+    }
+
+    /// By the daemon's clock.
+    pub fn now(&self) -> Time {
+        self.clock.get().now()
+    }
+
+    pub fn census(&self) -> Census {
+        self.census.lock().unwrap().clone()
+    }
+
+    pub fn reset_low_water(&self) {
+        self.census.lock().unwrap().web_low_water = usize::MAX;
+    }
+
+    pub fn scale_web(&self, replicas: usize) {
+        self.api.patch(&super::path_of(&web(0)), &json!({"spec": {"replicas": replicas}}));
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Census) -> bool) -> Census {
+        wait_for(what, || {
+            let census = self.census();
+            if holds(&census) { Ok(census) } else { Err(format!("{census:?}")) }
+        })
+    }
+
+    /// Also waits until no more nodes are asked for.
+    #[track_caller]
+    pub fn wait_for_size(&self, nodes: usize, web: usize) -> Census {
+        let asked = || self.pools.iter().map(|pool| self.cloud.target(pool.name)).sum::<u32>();
+        self.wait_until(&format!("{nodes} nodes and {web} pods"), |census| {
+            (census.machines.len(), census.web) == (nodes, web)
+                && census.machines.values().all(|machine| machine.has_joined)
+                && asked() as usize == nodes
+        })
+    }
+
+    /// Until so many with the label `app` run.
+    #[track_caller]
+    pub fn wait_for_pods(&self, app: &str, count: usize) {
+        wait_for(&format!("{count} pods of {app}"), || {
+            let mut pods = self.api.list("Pod");
+            pods.retain(|pod| pod["metadata"]["labels"]["app"] == app && is_running(pod));
+            (pods.len() == count).then_some(()).ok_or(pods.len())
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_for_bounds(&self, pool: &str, bounds: (u32, u32)) {
+        wait_for(&format!("the bounds {bounds:?}"), || match self.cloud.bounds(pool) {
+            seen if seen == Some(bounds) => Ok(()),
+            seen => Err(format!("{seen:?}")),
+        });
+    }
+
+    /// Lets `span` pass, and the daemon read the cluster a few times however slow the machine is.
+    pub fn let_pass(&self, daemon: &Daemon, span: Span) {
+        let reads = || daemon.metric("reads_total", &[]).unwrap_or(0.0);
+        let (before, end) = (reads(), self.now() + span);
+        self.wait_until("time to pass", |_| self.now() >= end && reads() >= before + 3.0);
+    }
+}

@@ -1,0 +1,173 @@
+//! The daemon sets the sizes.
+
+use headroomd::model::Span;
+use serde_json::{Value, json};
+
+use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
+use crate::rig::kubernetes::objects::{budget, deployment, is_unschedulable, name_of, pod};
+use crate::rig::kubernetes::path_of;
+use crate::rig::kubernetes::stage::{GENERAL, GPU, SPOT, Stage, WEB_CPU, at, web};
+use crate::rig::wait_for;
+
+pub const WINDOW: &str =
+    "shutdown_hours = { time_windows = ['Mon:12:00-Mon:23:00'], wake_early = '2h' }";
+
+/// Local storage keeps its pods from consolidation, but not from a shutdown or a roll.
+fn with_local_storage(mut deployment: Value) -> Value {
+    deployment["spec"]["template"]["spec"]["volumes"] = json!([{"name": "cache", "emptyDir": {}}]);
+    deployment
+}
+
+pub fn a_pool_grows_from_zero_and_returns_to_it<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::new(&[GENERAL]);
+    stage.api.create(&web(5));
+    wait_for("the scheduler's verdicts", || {
+        let refused = stage.api.list("Pod").iter().filter(|pod| is_unschedulable(pod)).count();
+        (refused == 5).then_some(()).ok_or(refused)
+    });
+    let daemon = stage.start(&stage.home(""));
+    stage.wait_for_size(3, 5);
+    let log = daemon.log();
+    let first = log.split("resize general to ").nth(1).unwrap();
+    assert!(first.starts_with('3'), "the DaemonSet's share was known before any node was");
+    wait_for("an Event on a pod", || {
+        let mut events = stage.api.list("Event");
+        events.retain(|event| event["source"]["component"] == "headroomd");
+        let is_on_pod = |event: &Value| event["involvedObject"]["kind"] == "Pod";
+        events.iter().any(is_on_pod).then_some(()).ok_or(json!(events))
+    });
+
+    stage.scale_web(0);
+    let census = stage.wait_for_size(0, 0);
+    assert_eq!((census.launches, census.lost), (3, vec![]));
+}
+
+pub fn a_gpu_pool_grows_once_and_for_gpu_pods_only<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::new(&[GENERAL, GPU]);
+    let _daemon = stage.start(&stage.home(""));
+    let mut train = deployment("train", 1, "100m");
+    let spec = &mut train["spec"]["template"]["spec"];
+    spec["containers"][0]["resources"]["limits"] = json!({"nvidia.com/gpu": "1"});
+    spec["tolerations"] = json!([{"key": "nvidia.com/gpu", "operator": "Exists"}]);
+    stage.api.create(&train);
+    stage.api.create(&web(2));
+    stage.wait_for_pods("train", 1);
+    let census = stage.wait_for_size(2, 2);
+    assert_eq!((census.of("general"), census.of("gpu")), (1, 1));
+
+    stage.api.delete(&path_of(&train));
+    let census = stage.wait_for_size(1, 2);
+    assert_eq!(census.of("general"), 1);
+    assert_eq!(census.launches, 2, "no second node was bought while the first awaited its driver");
+}
+
+pub fn pods_fall_back_from_spot_and_return<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::new(&[GENERAL, SPOT]);
+    stage.cloud.set_sold_out("spot", true);
+    let daemon = stage.start(&stage.home("spot.percentage = 100"));
+    stage.api.create(&budget("web", 1));
+    stage.api.create(&web(4));
+    assert_eq!(stage.wait_for_size(2, 4).of("general"), 2);
+    assert!(daemon.log().contains("resize spot to"), "spot was tried first");
+
+    stage.reset_low_water();
+    stage.cloud.set_sold_out("spot", false);
+    stage.wait_until("the return to spot", |census| census.of("general") == 0);
+    let census = stage.wait_for_size(2, 4);
+    assert!(census.web_low_water >= 3 && census.lost.is_empty(), "{census:?}");
+}
+
+pub fn a_budget_blocks_consolidation_and_then_allows_it<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::new(&[PoolSpec { nodes: 2, ..GENERAL }]);
+    // While these run, each node has room for one pod of `web`.
+    let nodes = stage.api.list("Node");
+    let fillers = nodes.iter().map(|node| {
+        let mut filler = pod(&format!("filler-{}", name_of(node)), WEB_CPU);
+        filler["metadata"]["labels"]["app"] = json!("filler");
+        filler["spec"]["nodeName"] = json!(name_of(node));
+        stage.api.create(&filler)
+    });
+    let fillers: Vec<Value> = fillers.collect();
+    stage.wait_for_pods("filler", 2);
+    stage.api.create(&budget("web", 0));
+    stage.api.create(&web(2));
+    stage.wait_for_size(2, 2);
+    fillers.iter().for_each(|filler| stage.api.delete(&path_of(filler)));
+
+    stage.reset_low_water();
+    let home = stage.home("");
+    let daemon = stage.start(&home);
+    stage.let_pass(&daemon, Span::minutes(3));
+    let node = stage.run(&home, &["snapshot"]).json()["nodes"][0]["id"].take();
+    let explained = daemon.ask(&["explain", "--node", node.as_str().unwrap()]).exits(0);
+    assert!(explained.contains("budget"), "{explained}");
+    let census = stage.census();
+    assert_eq!((census.machines.len(), census.web_low_water), (2, 2));
+
+    stage.api.patch(&path_of(&budget("web", 1)), &budget("web", 1));
+    let census = stage.wait_for_size(1, 2);
+    assert_eq!((census.launches, census.lost), (2, vec![]));
+}
+
+pub fn a_burst_is_served_during_an_upgrade<Cloud: TestCloud>() {
+    let pools = [PoolSpec { nodes: 2, ..GENERAL }, PoolSpec { name: "other", ..GENERAL }];
+    let stage = Stage::<Cloud>::new(&pools);
+    let first = stage.census().machines;
+    stage.cloud.set_upgrading("general", true);
+    let daemon = stage.start(&stage.home(""));
+    stage.let_pass(&daemon, Span::minutes(3));
+    assert_eq!(stage.cloud.target("general"), 2, "its nodes are empty, and stay");
+
+    stage.api.create(&web(7));
+    let census = stage.wait_for_size(4, 7);
+    assert!(first.keys().all(|id| census.machines.contains_key(id)), "{census:?}");
+
+    stage.scale_web(0);
+    stage.cloud.set_upgrading("general", false);
+    assert_eq!(stage.wait_for_size(0, 0).launches, 4);
+}
+
+pub fn a_window_empties_the_pool_and_ends_with_capacity_ready<Cloud: TestCloud>() {
+    assert_eq!(sleep_and_wake::<Cloud>(PoolSpec { nodes: 2, ..GENERAL }), 4);
+}
+
+/// Gives the number of machines that ever ran.
+pub fn sleep_and_wake<Cloud: TestCloud>(pool: PoolSpec) -> usize {
+    let stage = Stage::<Cloud>::full(pool, &with_local_storage(web(4)));
+    let home = stage.home(WINDOW);
+    let daemon = stage.start_at(&home, "11:58");
+    stage.wait_until("a pod to stop", |census| census.web < 4);
+    assert!(stage.now() >= at("12:00"));
+    let asleep = stage.wait_for_size(0, 0);
+    assert_eq!(asleep.lost, [""; 0]);
+    stage.let_pass(&daemon, Span::minutes(1));
+    assert_eq!(stage.census().launches, asleep.launches, "the pending pods get no node");
+
+    drop(daemon);
+    let _daemon = stage.start_at(&home, "20:58");
+    stage.wait_until("a launch", |census| !census.machines.is_empty());
+    assert!(stage.now() >= at("21:00"));
+    let awake = stage.wait_for_size(2, 4);
+    assert!(stage.now() < at("23:00"));
+    awake.launches
+}
+
+pub fn a_roll_replaces_every_node_within_the_budget<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::full(PoolSpec { nodes: 2, ..GENERAL }, &with_local_storage(web(4)));
+    stage.api.create(&budget("web", 1));
+    let daemon =
+        stage.start(&stage.home("roll = { should_roll = true, batch_size_percentage = 50 }"));
+    stage.let_pass(&daemon, Span::minutes(1));
+    let before = stage.census();
+    assert_eq!(before.launches, 2, "nothing is behind yet");
+
+    stage.reset_low_water();
+    stage.cloud.publish_version("general");
+    let old = &before.machines.values().next().unwrap().machine.version;
+    stage.wait_until("every node to be new", |census| {
+        census.machines.values().all(|running| running.machine.version != *old)
+    });
+    let census = stage.wait_for_size(2, 4);
+    assert!(census.web_low_water >= 3, "{census:?}");
+    assert_eq!((census.launches, census.lost), (4, vec![]));
+}

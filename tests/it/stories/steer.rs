@@ -1,0 +1,85 @@
+//! The model of cluster-autoscaler sets the sizes, within the bounds that the daemon gives it.
+
+use headroomd::model::Span;
+
+use super::drive::{WINDOW, sleep_and_wake};
+use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
+use crate::rig::kubernetes::stage::{GENERAL, Stage, web};
+
+/// As Terraform has them.
+const BOUNDS: (u32, u32) = (1, 5);
+const ONE_NODE: PoolSpec = PoolSpec { nodes: 1, bounds: Some(BOUNDS), ..GENERAL };
+const TWO_NODES: PoolSpec = PoolSpec { nodes: 2, ..ONE_NODE };
+/// One node's worth.
+const HEADROOM: &str = "headroom.units = [{ cpu = 1.2, memory_mib = 256, count = 2 }]";
+
+pub fn headroom_becomes_the_native_minimum<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::full(ONE_NODE, &web(2));
+    let daemon = stage.start(&stage.home(HEADROOM));
+    stage.wait_for_size(2, 2);
+    stage.wait_for_bounds("general", (2, 8));
+
+    stage.scale_web(4);
+    stage.wait_for_size(3, 4);
+    stage.wait_for_bounds("general", (3, 8));
+
+    stage.scale_web(0);
+    stage.wait_for_bounds("general", (1, 8));
+    assert_eq!(stage.wait_for_size(1, 0).launches, 3);
+    assert!(!daemon.log().contains("terminate "), "it was the native autoscaler that shrank it");
+}
+
+pub fn a_window_holds_against_the_native_autoscaler<Cloud: TestCloud>() {
+    sleep_and_wake::<Cloud>(TWO_NODES);
+}
+
+pub fn drift_is_undone_and_a_raise_by_hand_stands<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::full(ONE_NODE, &web(2));
+    let daemon = stage.start(&stage.home(HEADROOM));
+    stage.wait_for_size(2, 2);
+    stage.wait_for_bounds("general", (2, 8));
+    stage.let_pass(&daemon, Span::minutes(1));
+
+    stage.cloud.set_bounds("general", BOUNDS);
+    daemon.wait_for_log("someone changed max_size of pool general from 8 to 5");
+    stage.wait_for_bounds("general", (2, 8));
+    stage.let_pass(&daemon, Span::minutes(1));
+    assert!(!daemon.log().contains("headroomd set"));
+
+    stage.cloud.set_bounds("general", (4, 8));
+    daemon.wait_for_log("headroomd set");
+    stage.let_pass(&daemon, Span::minutes(2));
+    assert_eq!(stage.cloud.bounds("general"), Some((4, 8)));
+}
+
+pub fn release_restores_the_bounds_and_removes_no_node<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::full(ONE_NODE, &web(2));
+    let home = stage.home(HEADROOM);
+    let daemon = stage.start(&home);
+    stage.wait_for_size(2, 2);
+    stage.wait_for_bounds("general", (2, 8));
+    daemon.stop();
+
+    stage.run(&home, &["release", "--dry-run"]).exits(0);
+    assert_eq!(stage.cloud.bounds("general"), Some((2, 8)));
+    let printed = stage.run(&home, &["release"]).exits(0);
+    assert!(!printed.contains("no autoscaler"), "{printed}");
+    stage.wait_for_bounds("general", BOUNDS);
+
+    stage.scale_web(5);
+    let census = stage.wait_for_size(3, 5);
+    assert_eq!((census.launches, census.lost), (3, vec![]));
+}
+
+pub fn release_inside_a_window_wakes_the_pool<Cloud: TestCloud>() {
+    let stage = Stage::<Cloud>::full(TWO_NODES, &web(4));
+    let home = stage.home(WINDOW);
+    let daemon = stage.start_at(&home, "12:00");
+    stage.wait_for_size(0, 0);
+    stage.let_pass(&daemon, Span::ZERO);
+    drop(daemon);
+
+    stage.run(&home, &["release"]).exits(0);
+    stage.wait_for_bounds("general", BOUNDS);
+    stage.wait_for_size(2, 4);
+}

@@ -1,0 +1,161 @@
+"""Gives moto's Auto Scaling groups what it lacks: bounds, failed launches, spot and updates.
+
+Tests steer it with these tags on a group:
+
+    rig/sold-out   "true" makes launches fail
+    rig/refresh    the status of its instance refresh
+    rig/status     the status of its managed node group
+"""
+
+import threading
+import uuid
+from collections.abc import Callable
+from functools import partialmethod
+from typing import Any
+
+from moto.autoscaling.exceptions import ValidationError
+from moto.autoscaling.models import (
+    AutoScalingBackend,
+    InstanceState,
+    autoscaling_backends,
+)
+from moto.autoscaling.models import FakeAutoScalingGroup as Group
+from moto.autoscaling.responses import AutoScalingResponse
+from moto.core.responses import ActionResult
+from moto.core.utils import utcnow
+from moto.ec2.responses import EC2Response
+from moto.eks.models import EKSBackend, Nodegroup
+
+Method = Callable[..., Any]
+NO_SPOT = "There is no Spot capacity available that matches your request."
+LOCK = threading.RLock()
+
+
+def around(owner: type, name: str, wrapper: Method) -> None:
+    """`wrapper` gets the original method after `self`."""
+    setattr(owner, name, partialmethod(wrapper, getattr(owner, name)))
+
+
+def tag(group: Group, key: str) -> str | None:
+    return next((one["Value"] for one in group.tags if one["Key"] == key), None)
+
+
+def activities(group: Group) -> list[dict[str, Any]]:
+    return vars(group).setdefault("activities", [])
+
+
+def record(group: Group, deed: str, **fields: str) -> None:
+    now = utcnow()
+    cause = f"At {now:%Y-%m-%dT%H:%M:%SZ} {deed}."
+    activity = {"ActivityId": str(uuid.uuid4()), "StartTime": now, "Cause": cause, **fields}
+    activities(group).insert(0, {"StatusCode": "Successful", **activity})
+
+
+def record_request(group: Group, request: str, to: int) -> None:
+    change = f"changing the desired capacity from {group.desired_capacity} to {to}"
+    record(group, f"a user request {request} {change}")
+
+
+def one_at_a_time(self: object, call: Method) -> Any:
+    with LOCK:
+        return call(self)
+
+
+def launch(group: Group, original: Method, count: int, tags: dict[str, str]) -> None:
+    deed, description = "an instance was started", "Launching a new EC2 instance"
+    if tag(group, "rig/sold-out") == "true":
+        record(group, deed, Description=description, StatusCode="Failed", StatusMessage=NO_SPOT)
+        return
+    record(group, deed, Description=description)
+    original(group, count, tags)
+    split = (group.mixed_instances_policy or {}).get("InstancesDistribution", {})
+    for state in group.instance_states[-count:]:
+        if split.get("OnDemandPercentageAboveBaseCapacity") == 0:
+            state.instance.lifecycle = "spot"
+        if template := group.ec2_launch_template:
+            version = template.get_version(group.launch_template_version).number
+            state.launched_from = {"LaunchTemplateId": template.id, "Version": str(version)}
+
+
+def set_desired_capacity(self: AutoScalingBackend, original: Method, name: str, to: int) -> None:
+    group = self.autoscaling_groups[name]
+    if not group.min_size <= to <= group.max_size:
+        raise ValidationError(f"New SetDesiredCapacity value {to} is outside the group's bounds")
+    record_request(group, "explicitly set group desired capacity", to)
+    original(self, name, to)
+
+
+def update(group: Group, original: Method, **changes: Any) -> None:
+    least, most, desired = (
+        getattr(group, key) if changes[key] is None else changes[key]
+        for key in ("min_size", "max_size", "desired_capacity")
+    )
+    if least > most:
+        raise ValidationError(f"Max bound, {most}, must be at least min bound, {least}")
+    changes["desired_capacity"] = min(max(desired, least), most)
+    changes["mixed_instances_policy"] = (
+        changes["mixed_instances_policy"] or group.mixed_instances_policy
+    )
+    record_request(group, "update of AutoScalingGroup constraints", changes["desired_capacity"])
+    if not changes["launch_template"] and (policy := changes["mixed_instances_policy"]):
+        # moto has put both the id and the name there, and refuses the two together.
+        policy["LaunchTemplate"]["LaunchTemplateSpecification"].pop("LaunchTemplateName", None)
+    original(group, **changes)
+
+
+def detach(
+    self: AutoScalingBackend, original: Method, name: str, ids: list[str], decrement: bool
+) -> Any:
+    """moto terminates an instance by detaching it first."""
+    group = self.autoscaling_groups[name]
+    if decrement and group.desired_capacity - len(ids) < group.min_size:
+        raise ValidationError("Terminating without replacement will violate the group's min size")
+    return original(self, name, ids, decrement)
+
+
+def retag(self: AutoScalingBackend, original: Method, tags: list[dict[str, str]]) -> None:
+    """A group that is no longer sold out gets what it lacks."""
+    original(self, tags)
+    for group in {self.autoscaling_groups[one["ResourceId"]] for one in tags}:
+        group.set_desired_capacity(group.desired_capacity)
+
+
+def named_group(response: AutoScalingResponse) -> Group | None:
+    name = response._get_param("AutoScalingGroupName")
+    return response.autoscaling_backend.autoscaling_groups.get(name)
+
+
+def describe_scaling_activities(self: AutoScalingResponse) -> ActionResult:
+    group = named_group(self)
+    return ActionResult({"Activities": activities(group)[:20] if group else []})
+
+
+def describe_instance_refreshes(self: AutoScalingResponse) -> ActionResult:
+    group = named_group(self)
+    status = group and tag(group, "rig/refresh")
+    return ActionResult({"InstanceRefreshes": [{"Status": status}] if status else []})
+
+
+def describe_nodegroup(self: EKSBackend, original: Method, **names: str) -> Nodegroup:
+    described = original(self, **names)
+    wanted = (described.cluster_name, described.nodegroup_name)
+    groups = autoscaling_backends[self.account_id][self.region_name].autoscaling_groups
+    for group in list(groups.values()):
+        if (tag(group, "eks:cluster-name"), tag(group, "eks:nodegroup-name")) == wanted:
+            described.status = tag(group, "rig/status") or "ACTIVE"
+    return described
+
+
+def install() -> None:
+    around(AutoScalingResponse, "call_action", one_at_a_time)
+    around(EC2Response, "call_action", one_at_a_time)
+    around(Group, "replace_autoscaling_group_instances", launch)
+    around(Group, "update", update)
+    around(AutoScalingBackend, "set_desired_capacity", set_desired_capacity)
+    around(AutoScalingBackend, "detach_instances", detach)
+    around(AutoScalingBackend, "create_or_update_tags", retag)
+    around(EKSBackend, "describe_nodegroup", describe_nodegroup)
+    AutoScalingResponse.describe_scaling_activities = describe_scaling_activities
+    AutoScalingResponse.describe_instance_refreshes = describe_instance_refreshes
+    # moto gives every instance the template's default version of the moment.
+    InstanceState.launch_template = property(lambda state: vars(state).get("launched_from"))
