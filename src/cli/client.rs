@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -70,34 +70,55 @@ impl Remote {
 }
 
 impl Client<'_> {
-    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
+    fn url(&self, path: &[&str]) -> Result<Url, Failure> {
         let mut url = self.base.clone();
         url.path_segments_mut()
             .map_err(|()| Failure::bad_input("--server: write it like 127.0.0.1:9620"))?
             .pop_if_empty()
-            .extend(["v1", "clusters"])
             .extend(path);
-        let request = self.http.request(method, url);
+        Ok(url)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
+        let request = self.http.request(method, self.url(&[&["v1", "clusters"], path].concat())?);
         Ok(match self.remote.token.read()? {
             Some(token) => request.bearer_auth(token.expose_secret()),
             None => request,
         })
     }
 
+    fn address(&self) -> String {
+        let port = self.base.port_or_known_default().unwrap_or_default();
+        format!("{}:{port}", self.base.host_str().unwrap_or_default())
+    }
+
+    async fn answer(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        request.send().await.map_err(|_| {
+            Failure::failed(format!(
+                "no daemon answers at {}; start one with `headroomd run`, or pass --server",
+                self.address()
+            ))
+        })
+    }
+
+    /// Asks one of the health routes, which need no token and answer in plain text.
+    pub fn probe(&self, route: &str) -> Result<(), Failure> {
+        self.runtime.block_on(async {
+            let response = self.answer(self.http.get(self.url(&[route])?)).await?;
+            if response.status().is_success() {
+                return Ok(());
+            }
+            let verdict = response.text().await.unwrap_or_default();
+            Err(Failure::failed(format!("/{route}: {:.200}", verdict.trim())))
+        })
+    }
+
     fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
-        let at = format!(
-            "{}:{}",
-            self.base.host_str().unwrap_or_default(),
-            self.base.port_or_known_default().unwrap_or_default()
-        );
+        let at = self.address();
         let not_ours =
             |_| Failure::failed(format!("what answers at {at} is not headroomd; pass --server"));
         self.runtime.block_on(async {
-            let response = request.send().await.map_err(|_| {
-                Failure::failed(format!(
-                    "no daemon answers at {at}; start one with `headroomd run`, or pass --server"
-                ))
-            })?;
+            let response = self.answer(request).await?;
             let status = response.status();
             if status.is_success() {
                 return response.json().await.map_err(not_ours);

@@ -3,11 +3,14 @@
 mod calendar;
 mod check;
 mod client;
+mod config_map;
 mod connect;
 mod demo;
 mod explain;
 mod failure;
+mod health;
 mod history;
+mod manual;
 mod options;
 mod output;
 mod pause;
@@ -69,8 +72,14 @@ enum Command {
     Resume(client::Remote),
     /// Hand a cluster back as it was, with no daemon running
     Release(release::Args),
+    /// Exit with 0 if a running daemon is healthy
+    Health(health::Args),
     /// Print the policy file's JSON Schema
     Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: std::path::PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -91,6 +100,9 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => plan::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Calendar(args) => calendar::run(&args),
+        Command::Health(args) => health::run(&args),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
+        Command::Man { folder } => manual::man(Cli::command(), &folder),
         Command::Schema => output::json(&crate::policy::Policy::schema()),
     };
     done.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

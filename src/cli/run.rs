@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Failure;
+use super::config_map::ConfigMap;
 use super::options::{Listen, LogFormat, LogLevel, StateFile, TestClock, start_logging};
 use crate::daemon::{Clusters, Daemon, Options};
 use crate::model::Clock;
@@ -17,7 +18,7 @@ const THREADS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// One cluster's policy, or a folder of them
+    /// One cluster's policy, a folder of them, or env:NAME for a variable that holds one
     #[arg(long, env = "HEADROOMD_CONFIG", value_name = "PATH")]
     config: PathBuf,
     /// Plan and report, but write nothing
@@ -53,6 +54,7 @@ struct Files {
     path: PathBuf,
     dry_run: bool,
     clock: Clock,
+    config_map: Option<ConfigMap>,
 }
 
 #[async_trait::async_trait]
@@ -73,11 +75,23 @@ impl Clusters for Files {
     async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError> {
         super::connect::connect(settings, self.clock).await
     }
+
+    async fn changed(&self) {
+        match &self.config_map {
+            Some(config_map) => config_map.changed().await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
     let clock = args.clock.clock();
-    let files = Files { path: args.config.clone(), dry_run: args.dry_run, clock };
+    let files = Files {
+        path: args.config.clone(),
+        dry_run: args.dry_run,
+        clock,
+        config_map: ConfigMap::holding(&args.config),
+    };
     // Before the state file is created.
     files.policies().map_err(Failure::BadInput)?;
     start_logging(args.log_format, args.log_level);

@@ -20,15 +20,13 @@ pub use openapi::openapi;
 
 use super::hub::{Cluster, Hub};
 use super::views::{Explanation, Question, Status, TaskExplanation};
-use super::{inbox, locked, telemetry};
+use super::{inbox, page, telemetry};
 use crate::model::Time;
 use crate::source::{
     self, CloudEventHeaders, Command, Context, Fault, Intake, MAX_BODY_BYTES, Origin, Rejection,
 };
 use crate::store::{Entry, StoreError};
 
-/// A loop steps every few seconds, whatever the cloud does.
-const STUCK_AFTER: Duration = Duration::from_secs(120);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_COMMAND_BYTES: usize = 128 << 10;
 const MOST_ENTRIES: u32 = 1_000;
@@ -129,12 +127,15 @@ impl From<QueryRejection> for Refusal {
     }
 }
 
-async fn index() -> &'static str {
-    concat!(
-        "headroomd ",
-        env!("CARGO_PKG_VERSION"),
-        "\n\n/v1/clusters\n/v1/openapi.json\n/metrics\n/healthz\n/readyz\n"
-    )
+async fn index(
+    State(hub): State<Arc<Hub>>,
+    only: Result<Query<Addressee>, QueryRejection>,
+) -> Result<Response, Refusal> {
+    let statuses = match only?.0.cluster {
+        Some(name) => Vec::from_iter(hub.status(&*hub.cluster(&name)?)),
+        None => hub.statuses(),
+    };
+    Ok(page::render(&hub, &statuses).await)
 }
 
 fn verdict(hub: &Hub, fault: &str, fails: impl Fn(&Cluster) -> bool) -> (StatusCode, String) {
@@ -147,9 +148,7 @@ fn verdict(hub: &Hub, fault: &str, fails: impl Fn(&Cluster) -> bool) -> (StatusC
 }
 
 async fn health(State(hub): State<Arc<Hub>>) -> (StatusCode, String) {
-    verdict(&hub, "has a loop that is stuck", |cluster| {
-        locked(&cluster.heartbeat).elapsed() > STUCK_AFTER
-    })
+    verdict(&hub, "has a loop that is stuck", Cluster::is_stuck)
 }
 
 /// One cluster that cannot be read must not take the others' events out of a load balancer.

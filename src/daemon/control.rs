@@ -16,6 +16,7 @@ use super::handback;
 use super::latches;
 use super::ledger::Ledger;
 use super::recent::{Epoch, RecentWrites};
+use super::trend::Trend;
 use crate::model::{Name, NodeState, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
 use crate::planner::{self, Memory};
 use crate::platform::{self, Outcome, PlatformError};
@@ -91,6 +92,7 @@ pub struct Report {
     pub read_error: Option<String>,
     pub samples: Vec<(Name, Sample)>,
     pub drifts: Vec<Drift>,
+    pub trend: Trend,
 }
 
 pub struct Control {
@@ -121,6 +123,7 @@ pub struct Control {
     last_save: Time,
     has_unsaved_changes: bool,
     drifts: VecDeque<Drift>,
+    trend: Trend,
     stopping: bool,
 }
 
@@ -148,6 +151,7 @@ impl Control {
             last_save: Time::MIN,
             has_unsaved_changes: false,
             drifts: VecDeque::new(),
+            trend: Trend::default(),
             stopping: false,
         }
     }
@@ -232,6 +236,7 @@ impl Control {
                 .filter_map(|(name, series)| Some((name.clone(), latest(series)?)))
                 .collect(),
             drifts: self.drifts.iter().cloned().collect(),
+            trend: self.trend.clone(),
         }
     }
 
@@ -358,6 +363,7 @@ impl Control {
         if self.writing.is_none() && !plan.actions.is_empty() {
             self.plan_due = now + HELD_BACK_FOR;
         }
+        self.trend.record(&plan);
         self.plan = Some(Arc::new(plan));
 
         view.pending.truncate(listed_pending);

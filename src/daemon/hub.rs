@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::sync::{broadcast, watch};
@@ -20,6 +21,8 @@ use crate::policy::{Policy, Settings, did_you_mean};
 use crate::source::{Command, Event, Fault, Intake, Origin, Publisher, Rejection};
 use crate::store::{Entry, Store, StoreError};
 
+/// A loop steps every few seconds, whatever the cloud does.
+const STUCK_AFTER: Duration = Duration::from_secs(120);
 const BAD_MESSAGES_LOGGED_A_MINUTE: NonZeroU32 = NonZeroU32::new(10).unwrap();
 
 pub(super) struct Hub {
@@ -75,6 +78,10 @@ impl Cluster {
 
     pub fn report(&self) -> Option<Arc<Report>> {
         locked(&self.report).clone()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        locked(&self.heartbeat).elapsed() > STUCK_AFTER
     }
 
     pub fn publish(&self, id: String, kind: &str, time: Time, data: serde_json::Value) {

@@ -11,9 +11,12 @@ mod hub;
 mod inbox;
 mod latches;
 mod ledger;
+mod page;
 mod recent;
 mod runner;
+mod service;
 mod telemetry;
+mod trend;
 mod usage;
 pub mod views;
 
@@ -55,6 +58,11 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub trait Clusters: Send + Sync {
     fn policies(&self) -> Result<Vec<Policy>, String>;
     async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError>;
+
+    /// Ends when the policies should be read again, though no signal says so.
+    async fn changed(&self) {
+        std::future::pending().await
+    }
 }
 
 pub struct Options {
@@ -148,17 +156,22 @@ impl Daemon {
     pub async fn run(mut self, until: impl Future<Output = ()>) -> Result<(), StartError> {
         self.load().await?;
         info!(address = %self.address, clusters = self.running.len(), version = env!("CARGO_PKG_VERSION"), "listening");
+        service::ready(true);
+        let mut watchdog = JoinSet::new();
+        watchdog.spawn(service::feed_watchdog(self.hub.clone()));
         let mut until = std::pin::pin!(until);
         loop {
             let [hang_up, terminate, interrupt] = &mut self.signals;
             tokio::select! {
-                _ = hang_up.recv() => self.reload().await,
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                () = &mut until => break,
-            }
+                            _ = hang_up.recv() => self.reload().await,
+                            () = self.clusters.changed() => self.reload().await,
+            _ = terminate.recv() => break,
+                            _ = interrupt.recv() => break,
+                            () = &mut until => break,
+                        }
         }
         info!("stopping");
+        service::stopping();
         self.server.abort_all();
         futures_util::future::join_all(
             std::mem::take(&mut self.running).into_values().map(Running::stop),
@@ -169,6 +182,7 @@ impl Daemon {
     }
 
     async fn reload(&mut self) {
+        service::reloading();
         let refusal = self.load().await.err().map(|error| error.to_string());
         match &refusal {
             Some(error) => error!(
@@ -177,6 +191,7 @@ impl Daemon {
             ),
             None => info!(clusters = self.running.len(), "the policy was reloaded"),
         }
+        service::ready(refusal.is_none());
         *locked(&self.hub.policy_error) = refusal;
     }
 

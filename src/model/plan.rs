@@ -18,6 +18,10 @@ pub struct Plan {
     pub nodes: Vec<NodeReport>,
     /// Every pending task.
     pub tasks: Vec<TaskReport>,
+    /// What they request.
+    pub pending: Resources,
+    /// When the one that has waited longest was made.
+    pub oldest_pending: Option<Time>,
     /// The overrides in force, weakest first.
     pub overrides: Vec<Name>,
     /// The policy changes capacity by the clock, which the platform then must not do as well.

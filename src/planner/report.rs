@@ -4,7 +4,8 @@ use super::draft::{Bin, Draft, Stage};
 use super::packing::Purpose;
 use super::spot;
 use crate::model::{
-    Ask, Lifecycle, NodeReport, Plan, PoolReport, Reason, Resources, Rule, Span, TaskReport,
+    Ask, Lifecycle, NodeReport, Plan, PoolReport, Reason, Resources, Rule, Span, TaskKind,
+    TaskReport,
 };
 
 pub(super) fn finish(mut draft: Draft<'_>) -> Plan {
@@ -34,6 +35,9 @@ fn node(bin: &mut Bin<'_>) -> Option<NodeReport> {
 
 /// The longest waiting get the best places, and the newest go without.
 fn report_pending(draft: &mut Draft<'_>) {
+    let pending = || draft.snapshot.pending.iter().filter(|task| task.kind != TaskKind::Daemon);
+    draft.plan.pending = pending().map(|task| task.shape.requests).sum();
+    draft.plan.oldest_pending = pending().filter_map(|task| task.created).min();
     let mut reported = vec![0; draft.demands.len()];
     for bin in &draft.bins {
         for &(index, count) in &bin.placed {

@@ -62,7 +62,16 @@ impl Policy {
         Ok(Policy { file: Arc::new(file), base: Arc::new(base) })
     }
 
+    /// `env:NAME` reads a variable, for a container that has nowhere to mount a file from.
     pub fn load(path: &Path) -> Result<Policy, PolicyError> {
+        if let Some(variable) = path.to_str().and_then(|path| path.strip_prefix("env:")) {
+            // The error would show a value that is not Unicode, secrets and all.
+            let unset = |_| PolicyError::of_file(path, "the variable is not set, or is not UTF-8");
+            return Policy::parse(
+                &std::env::var(variable).map_err(unset)?,
+                &path.display().to_string(),
+            );
+        }
         let mut text = String::new();
         let read = File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));

@@ -5,8 +5,8 @@ use crate::daemon::control::Report;
 use crate::daemon::hub::Hub;
 use crate::daemon::locked;
 use crate::daemon::views::nodes_in;
-use crate::model::{NodeState, Plan, PoolReport, RollState, count_of};
-use crate::policy::Pool;
+use crate::model::{NodeState, Plan, PoolReport, Reason, RollState, count_of};
+use crate::policy::{Pool, Settings};
 
 pub(super) fn read(hub: &Hub, readings: &mut Readings) {
     readings.add("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -55,10 +55,22 @@ fn of_cluster(readings: &mut Readings, cluster: Label<'_>, report: &Report) {
     }
     let Some(plan) = &report.plan else { return };
     of_plan(readings, cluster, plan);
+    of_objectives(readings, cluster, plan, settings);
     for pool in &plan.pools {
         if let Some(policy) = settings.pool(&pool.name) {
             of_pool(readings, cluster, plan, pool, policy);
         }
+        let wakes = pool.holds.iter().find_map(|hold| match hold {
+            Reason::ShutDown { until, .. } if !settings.dry_run && !report.paused => {
+                Some(until.epoch_seconds())
+            }
+            _ => None,
+        });
+        readings.add(
+            "pool_wake_timestamp_seconds",
+            &[cluster, ("pool", &pool.name)],
+            wakes.unwrap_or(0.0),
+        );
     }
 }
 
@@ -66,6 +78,9 @@ fn of_plan(readings: &mut Readings, cluster: Label<'_>, plan: &Plan) {
     readings.add("last_plan_timestamp_seconds", &[cluster], plan.time.epoch_seconds());
     readings.add("overrides", &[cluster], count_of(plan.overrides.len()));
     readings.add("tasks_pending", &[cluster], count_of(plan.tasks.len()));
+    readings.add("tasks_pending_cpu_cores", &[cluster], plan.pending.vcpus());
+    let waited = plan.oldest_pending.map_or(0.0, |since| (plan.time - since).as_seconds().max(0.0));
+    readings.add("longest_wait_seconds", &[cluster], waited);
     let unplaced: Vec<&str> = plan.unplaced().map(|task| task.reason.code()).collect();
     for alike in unplaced.chunk_by(|a, b| a == b) {
         readings.add("tasks_unplaced", &[cluster, ("reason", alike[0])], count_of(alike.len()));
@@ -89,8 +104,19 @@ fn of_plan(readings: &mut Readings, cluster: Label<'_>, plan: &Plan) {
             readings.add("roll_nodes", &[cluster, ("state", state)], nodes);
         }
     }
+}
+
+fn of_objectives(readings: &mut Readings, cluster: Label<'_>, plan: &Plan, settings: &Settings) {
     for objective in &plan.objectives {
         let labels = [cluster, ("pool", objective.pool.as_deref().unwrap_or_default())];
+        let pool = objective.pool.as_ref().and_then(|pool| settings.pool(pool));
+        if let Some(terms) = pool.map_or(settings.objective, |pool| pool.objective) {
+            readings.add(
+                "objective_start_within_seconds",
+                &labels,
+                terms.start_within.as_seconds(),
+            );
+        }
         readings.add("objective_target_ratio", &labels, objective.goal);
         objective
             .attainment

@@ -27,7 +27,7 @@ impl Demo {
     /// A shop's working days.
     pub fn of_story(speed: u32) -> Result<Demo, PolicyError> {
         let policy = Policy::parse(include_str!("policy.toml"), "the demo's policy")?;
-        let introduction = "Its policy: mostly spot, room for two more tasks, fresh images, \
+        let introduction = "Its policy: mostly spot, 95% of tasks start within 30s, fresh images, \
                             no nodes from 17:30 to 07:00.";
         Ok(Demo {
             tells_story: true,

@@ -1,0 +1,26 @@
+//! `headroomd health`, for images that have no shell and no curl.
+
+use super::client::Remote;
+use super::{Failure, output};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Also require that the clusters have been read
+    #[arg(long)]
+    ready: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let client = args.remote.connect()?;
+    client.probe("healthz")?;
+    if args.ready {
+        client.probe("readyz")?;
+    }
+    if args.remote.json {
+        output::json(&serde_json::json!({"ok": true}))
+    } else {
+        output::line("ok")
+    }
+}

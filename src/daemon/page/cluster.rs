@@ -1,0 +1,108 @@
+//! One cluster's part of the status page.
+
+use maud::{Markup, html};
+
+use super::{badges, link, plot, table};
+use crate::daemon::hub::{Cluster, Hub};
+use crate::daemon::views::{PoolStatus, Status};
+use crate::model::{Plan, Span, TaskReport, Time, counted};
+use crate::policy::{CalendarEntry, Interval, Zone};
+use crate::store::Entry;
+
+const MOST_ROWS: u32 = 15;
+const CALENDAR_REACH: Span = Span::hours(7 * 24);
+
+pub(super) async fn section(hub: &Hub, status: &Status) -> Markup {
+    let cluster = hub.cluster(&status.name).ok();
+    let report = cluster.as_ref().and_then(|cluster| cluster.report());
+    let zone = cluster.as_ref().map(|cluster| cluster.policy().base().timezone.clone());
+    let zone = zone.unwrap_or_default();
+    let entries = hub.store.entries(&status.name, i64::MAX, MOST_ROWS).await;
+    html! {
+        section {
+            h2 { (link(status)) (badges(status)) }
+            (standing(status, &zone))
+            @if let Some(report) = &report { (plot::demand_and_capacity(&report.trend, &zone)) }
+            (table("Pools", &["Pool", "Size", "Wanted", "Ready", "Spot", "Why"], status.pools.iter().map(pool)))
+            @if let Some(plan) = report.as_ref().and_then(|report| report.plan.as_ref()) { (pending(plan)) }
+            @match entries {
+                Ok(entries) => (decisions(&entries, &zone)),
+                Err(error) => p.fault { "The journal cannot be read: " (error) },
+            }
+            @if let Some(cluster) = &cluster { (calendar(cluster, hub.clock.now(), &zone)) }
+        }
+    }
+}
+
+fn local(time: Time, zone: &Zone) -> String {
+    zone.local(time).strftime("%a %d %b %H:%M").to_string()
+}
+
+fn standing(status: &Status, zone: &Zone) -> Markup {
+    html! {
+        p.quiet {
+            @match status.last_read {
+                Some(read) => { "Read " (local(read, zone)) ". " }
+                None => "Not read yet. ",
+            }
+            @if let Some(until) = status.paused_until { "Paused until " (local(until, zone)) ". " }
+            "Times are in " (zone.name()) "."
+        }
+        @for (link, fault) in &status.problems { p.fault { (link) " is failing: " (fault) } }
+        @for note in &status.notes { p.warning { (note) } }
+        @if !status.in_force.is_empty() { p { "In force: " (status.in_force.join(", ")) } }
+        @for objective in &status.objectives {
+            p {
+                "Objective" @if let Some(pool) = &objective.pool { " of " (pool) } ": " (objective.detail)
+                @if let Some(attained) = objective.attainment {
+                    (format!(" ({:.2}% on time, against {:.2}%)", attained * 100.0, objective.goal * 100.0))
+                }
+            }
+        }
+        @if let Some(roll) = &status.roll {
+            p { "Roll " (roll.state) ": " (roll.replaced) " of " (roll.total) " replaced; " (roll.detail) }
+        }
+    }
+}
+
+fn pool(pool: &PoolStatus) -> Markup {
+    html! {
+        td { (pool.name) }
+        @for (label, nodes) in [("size", pool.size), ("wanted", pool.wanted), ("ready", pool.ready), ("spot", pool.spot)] {
+            td.short data-label=(label) { (nodes) }
+        }
+        td { (pool.reason) @for hold in &pool.holds { div.warning { (hold) } } }
+    }
+}
+
+fn pending(plan: &Plan) -> Markup {
+    let row = |task: &TaskReport| html! { td { (task.task) } td { span.warning[!task.placed] { (task.reason) } } };
+    let tasks = plan.unplaced().chain(plan.tasks.iter().filter(|task| task.placed));
+    let title = counted(plan.tasks.len() as u64, "pending task");
+    table(&title, &["Task", "Why it waits"], tasks.take(MOST_ROWS as usize).map(row))
+}
+
+fn decisions(entries: &[Entry], zone: &Zone) -> Markup {
+    let row = |entry: &Entry| {
+        html! {
+            td.time { (local(entry.time, zone)) }
+            td { (entry.op) @if entry.outcome != "accepted" { span.badge.warning { (entry.outcome) } } }
+            td { (entry.reason) @if let Some(detail) = &entry.detail { div.fault { (detail) } } }
+        }
+    };
+    let mut newest_first: Vec<&Entry> = entries.iter().collect();
+    newest_first.sort_by_key(|entry| std::cmp::Reverse(entry.decision));
+    table("Recent decisions", &["When", "Action", "Why"], newest_first.into_iter().map(row))
+}
+
+fn calendar(cluster: &Cluster, now: Time, zone: &Zone) -> Markup {
+    let row = |entry: &CalendarEntry| {
+        html! {
+            td.time { (local(entry.start, zone)) }
+            td.time data-label=[entry.end.map(|_| "until")] { @if let Some(end) = entry.end { (local(end, zone)) } }
+            td { (entry.kind) @if let Some(name) = &entry.name { " " (name) } }
+        }
+    };
+    let entries = cluster.policy().calendar(Interval { start: now, end: now + CALENDAR_REACH });
+    table("Coming up", &["From", "Until", "What"], entries.iter().take(MOST_ROWS as usize).map(row))
+}
