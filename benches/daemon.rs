@@ -134,24 +134,12 @@ impl Bench {
         });
     }
 
-    /// The most that has been resident, by the kernel's count.
-    fn peak_mb(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.daemon.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
-    }
-
     /// From just before `send` until the cloud is asked for that many nodes.
     fn time_to_call(&self, nodes: u32, send: impl Fn(&serde_json::Value)) -> Duration {
         self.cloud.world().calls.clear();
         let began = Instant::now();
         send(&json!({"cluster": "shop", "name": "queue", "value": nodes}));
-        let wanted = json!(nodes.to_string());
-        wait_for("the call", || {
-            let world = self.cloud.world();
-            let call = world.calls.iter().find(|call| call.input["DesiredCapacity"] == wanted);
-            call.map(|call| call.at - began).ok_or("none yet")
-        })
+        self.cloud.time_of_resize(nodes) - began
     }
 }
 
@@ -191,7 +179,7 @@ fn throughput(kafka: &Kafka) -> bool {
     let consumed = bench.consumed() - before;
     println!(
         "Kafka: {rate:.0} samples a second; {sent} produced, {consumed} consumed; peak {:.1} MB",
-        bench.peak_mb()
+        bench.daemon.peak_mb()
     );
     rate >= THROUGHPUT_GOAL && consumed == sent
 }
@@ -201,7 +189,7 @@ fn memory(kafka: &Kafka) -> bool {
     let (began, before) = (Instant::now(), bench.consumed());
     let sent = bench.produce_steadily(|| began.elapsed() >= MEMORY_TIME);
     bench.wait_until_consumed(before + sent);
-    let peak = bench.peak_mb();
+    let peak = bench.daemon.peak_mb();
     println!(
         "memory: peak {peak:.1} MB resident, with {NODES} nodes and {sent} samples in {MEMORY_TIME:?}"
     );

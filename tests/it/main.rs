@@ -6,6 +6,8 @@ mod demo;
 mod ecs;
 #[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
 mod eks;
+#[cfg(all(feature = "aws", feature = "kubernetes"))]
+mod kubernetes;
 #[cfg(feature = "kubernetes")]
 mod kubernetes_rig;
 mod layering;

@@ -1,6 +1,6 @@
 //! Makes one snapshot of the cluster's objects and the fleet's machines.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::format_smolstr;
 
 use super::ZONE_LABEL;
@@ -10,7 +10,8 @@ use super::objects::Objects;
 use super::pod::{Place, Pod};
 use super::roster::{Record, Roster, node_of};
 use crate::model::{
-    Clock, Name, Node, NodeState, PoolState, Quantities, Resources, Shape, Snapshot, Task, TaskKind,
+    Clock, Name, Node, NodeState, PoolState, Quantities, Resources, Shape, Snapshot, Task,
+    TaskKind, Time,
 };
 use crate::platform::UNLISTED;
 use crate::platform::fleet::Machine;
@@ -41,7 +42,10 @@ pub fn join(
         ..Snapshot::default()
     };
     let mut joined = add_nodes(&mut snapshot, objects, roster, settings, clock);
-    let (mut lowering, wall_time) = (Lowering::new(objects), Clock::WALL.now());
+    let written = settings.pools.iter().flat_map(|pool| &pool.taints);
+    let declared: Vec<_> =
+        written.chain(snapshot.pools.values().flat_map(|pool| &pool.taints)).collect();
+    let (mut lowering, wall_time) = (Lowering::new(objects, &declared), Clock::WALL.now());
     for (id, pod) in objects.pods.rows.iter().filter(|(_, pod)| !pod.profile.is_expendable) {
         let (node, may_wait) = match &pod.place {
             Place::On(node) => (joined.get_mut(&**node), false),
@@ -104,6 +108,7 @@ fn add_nodes<'a>(
             joined.insert(name, node);
         }
     }
+    let (mut matched, mut strangers) = (FxHashSet::default(), FxHashSet::default());
     roster.for_each_machine(|machine, record| {
         let mut node = Node::new(machine.id.clone(), machine.pool.clone(), NodeState::Starting);
         let own = node_of(machine, record, &claimed, clock);
@@ -116,6 +121,11 @@ fn add_nodes<'a>(
         (node.lifecycle, node.reclaim_at) = (machine.lifecycle, machine.reclaim_at);
         node.at_risk = machine.at_risk;
         record.node = own.map(|(name, _)| name.clone());
+        if own.is_some() || record.has_joined {
+            matched.insert(machine.pool.clone());
+        } else if record.is_inherited && is_overdue(&node, snapshot.time, settings) {
+            strangers.insert(machine.pool.clone());
+        }
         match own {
             Some((name, kube)) => {
                 show_node(&mut node, kube, machine, record, snapshot, settings);
@@ -129,7 +139,24 @@ fn add_nodes<'a>(
             }
         }
     });
+    // With the credentials of another cluster, machines at work would all pass for failed launches.
+    for pool in strangers.difference(&matched) {
+        let problem =
+            "none of its machines is a Node of this cluster; check `kubeconfig` and `context`";
+        snapshot
+            .pools
+            .get_mut(pool)
+            .into_iter()
+            .for_each(|state| _ = state.problem.get_or_insert(problem.into()));
+    }
     joined
+}
+
+/// Whether its pool's `launch_timeout` has passed by `time`.
+fn is_overdue(node: &Node, time: Time, settings: &Settings) -> bool {
+    let pool = settings.pool(&node.pool);
+    pool.zip(node.launched)
+        .is_some_and(|(pool, launched)| time - launched >= pool.scaling.launch_timeout)
 }
 
 fn show_node(
@@ -145,10 +172,7 @@ fn show_node(
     let promised = pool.and_then(|pool| pool.allocatable).or(promised);
     let takes_pods = kube.takes_pods(promised.is_some_and(|offer| offer.gpu > 0));
     // Of a machine that was already old when first seen, nothing says that it is still starting.
-    let was_old = pool.zip(node.launched).is_some_and(|(pool, launched)| {
-        record.first_listed - launched > pool.scaling.launch_timeout
-    });
-    record.has_joined |= takes_pods || was_old;
+    record.has_joined |= takes_pods || is_overdue(node, record.first_listed, settings);
     node.protected = kube.is_protected || machine.is_protected;
     if record.has_joined {
         describe(node, kube, takes_pods);

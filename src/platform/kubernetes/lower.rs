@@ -8,11 +8,12 @@ use smol_str::format_smolstr;
 
 use super::HOST_LABEL;
 use super::needs::{Apart, Needs};
+use super::node::start_up_key;
 use super::objects::{Budget, Objects};
 use super::pod::{Profile, SYSTEM_NAMESPACE};
 use super::sets::{Index, PodSet};
 use super::volume::{self, Obstacle};
-use crate::model::{Name, Shape, Shapes, TaskKind, Topology};
+use crate::model::{Name, Shape, Shapes, Taint, TaskKind, Topology};
 
 pub struct Lowering<'a> {
     objects: &'a Objects,
@@ -21,6 +22,8 @@ pub struct Lowering<'a> {
     budgets: Index<'a, &'a Budget>,
     /// For each host port, the single addresses on which some pod holds it.
     addresses: BTreeMap<&'a Name, BTreeSet<&'a Name>>,
+    /// Taints that pools declare, and that their nodes lose as they start.
+    passing_taints: Vec<Name>,
     shapes: Shapes,
     lowered: FxHashMap<*const Profile, Lowered>,
     /// By group, for the pods lowered so far.
@@ -34,7 +37,7 @@ pub struct Lowered {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(objects: &'a Objects) -> Lowering<'a> {
+    pub fn new(objects: &'a Objects, declared: &[&Taint]) -> Lowering<'a> {
         let (mut counted, mut shunned) = (FxHashMap::default(), FxHashMap::default());
         let mut addresses: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
         let templates = objects.daemon_sets.rows.values().map(|daemon_set| &daemon_set.0);
@@ -55,6 +58,7 @@ impl<'a> Lowering<'a> {
             shunned: Index::new(shunned.into_values().map(|term| (term.shunned.selector(), term))),
             budgets: Index::new(budgets.map(|budget| (budget.selector.as_ref(), budget))),
             addresses,
+            passing_taints: in_order(declared.iter().copied().filter_map(start_up_key).collect()),
             shapes: Shapes::default(),
             lowered: FxHashMap::default(),
             disruptions_allowed: BTreeMap::new(),
@@ -77,7 +81,7 @@ impl<'a> Lowering<'a> {
             requests: needs.requests,
             extended: needs.extended.clone(),
             selector: needs.labels.iter().cloned().chain(affinity).collect(),
-            tolerations: needs.tolerations.clone(),
+            tolerations: [&needs.tolerations[..], &self.passing_taints].concat(),
             exclusive: self.port_keys(needs),
             unmodelled: needs.unmodelled.clone(),
             ..Shape::default()

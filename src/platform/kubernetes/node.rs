@@ -68,6 +68,13 @@ impl std::ops::Deref for KubeNode {
     }
 }
 
+/// Its key, if the taint lasts only while a node starts.
+pub fn start_up_key(taint: &Taint) -> Option<Name> {
+    let taint = taint.to_string();
+    let key = taint.split(['=', ':']).next()?;
+    START_UP_TAINTS.iter().any(|prefix| key.starts_with(prefix)).then(|| key.into())
+}
+
 impl Facts {
     /// A node is ready before its GPU driver is, and would otherwise be bought a second time.
     pub fn takes_pods(&self, pool_has_gpus: bool) -> bool {

@@ -19,12 +19,15 @@ pub struct Roster {
     pub inventory: Option<Inventory>,
     /// By `address`. A record outlasts its machine for a while.
     records: FxHashMap<Name, Record>,
+    has_read_all: bool,
 }
 
 #[derive(Clone)]
 pub struct Record {
     machine: Name,
     pub first_listed: Time,
+    /// It was there before this process began.
+    pub is_inherited: bool,
     last_listed: Time,
     is_listed: bool,
     /// The last sight of the machine that had this address before.
@@ -58,6 +61,7 @@ impl Roster {
             inventory.machines.extend(unread);
         }
         self.records.retain(|_, record| clock.real(now - record.last_listed) < READY_AFTER_DEATH);
+        self.has_read_all |= !inventory.partial;
         self.inventory = Some(inventory);
     }
 
@@ -69,6 +73,7 @@ impl Roster {
             predecessor => Record {
                 machine: machine.id.clone(),
                 first_listed: now,
+                is_inherited: !self.has_read_all,
                 last_listed: now,
                 is_listed: true,
                 predecessor_listed: predecessor.map(|record| record.last_listed),

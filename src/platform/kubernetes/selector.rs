@@ -8,7 +8,7 @@ use super::{HOST_LABEL, ZONE_LABEL};
 use crate::model::{Comparison, LabelExpr, Labels, Name};
 
 /// Labels that say the same as a standard one, which alone is known of a node that does not exist yet.
-const SYNONYMS: [(&str, &str); 9] = [
+const SYNONYMS: [(&str, &str); 8] = [
     ("failure-domain.beta.kubernetes.io/zone", ZONE_LABEL),
     ("topology.ebs.csi.aws.com/zone", ZONE_LABEL),
     ("topology.gke.io/zone", ZONE_LABEL),
@@ -17,7 +17,6 @@ const SYNONYMS: [(&str, &str); 9] = [
     ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
     ("beta.kubernetes.io/os", "kubernetes.io/os"),
     ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
-    ("agentpool", "kubernetes.azure.com/agentpool"),
 ];
 
 pub fn standard_key(key: &Name) -> Name {
@@ -52,16 +51,18 @@ impl Requirement {
     }
 
     pub fn on_node(&self) -> LabelExpr {
-        let (own, standard) = (self.on(&self.key), standard_key(&self.key));
-        if standard == self.key {
-            return own;
+        let standard = standard_key(&self.key);
+        // Azure's disk driver gives an empty zone to a node that is in none.
+        if standard != self.key && self.operator == Operator::In && self.values.contains(&"".into())
+        {
+            let unzoned = LabelExpr::Not(Box::new(LabelExpr::Exists { key: standard.clone() }));
+            return LabelExpr::Any(vec![
+                self.on(&standard),
+                LabelExpr::equals(self.key.clone(), ""),
+                unzoned,
+            ]);
         }
-        let lacks_own = LabelExpr::Not(Box::new(LabelExpr::Exists { key: self.key.clone() }));
-        let has_own = LabelExpr::Exists { key: self.key.clone() };
-        LabelExpr::Any(vec![
-            LabelExpr::All(vec![has_own, own]),
-            LabelExpr::All(vec![lacks_own, self.on(&standard)]),
-        ])
+        self.on(&standard)
     }
 
     fn on(&self, key: &Name) -> LabelExpr {

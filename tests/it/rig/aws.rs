@@ -91,6 +91,16 @@ impl FakeAws {
         });
     }
 
+    /// Waits for the call that asks a group for this many nodes.
+    pub fn time_of_resize(&self, nodes: u32) -> Instant {
+        let wanted = json!(nodes.to_string());
+        wait_for("the call", || {
+            let world = self.world();
+            let call = world.calls.iter().find(|call| call.input["DesiredCapacity"] == wanted);
+            call.map(|call| call.at).ok_or("none yet")
+        })
+    }
+
     /// The head of a policy for this cloud.
     pub fn policy(&self, mode: &str, rest: &str) -> String {
         let url = &self.url;

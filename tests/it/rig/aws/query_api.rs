@@ -130,6 +130,7 @@ fn on_one_group(world: &mut World, action: &str, form: &Form) -> Result<Value, R
                 json!({"ScalingPolicies": Vec::from_iter(names.map(|name| json!({"PolicyName": name, "Enabled": true})))}),
             );
         }
+        "DescribeInstanceRefreshes" => return Ok(json!({"InstanceRefreshes": []})),
         "DescribeScheduledActions" => {
             let actions =
                 group.scheduled_actions.iter().map(|name| json!({"ScheduledActionName": name}));

@@ -1,0 +1,128 @@
+//! The real binary on Kubernetes, on loopback, with the fake of Auto Scaling as its fleet.
+//!
+//! Run it with `tests/run --shell cargo bench --bench kubernetes`. After `--`, the words `latency`
+//! and `memory` pick parts, and `small` divides the sizes by ten. It fails if a goal is missed.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/it"]
+mod it {
+    pub mod kubernetes {
+        pub mod stage;
+    }
+    pub mod rig;
+}
+#[path = "kubernetes/large.rs"]
+mod large;
+
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use it::kubernetes::stage::{GENERAL, Stage, policy};
+use it::rig;
+use large::LargeCluster;
+use rig::aws::{FakeAws, Group};
+use rig::kubernetes::Kubelet;
+use rig::kubernetes::objects::{deployment, pod};
+use rig::{Daemon, Home, TestClock, wait_for};
+
+const LATENCY_GOAL: Duration = Duration::from_millis(250);
+const MEMORY_GOAL_MB: f64 = 300.0;
+const POOLS: u32 = 20;
+
+/// On the real control plane. The time runs from before the pod is created, so it includes the
+/// scheduler's.
+fn latency(shrink: u32) -> bool {
+    let (nodes, trials) = (100 / shrink, 200 / shrink);
+    let stage = Stage::with_nodes(nodes, 1.0);
+    let kubelet = Kubelet::start(&stage.cluster);
+    for service in 0..20 {
+        stage.cluster.api.create(&deployment(
+            &format!("web-{service}"),
+            nodes as usize / 2,
+            "300m",
+        ));
+    }
+    stage.wait_for_pods(nodes as usize * 10, 0);
+    // It lists every pod five times a second.
+    drop(kubelet);
+    let home = stage.home(GENERAL);
+    let _daemon = home.start(&stage.aws.clock, &[]).once_ready();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut times = Vec::new();
+    for trial in 1..=trials {
+        sleep(Duration::from_millis(random.u64(100..300)));
+        stage.aws.world().calls.clear();
+        let began = Instant::now();
+        stage.cluster.api.create(&pod(&format!("large-{trial}"), "4"));
+        times.push(stage.aws.time_of_resize(nodes + trial) - began);
+    }
+    times.sort();
+    let [median, p99, most] =
+        [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
+    println!(
+        "new pod to cloud call, on {nodes} nodes: median {median:.0?}, p99 {p99:.0?}, most {most:.0?}"
+    );
+    p99 < LATENCY_GOAL
+}
+
+fn memory(shrink: u32) -> bool {
+    let (aws, nodes) = (FakeAws::start(TestClock::wall()), 5000 / shrink);
+    aws.world().freeze();
+    let mut pools = String::new();
+    for pool in 0..POOLS {
+        let group = Group { instance_type: "m5.xlarge", max: 1000, ..Group::of(nodes / POOLS) };
+        aws.world().add_group(&format!("pool-{pool}"), group);
+        pools += &GENERAL.replace("general", &format!("pool-{pool}"));
+    }
+    let machines = aws.world().machines.iter().map(|(id, one)| (id.clone(), one.zone)).collect();
+    let cluster = LargeCluster::start(machines);
+    let home = Home::with_policy("");
+    let kubeconfig = home.write("kubeconfig", &cluster.kubeconfig());
+    home.write("policy.toml", &policy(&aws, &kubeconfig, &pools));
+
+    let began = Instant::now();
+    let daemon = home.start(&aws.clock, &[]).once_ready();
+    wait_for("the first plan", || {
+        let ready = daemon.metric("pool_nodes", &[("state", "ready")]);
+        (ready == Some(nodes.into())).then_some(()).ok_or(format!("{ready:?} nodes"))
+    });
+    let (first_plan, listed) = (began.elapsed(), daemon.peak_mb());
+    assert_all_held(&daemon, &cluster);
+    sleep(Duration::from_secs(60) / shrink);
+    let churned = daemon.peak_mb();
+    cluster.expire_watch();
+    daemon.wait_for_log("the watch of pods works again");
+    sleep(Duration::from_secs(20) / shrink);
+    assert_all_held(&daemon, &cluster);
+    let peak = daemon.peak_mb();
+    println!(
+        "memory, with {nodes} nodes and {} pods: peak {listed:.0} MB at the first plan, after \
+         {first_plan:.1?}; {churned:.0} MB after churn; {peak:.0} MB after a second list; {} pods replaced",
+        cluster.pods(),
+        cluster.replaced(),
+    );
+    peak < MEMORY_GOAL_MB
+}
+
+/// Every pod requests the same, so what the daemon counts shows how many it holds.
+fn assert_all_held(daemon: &Daemon, cluster: &LargeCluster) {
+    wait_for("every pod to be counted", || {
+        let cores = daemon.metric("pool_cpu_cores", &[("kind", "requested")]).unwrap_or(0.0);
+        let pods = (cores / large::POD_CORES).round() as usize;
+        (pods == cluster.pods()).then_some(()).ok_or(pods)
+    });
+}
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let says = |word: &str| words.iter().any(|said| said == word);
+    let shrink = if says("small") { 10 } else { 1 };
+    let missed_latency = (says("latency") || !says("memory")) && !latency(shrink);
+    let missed_memory = (says("memory") || !says("latency")) && !memory(shrink);
+    if missed_latency || missed_memory {
+        println!("a goal is missed");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

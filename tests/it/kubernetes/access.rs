@@ -1,0 +1,76 @@
+//! Credentials and permissions.
+
+use serde_json::json;
+
+use super::stage::{GENERAL, Stage, policy};
+use crate::rig::Home;
+use crate::rig::kubernetes::path_of;
+
+#[test]
+fn check_names_each_permission_that_is_missing_and_a_read_without_one_is_partial() {
+    let stage = Stage::with_nodes(1, 1.0);
+    let api = &stage.cluster.api;
+    let printed = stage.home(GENERAL).run(&["check", "--connect"]).stdout;
+    assert!(printed.contains("ok: Kubernetes allows every call"), "{printed}");
+
+    let rbac = |kind: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "narrow"}});
+    let account = api.apply(
+        &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "narrow"}}),
+    );
+    let token =
+        api.post(&format!("{}/token", path_of(&account)), &json!({"spec": {}}))["status"]["token"]
+            .take();
+    let kubeconfig = stage.cluster.kubeconfig_of("narrow", &json!({"token": token}));
+    let home = Home::with_policy(&policy(&stage.aws, &kubeconfig, GENERAL));
+    let printed = home.run(&["snapshot"]).exits(1);
+    assert!(printed.contains("cannot list nodes") && printed.contains("forbidden"), "{printed}");
+
+    let (mut role, mut binding) = (rbac("ClusterRole"), rbac("ClusterRoleBinding"));
+    role["rules"] = json!([{"apiGroups": [""], "resources": ["pods", "nodes", "configmaps"], "verbs": ["list", "watch"]}]);
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": "narrow"});
+    binding["subjects"] =
+        json!([{"kind": "ServiceAccount", "name": "narrow", "namespace": "default"}]);
+    for object in [role, binding] {
+        api.apply(&object);
+    }
+    let snapshot = home.run(&["snapshot"]).json();
+    assert_eq!(
+        (&snapshot["partial"], &snapshot["nodes"][0]["state"]),
+        (&json!(true), &json!("ready"))
+    );
+    let printed = home.run(&["check", "--connect"]).exits(1);
+    assert!(
+        printed.contains("does not allow: list daemonsets, watch daemonsets, list podd"),
+        "{printed}"
+    );
+    assert!(printed.contains("patch nodes, create pods/eviction, create events"), "{printed}");
+}
+
+#[test]
+fn a_credential_plugin_is_run_and_no_failure_shows_a_token() {
+    let stage = Stage::with_nodes(1, 1.0);
+    let plugin = |script: &str| {
+        let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]});
+        stage.cluster.kubeconfig_of("plugin", &json!({"exec": exec}))
+    };
+    let snapshot = |kubeconfig: &std::path::Path| {
+        Home::with_policy(&policy(&stage.aws, kubeconfig, GENERAL)).run(&["snapshot"])
+    };
+    let granted = json!({"status": {"token": stage.cluster.token()}});
+    assert_eq!(
+        snapshot(&plugin(&format!("echo '{granted}'"))).json()["nodes"][0]["state"],
+        "ready"
+    );
+
+    let files = Home::with_policy("");
+    let broken = "users:\n- name: me\n  user: {token: hunter2\nclusters: [";
+    for (ran, cause) in [
+        (snapshot(&plugin("echo hunter2; echo log in first >&2; exit 3")), "log in first"),
+        (snapshot(&plugin("echo '{\"status\": {\"token\": \"hunter2\"'")), "credentials"),
+        (snapshot(&files.write("broken.yaml", broken)), "parse kubeconfig"),
+        (snapshot("absent.yaml".as_ref()), "absent.yaml"),
+    ] {
+        let printed = ran.exits(1);
+        assert!(printed.contains(cause) && !printed.contains("hunter2"), "{printed}");
+    }
+}

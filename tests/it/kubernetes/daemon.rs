@@ -1,0 +1,264 @@
+//! The running daemon: its watches, evictions, Events and metrics.
+
+use std::time::Instant;
+
+use headroomd::model::{Clock, Span};
+use serde_json::{Value, json};
+
+use super::stage::{GENERAL, Stage, with, with_pods};
+use crate::rig::kubernetes::objects::{budget, daemon_set, deployment, is_running, name_of, pod};
+use crate::rig::kubernetes::{Kubelet, path_of};
+use crate::rig::{Daemon, Home, wait_for};
+
+const SPEED: f64 = 60.0;
+const BRISK: &str = "scaling = { warmup_period = 0, launch_timeout = '24h' }\n\
+    scale_down = { evaluation_periods = 1, max_scale_down_percentage = 100, draining_timeout = '24h' }\n";
+
+impl Stage {
+    fn start(&self, rest: &str) -> (Daemon, Home) {
+        let home = self.home(&format!("{GENERAL}{BRISK}{rest}"));
+        (home.start(&self.aws.clock, &[]).once_ready(), home)
+    }
+
+    #[track_caller]
+    fn wait_for_target(&self, nodes: u32) {
+        self.aws.wait_until(&format!("{nodes} nodes"), |world| {
+            world.groups["general"].desired == nodes
+        });
+    }
+
+    fn reads(&self) -> usize {
+        self.aws.world().calls_of("autoscaling:DescribeAutoScalingGroups").len()
+    }
+
+    /// However slow the machine is, the daemon reads the cloud a few times meanwhile.
+    fn let_pass(&self, span: Span) {
+        let (before, end) = (self.reads(), self.aws.clock.now() + span);
+        wait_for("time to pass", || {
+            (self.aws.clock.now() >= end && self.reads() >= before + 3)
+                .then_some(())
+                .ok_or("not yet")
+        });
+    }
+
+    /// Each as its subject, its reason and its message.
+    fn events(&self) -> Vec<String> {
+        let ours = self
+            .cluster
+            .api
+            .list("Event")
+            .into_iter()
+            .filter(|event| event["source"]["component"] == "headroomd");
+        let worded = ours.map(|event| {
+            let parts = [&event["involvedObject"]["name"], &event["reason"], &event["message"]];
+            parts.map(|part| part.as_str().unwrap()).join(": ")
+        });
+        worded.collect()
+    }
+
+    #[track_caller]
+    fn wait_for_event(&self, start: &str) {
+        wait_for(start, || {
+            let events = self.events();
+            events.iter().any(|event| event.starts_with(start)).then_some(()).ok_or(json!(events))
+        });
+    }
+}
+
+#[test]
+fn decisions_are_events_once_each_and_a_dry_run_writes_none() {
+    let stage = Stage::with_nodes(0, SPEED);
+    for pod in [pod("small", "1"), pod("vast", "64")] {
+        stage.cluster.api.create(&pod);
+    }
+    stage.wait_for_pods(0, 2);
+    let (dry_run, _home) = stage.start("dry_run = true");
+    dry_run.wait_for_log("would resize general to 1");
+    stage.let_pass(Span::minutes(1));
+    dry_run.stop();
+    assert_eq!(stage.events(), [""; 0]);
+
+    let _running = stage.start("");
+    stage.wait_for_event("small: TriggeredScaleUp: it waits for a node of pool general");
+    stage.wait_for_event("vast: NotTriggerScaleUp: needs 64 vCPU");
+    stage.let_pass(Span::minutes(1));
+    assert_eq!(stage.events().len(), 2, "{:?}", stage.events());
+}
+
+#[test]
+fn a_pod_wakes_the_loop_and_causes_no_read_of_the_cloud() {
+    let stage = Stage::with_nodes(1, 1.0);
+    let home = stage.home(GENERAL);
+    home.write(
+        "policy.toml",
+        &home.read("policy.toml").replace("kind =", "poll_interval = '10m', kind ="),
+    );
+    let _daemon = home.start(&stage.aws.clock, &[]).once_ready();
+    let (before, began) = (stage.reads(), Instant::now());
+    stage.cluster.api.create(&deployment("web", 100, "0"));
+    stage.cluster.api.create(&pod("first", "3"));
+    stage.cluster.api.create(&pod("second", "3"));
+    stage.wait_for_target(2);
+    // Start-up reads once more, to name the other actors.
+    assert!(
+        stage.reads() <= before + 2,
+        "{} reads in {:?}",
+        stage.reads() - before,
+        began.elapsed()
+    );
+}
+
+#[test]
+fn a_shutdown_evicts_services_as_their_budget_allows_and_leaves_the_rest() {
+    let stage = Stage::with_nodes(1, SPEED);
+    let (api, _kubelet) = (&stage.cluster.api, Kubelet::start(&stage.cluster));
+    let node = format!("node-{}", stage.machines()[0]);
+    let scratch = json!({"spec": {"volumes": [{"name": "v", "emptyDir": {}}]}});
+    let addon = with(
+        with_pods(deployment("addon", 1, "0"), scratch),
+        json!({"metadata": {"namespace": "kube-system"}}),
+    );
+    let again = with(budget("twice", 1), json!({"metadata": {"name": "again"}}));
+    let workloads = [
+        addon,
+        deployment("held", 1, "0"),
+        deployment("twice", 1, "0"),
+        daemon_set("agent", "0"),
+        pod("job", "0"),
+    ];
+    workloads
+        .iter()
+        .chain(&[budget("held", 0), budget("twice", 1), again.clone()])
+        .for_each(|object| _ = api.create(object));
+    stage.wait_for_pods(5, 0);
+    let pods_left = |apps: &[&str]| {
+        wait_for("the evictions", || {
+            let running = api.list("Pod").into_iter().filter(is_running);
+            let seen: Vec<Value> =
+                running.map(|mut pod| pod["metadata"]["labels"]["app"].take()).collect();
+            (seen == apps).then_some(()).ok_or(json!(seen))
+        });
+    };
+    let windows = "['Mon:00:00-Fri:00:00', 'Thu:00:00-Tue:00:00']";
+    let (daemon, _home) = stage.start(&format!("shutdown_hours.time_windows = {windows}"));
+    pods_left(&["agent", "held", "job", "twice"]);
+    stage.wait_for_event(&format!("{node}: Draining: shutdown hours have begun"));
+    stage.let_pass(Span::minutes(1));
+    pods_left(&["agent", "held", "job", "twice"]);
+
+    for budget in [budget("held", 0), again] {
+        api.delete(&path_of(&budget));
+    }
+    pods_left(&["agent", "job"]);
+    daemon.ask(&["pause"]).exits(0);
+    stage.wait_for_event(&format!("{node}: DrainUndone"));
+    let kube = api.list("Node").remove(0);
+    assert!(
+        kube["spec"]["unschedulable"].is_null()
+            && !kube["metadata"]["annotations"].to_string().contains("headroomd"),
+        "{kube}"
+    );
+    daemon.ask(&["resume"]).exits(0);
+    api.delete(&path_of(&pod("job", "0")));
+    stage.wait_for_target(0);
+    stage.wait_for_event(&format!("{node}: Terminating"));
+    assert_eq!(
+        daemon
+            .metric("actions_total", &[("action", "evict"), ("outcome", "refused")])
+            .unwrap_or(0.0),
+        0.0
+    );
+    assert_eq!(
+        daemon
+            .metric("actions_total", &[("action", "evict"), ("outcome", "unknown")])
+            .unwrap_or(0.0),
+        0.0
+    );
+}
+
+#[test]
+fn nothing_shrinks_while_the_api_server_is_down_and_nothing_is_lost_by_its_restart() {
+    let mut stage = Stage::with_nodes(3, SPEED);
+    let (api, ids) = (stage.cluster.api.clone(), stage.machines());
+    let job_on = |name: &str, id: &String| {
+        with(pod(name, "4"), json!({"spec": {"nodeName": format!("node-{id}")}}))
+    };
+    for pod in [job_on("stays", &ids[0]), job_on("ends", &ids[1])] {
+        api.create(&pod);
+    }
+    api.create(&job_on("first", &ids[2]));
+    let (daemon, _home) = stage.start("");
+    daemon.ask(&["pause"]).exits(0);
+    api.delete(&path_of(&pod("first", "0")));
+    wait_for("the third node to be empty", || {
+        let explained = daemon.get("/v1/clusters/shop/explain").1;
+        explained.contains("unneeded").then_some(()).ok_or(explained)
+    });
+    stage.cluster.stop_api_server();
+    daemon.wait_for_log("the watch of pods is broken");
+    daemon.ask(&["resume"]).exits(0);
+    stage.let_pass(Span::minutes(3));
+    assert_eq!(stage.machines(), ids);
+    assert!(!daemon.log().contains("drain i-"), "a drain was tried");
+
+    // It sleeps through these changes, so that only a new list can show them.
+    daemon.signal("STOP");
+    stage.cluster.start_api_server();
+    api.delete(&path_of(&pod("ends", "0")));
+    api.create(&job_on("came", &ids[2]));
+    daemon.signal("CONT");
+    stage.wait_for_target(2);
+    assert_eq!(stage.machines(), [ids[0].clone(), ids[2].clone()]);
+    api.delete(&format!("/api/v1/nodes/node-{}", ids[1]));
+    // The scheduler may not have heard yet that the Node is gone, so only a new one has this label.
+    let selector = json!({"node.kubernetes.io/instance-type": "m5.xlarge"});
+    api.create(&with(pod("new", "4"), json!({"spec": {"nodeSelector": selector}})));
+    stage.wait_for_target(3);
+}
+
+#[test]
+fn a_pool_follows_the_use_that_metrics_k8s_io_reports() {
+    let stage = Stage::with_nodes(2, 1.0);
+    let api = &stage.cluster.api;
+    let metric = "metrics.cpu = { target = 50, interval = '1s', kubernetes.resource = 'cpu' }";
+    let printed = stage.home(&format!("{GENERAL}{metric}")).run(&["check", "--connect"]).exits(1);
+    assert!(printed.contains("install metrics-server"), "{printed}");
+
+    // A custom resource puts the real server, and its RBAC, at the path of metrics-server.
+    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    api.post(definitions, &json!({
+        "metadata": {"name": "nodes.metrics.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": "metrics.k8s.io", "scope": "Cluster", "names": {"plural": "nodes", "kind": "NodeMetrics"},
+            "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
+        },
+    }));
+    let path = "/apis/metrics.k8s.io/v1beta1/nodes";
+    wait_for("the metrics API", || api.try_get(path));
+    api.create(&crate::rig::kubernetes::objects::node("zz-unlisted", "4", "16Gi"));
+    for (node, cpu) in api.list("Node").iter().zip(["3000000001n", "3900m", "0"]) {
+        api.post(path, &json!({
+            "apiVersion": "metrics.k8s.io/v1beta1", "kind": "NodeMetrics", "metadata": {"name": name_of(node)},
+            "timestamp": Clock::WALL.now().to_string(), "window": "10s", "usage": {"cpu": cpu, "memory": "1Gi"},
+        }));
+    }
+    let (daemon, _home) = stage.start(metric);
+    daemon.wait_for_log("resize general to 4: metric cpu is 86.3 over 2 nodes");
+    stage.wait_for_target(4);
+    api.delete(&format!("{definitions}/nodes.metrics.k8s.io"));
+    daemon.wait_for_log("metrics.cpu is failing");
+}
+
+#[test]
+fn the_query_is_refused_where_it_cannot_work() {
+    for (kind, goal, cause) in
+        [("ecs", "target", "only on eks"), ("eks", "per_node", "use `target`")]
+    {
+        let metric = format!("metrics.cpu = {{ {goal} = 50, kubernetes.resource = 'CPU' }}");
+        let policy =
+            format!("name = 'shop'\nmode = 'drive'\nplatform.kind = '{kind}'\n{GENERAL}{metric}");
+        let printed = Home::with_policy(&policy).run(&["check"]).exits(2);
+        assert!(printed.contains(cause), "{printed}");
+    }
+}

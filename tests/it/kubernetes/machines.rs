@@ -1,0 +1,169 @@
+//! Which Node is which machine's, and what state it is in.
+
+use std::time::Duration;
+
+use headroomd::model::{Clock, NodeState, Snapshot, Span, Time};
+use headroomd::platform::fleet::{Inventory, Machine};
+use headroomd::platform::kubernetes::Scheduler;
+use headroomd::policy::Policy;
+use serde_json::{Value, json};
+
+use super::stage::{GENERAL, Stage, find, plan, policy, with};
+use crate::rig::kubernetes::objects::{node, pod};
+use crate::rig::kubernetes::{Kubelet, path_of};
+use crate::rig::{Home, Ran, wait_for};
+
+fn tainted(key: &str) -> Value {
+    json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
+}
+
+fn not_ready() -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+}
+
+#[test]
+fn a_node_is_starting_until_it_can_take_pods_and_unhealthy_if_that_is_long_past() {
+    let gpu = json!({"metadata": {"labels": {"k8s.amazonaws.com/accelerator": "nvidia-tesla-t4"}}});
+    let driver = json!({"status": {"allocatable": {"nvidia.com/gpu": "1"}}});
+    let kept = |key: &str| json!({"metadata": {"annotations": {key: "true"}}});
+    let cases = [
+        (true, json!({}), "ready"),
+        (true, not_ready(), "starting"),
+        (false, not_ready(), "unhealthy"),
+        (true, gpu.clone(), "starting"),
+        (true, with(gpu, driver), "ready"),
+        (true, tainted("startup-taint.cluster-autoscaler.kubernetes.io/agent"), "starting"),
+        (true, tainted("status-taint.cluster-autoscaler.kubernetes.io/busy"), "ready"),
+        (false, json!({"spec": {"unschedulable": true}}), "cordoned"),
+        (false, tainted("ToBeDeletedByClusterAutoscaler"), "cordoned"),
+        (false, kept("cluster-autoscaler.kubernetes.io/scale-down-disabled"), "ready, protected"),
+        (false, kept("karpenter.sh/do-not-disrupt"), "ready, protected"),
+    ];
+    let stage = Stage::with_machines(cases.len() as u32, 1.0);
+    for (id, (is_new, patch, _)) in stage.machines().iter().zip(&cases) {
+        if *is_new {
+            stage.aws.world().machines.get_mut(id).unwrap().launched =
+                stage.aws.clock.now() - Span::minutes(1);
+        }
+        stage.cluster.api.create(&with(stage.node_of(id), patch.clone()));
+    }
+    stage.cluster.api.create(&node("stranger", "2", "8Gi"));
+    stage.wait_until_untainted();
+    let nodes = stage.snapshot()["nodes"].take();
+    for (id, (_, patch, expected)) in stage.machines().iter().zip(&cases) {
+        let node = find(&nodes, "id", id);
+        let protected = if node["protected"] == true { ", protected" } else { "" };
+        assert_eq!(format!("{}{protected}", node["state"].as_str().unwrap()), *expected, "{patch}");
+    }
+    assert_eq!(find(&nodes, "id", "stranger")["pool"], "(unlisted)");
+}
+
+#[test]
+fn the_credentials_of_another_cluster_terminate_nothing() {
+    let stage = Stage::with_machines(2, 1.0);
+    let snapshot = stage.snapshot();
+    assert_eq!(plan(&stage.home(GENERAL), &snapshot)["actions"], json!([]));
+    assert!(snapshot["pools"][0]["problem"].as_str().unwrap().contains("check `kubeconfig`"));
+
+    stage.cluster.api.create(&stage.node_of(&stage.machines()[0]));
+    let plan = plan(&stage.home(GENERAL), &stage.snapshot());
+    assert_eq!(find(&plan["actions"], "action", "terminate")["node"], stage.machines()[1]);
+}
+
+#[test]
+fn inside_the_cluster_a_shutdown_spares_our_own_node_and_one_that_serves_dns() {
+    let stage = Stage::with_nodes(4, 1.0);
+    let (api, _kubelet, ids) =
+        (&stage.cluster.api, Kubelet::start(&stage.cluster), stage.machines());
+    let on = |name: &str, id: &String| {
+        with(pod(name, "0"), json!({"spec": {"nodeName": format!("node-{id}")}}))
+    };
+    api.create(&on("headroomd-0", &ids[0]));
+    let dns = json!({"metadata": {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}}});
+    for index in [1, 2] {
+        api.create(&with(on(&format!("dns-{index}"), &ids[index]), dns.clone()));
+    }
+    stage.wait_for_pods(3, 0);
+    let home =
+        stage.home(&format!("{GENERAL}shutdown_hours.time_windows = ['Mon:00:00-Tue:00:00']"));
+    let drained_as = |host_name: &str| -> Vec<String> {
+        let mut snapshot = Ran::of(home.command(&["snapshot"]).env("HOSTNAME", host_name)).json();
+        snapshot["time"] = json!("2099-03-02T09:00:00Z");
+        let plan = plan(&home, &snapshot);
+        let drains =
+            plan["actions"].as_array().unwrap().iter().filter(|action| action["action"] == "drain");
+        drains.map(|action| action["node"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(drained_as("laptop"), ids);
+    assert_eq!(drained_as("headroomd-0"), ids[2..]);
+    // On the host's network, and beside a DNS server.
+    assert_eq!(drained_as(&format!("node-{}", ids[2])), [0, 1, 3].map(|index| ids[index].clone()));
+}
+
+/// Auto Scaling never uses a name twice, so this gives the scheduler its inventories itself.
+#[test]
+fn a_node_that_outlives_its_machine_stands_for_no_other() {
+    let stage = Stage::with_nodes(0, 1.0);
+    let api = &stage.cluster.api;
+    let kube = with(node("vm", "4", "16Gi"), json!({"spec": {"providerID": "gce://p/z/VM"}}));
+    api.create(&kube);
+    api.create(&with(pod("web", "1"), json!({"spec": {"nodeName": "vm"}})));
+    stage.wait_until_untainted();
+    let home = Home::with_policy("");
+    let path = home.write("policy.toml", &policy(&stage.aws, &stage.cluster.kubeconfig(), GENERAL));
+    let (settings, runtime) =
+        (Policy::load(&path).unwrap().base().clone(), tokio::runtime::Runtime::new().unwrap());
+    let scheduler = runtime.block_on(Scheduler::connect(&settings.platform, Clock::WALL)).unwrap();
+    runtime.block_on(scheduler.listed()).unwrap();
+    let list = |id: Option<&str>, launched: Option<Time>, partial| {
+        let machine = |id: &str| Machine {
+            id: id.into(),
+            provider_id: "gce://p/z/vm".into(),
+            pool: "general".into(),
+            launched,
+            ..Machine::default()
+        };
+        let machines = id.map(machine).into_iter().collect();
+        scheduler.set_inventory(Inventory { machines, partial, ..Inventory::default() });
+    };
+    let shows = |expected: &[(&str, NodeState, usize)]| {
+        wait_for("the snapshot", || {
+            let Snapshot { nodes, .. } = scheduler.snapshot(&settings).unwrap();
+            let seen = Vec::from_iter(
+                nodes.values().map(|node| (&*node.id, node.state, node.tasks().len())),
+            );
+            (seen == expected).then_some(()).ok_or(format!("{seen:?}"))
+        });
+    };
+    let set_ready = |status: &str| {
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": Clock::WALL.now().to_string()});
+        api.patch(
+            &format!("{}/status", path_of(&kube)),
+            &json!({"status": {"conditions": [ready]}}),
+        );
+    };
+    // The server's times are in whole seconds.
+    let let_seconds_pass = || std::thread::sleep(Duration::from_millis(2100));
+
+    list(Some("first"), None, false);
+    shows(&[("first", NodeState::Ready, 1)]);
+    let_seconds_pass();
+    list(None, None, true);
+    shows(&[("first", NodeState::Ready, 1)]);
+    list(None, None, false);
+    shows(&[]);
+    list(Some("second"), None, false);
+    shows(&[("second", NodeState::Starting, 0)]);
+    set_ready("True");
+    shows(&[("second", NodeState::Ready, 1)]);
+
+    let cordon = json!({"metadata": {"annotations": {"headroomd/drained-machine": "second"}}, "spec": {"unschedulable": true}});
+    api.patch(&path_of(&kube), &cordon);
+    shows(&[("second", NodeState::Cordoned, 1)]);
+    let_seconds_pass();
+    set_ready("Unknown");
+    list(Some("third"), Some(Clock::WALL.now()), false);
+    shows(&[("third", NodeState::Starting, 0)]);
+    set_ready("True");
+    shows(&[("third", NodeState::Draining, 1)]);
+}

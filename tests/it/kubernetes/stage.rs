@@ -1,0 +1,120 @@
+//! One pool, `general`, whose machines join the cluster only when a test says so.
+
+use std::path::Path;
+
+use headroomd::model::Clock;
+use serde_json::{Value, json};
+
+use crate::rig::aws::{FakeAws, Group};
+use crate::rig::kubernetes::Cluster;
+use crate::rig::kubernetes::objects::{is_running, is_unschedulable, node};
+use crate::rig::{Home, TestClock, wait_for};
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const GENERAL: &str =
+    "pools.general = { allocatable = { cpu = 4, memory_mib = 16384 }, max_nodes = 1000 }\n";
+
+pub struct Stage {
+    pub cluster: Cluster,
+    pub aws: FakeAws,
+}
+
+impl Stage {
+    /// The machines are an hour old, and have joined.
+    pub fn with_nodes(nodes: u32, speed: f64) -> Stage {
+        let stage = Stage::with_machines(nodes, speed);
+        stage.machines().iter().for_each(|id| _ = stage.cluster.api.create(&stage.node_of(id)));
+        stage.wait_until_untainted();
+        stage
+    }
+
+    pub fn with_machines(machines: u32, speed: f64) -> Stage {
+        let cluster = Cluster::lease();
+        let aws =
+            FakeAws::start(TestClock::hurried(&Clock::WALL.now().timestamp().to_string(), speed));
+        let group = Group { instance_type: "m5.xlarge", max: 1000, ..Group::of(machines) };
+        aws.world().add_group("general", group);
+        Stage { cluster, aws }
+    }
+
+    pub fn machines(&self) -> Vec<String> {
+        self.aws.world().members("general")
+    }
+
+    /// It is named `node-` and the machine's id.
+    pub fn node_of(&self, id: &str) -> Value {
+        let (mut node, zone) =
+            (node(&format!("node-{id}"), "4", "16Gi"), self.aws.world().machines[id].zone);
+        node["spec"]["providerID"] = json!(format!("aws:///{zone}/{id}"));
+        node["metadata"]["labels"][ZONE] = json!(zone);
+        node
+    }
+
+    /// The server taints every new Node, and a controller clears those that are ready.
+    pub fn wait_until_untainted(&self) {
+        wait_for("the nodes to lose their first taint", || {
+            let mut nodes = self.cluster.api.list("Node").into_iter();
+            let is_ready = |node: &Value| node["status"]["conditions"][0]["status"] == "True";
+            let is_tainted =
+                |node: &Value| node["spec"].to_string().contains("kubernetes.io/not-ready");
+            nodes.find(|node| is_ready(node) && is_tainted(node)).map_or(Ok(()), Err)
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_for_pods(&self, running: usize, unschedulable: usize) {
+        wait_for(&format!("{running} running and {unschedulable} unschedulable pods"), || {
+            let pods = self.cluster.api.list("Pod");
+            let seen =
+                [is_running, is_unschedulable].map(|is| pods.iter().filter(|pod| is(pod)).count());
+            (seen == [running, unschedulable]).then_some(()).ok_or(json!(seen))
+        });
+    }
+
+    /// Under the shipped RBAC.
+    pub fn home(&self, rest: &str) -> Home {
+        Home::with_policy(&policy(&self.aws, &self.cluster.kubeconfig(), rest))
+    }
+
+    #[track_caller]
+    pub fn snapshot(&self) -> Value {
+        self.home(GENERAL).run(&["snapshot"]).json()
+    }
+}
+
+pub fn policy(aws: &FakeAws, kubeconfig: &Path, rest: &str) -> String {
+    let url = &aws.url;
+    format!(
+        "name = 'shop'\nmode = 'drive'\n\
+         platform = {{ kind = 'eks', endpoint = '{url}', kubeconfig = {kubeconfig:?} }}\n{rest}"
+    )
+}
+
+#[track_caller]
+pub fn plan(home: &Home, snapshot: &Value) -> Value {
+    home.write("snapshot.json", &snapshot.to_string());
+    home.run(&["plan", "--snapshot=snapshot.json", "--json"]).json()
+}
+
+/// The item of a list whose `key` starts with `start`, or null.
+pub fn find<'a>(list: &'a Value, key: &str, start: &str) -> &'a Value {
+    let mut items = list.as_array().into_iter().flatten();
+    let found = items.find(|item| item[key].as_str().is_some_and(|name| name.starts_with(start)));
+    found.unwrap_or(&Value::Null)
+}
+
+/// `object` with a JSON merge patch applied.
+pub fn with(mut object: Value, patch: Value) -> Value {
+    match patch {
+        Value::Object(keys) if object.is_object() => {
+            keys.into_iter().for_each(|(key, part)| object[&key] = with(object[&key].take(), part));
+            object
+        }
+        whole => whole,
+    }
+}
+
+/// A workload whose pods are patched.
+pub fn with_pods(workload: Value, patch: Value) -> Value {
+    with(workload, json!({"spec": {"template": patch}}))
+}
