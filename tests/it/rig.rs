@@ -5,8 +5,11 @@ pub mod aws;
 mod daemon;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+pub mod openapi;
 #[cfg(feature = "kafka")]
 pub mod servers;
+#[cfg(feature = "aws")]
+pub mod slurm;
 #[cfg(feature = "aws")]
 pub mod tender;
 

@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# A real Slurm cluster, set up as ParallelCluster sets it up, that lives until its standard input ends.
+#
+#   slurm.sh FOLDER     reads FOLDER/cluster.conf, which names the nodes and partitions
+#
+# It has its own users, network and processes, so it needs no root, reaches only its own loopback
+# and leaves nothing running. FOLDER/bin holds the commands that reach it from outside.
+set -euo pipefail
+if [[ ${2:-} != inside ]]; then
+  # nsenter joins the namespaces of this process, which unshare replaces.
+  exec unshare --map-user=1 --map-group=1 --keep-caps --net --uts --pid --mount-proc --kill-child "$0" "$1" inside $$
+fi
+root=${HEADROOMD_TEST_SLURM:?run the tests with tests/run}
+folder=$1 outside=$3
+cd "$folder"
+mkdir bin state
+touch boots
+export PATH=$root/usr/sbin:$root/usr/bin:$PATH:/usr/sbin
+plugins=$(echo "$root"/usr/lib/*/slurm-wlm)
+export LD_LIBRARY_PATH=$plugins:${plugins%/*} SLURM_CONF=$folder/slurm.conf
+
+ip link set lo up
+# With 127.0.0.1 alone, the C library resolves no IPv4 address at all.
+ip address add 127.0.0.2/8 dev lo
+hostname localhost
+
+script() {
+  printf '#!/usr/bin/env bash\nexport PATH=%q LD_LIBRARY_PATH=%q SLURM_CONF=%q\n%s\n' \
+    "$PATH" "$LD_LIBRARY_PATH" "$SLURM_CONF" "$2" >"$1"
+  chmod +x "$1"
+}
+for command in scontrol sinfo squeue sbatch scancel; do
+  script "bin/$command" "exec nsenter --target $outside --user --net --preserve-credentials $command \"\$@\""
+done
+
+# A slurmd stands for an instance. It boots unless the test holds it up with the file `slow`.
+script resume "cd $folder
+for node in \$(scontrol show hostnames \"\$1\"); do
+  echo \"\$node\" >>boots
+  (while [[ -e slow ]]; do sleep 0.1; done
+   exec slurmd -b -N \"\$node\" -d $root/usr/sbin/slurmstepd) </dev/null &>/dev/null &
+done"
+script suspend "cd $folder
+for node in \$(scontrol show hostnames \"\$1\"); do
+  kill \$(cat \"slurmd-\$node.pid\") && rm -f \"slurmd-\$node.pid\"
+done"
+
+(umask 077 && head -c 32 /dev/urandom >jwt.key && head -c 64 /dev/urandom >munge.key)
+# No cgroup is used. Naming version 1 keeps slurmd from looking for systemd.
+echo CgroupPlugin=cgroup/v1 >cgroup.conf
+cat - cluster.conf >slurm.conf <<END
+ClusterName=rig
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=$(id -un)
+SlurmdUser=$(id -un)
+PluginDir=$plugins
+AuthInfo=socket=$folder/munge.sock
+AuthAltTypes=auth/jwt
+AuthAltParameters=jwt_key=$folder/jwt.key
+StateSaveLocation=$folder/state
+SlurmctldPidFile=$folder/slurmctld.pid
+SlurmdSpoolDir=$folder/spool-%n
+SlurmdPidFile=$folder/slurmd-%n.pid
+SlurmdLogFile=$folder/slurmd-%n.log
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+PrivateData=cloud
+ReturnToService=1
+ReconfigFlags=KeepPartState
+SlurmctldParameters=idle_on_node_suspend,power_save_interval=1
+ResumeProgram=$folder/resume
+SuspendProgram=$folder/suspend
+SuspendTime=600
+SuspendTimeout=2
+ResumeTimeout=600
+END
+
+munged --foreground --force --key-file="$folder/munge.key" --socket="$folder/munge.sock" --origin=127.0.0.1 \
+  --pid-file="$folder/munged.pid" --seed-file="$folder/munge.seed" &>munged.log &
+until [[ -S munge.sock ]]; do sleep 0.05; done
+slurmctld -D -c &>slurmctld.log &
+SLURM_JWT=daemon SLURMRESTD_SECURITY=disable_user_check \
+  slurmrestd -a rest_auth/jwt -s openapi/v0.0.38 "unix:$folder/slurmrestd.sock" &>slurmrestd.log &
+cat >/dev/null

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Stands in for the scontrol and squeue of Slurm 23.11, through links with those names.
+# It records each call in `calls`, and keeps the cluster in files beside the link.
+set -euo pipefail
+shopt -s nullglob
+cd "${0%/*}"
+echo "${0##*/}$(printf ' <%s>' "$@")" >>calls
+
+# A test can have something happen at the very moment of a call.
+if [[ -e trigger && $* == $(<trigger) ]]; then
+  rm trigger
+  bash -e triggered
+fi
+
+replace() {
+  cat >"$1~$$"
+  mv "$1~$$" "$1"
+}
+set_state() {
+  sed "s/\"state\":\[[^]]*\]/\"state\":[$2]/" "nodes/$1.json" | replace "nodes/$1.json"
+}
+
+case "${0##*/} $*" in
+  "squeue --all --json") cat jobs.json ;;
+  "scontrol --all --json show nodes")
+    echo "{\"nodes\":[$(awk 1 nodes/*.json | paste -sd,)],\"errors\":[],\"warnings\":[]}" ;;
+  "scontrol --all --oneliner show partition")
+    for file in partitions/*.state; do
+      name=${file##*/}
+      echo "PartitionName=${name%.state} AllowGroups=ALL PreemptMode=OFF State=$(<"$file") TotalCPUs=8"
+    done ;;
+  "scontrol show config")
+    exempt=$(ls exempt | paste -sd,)
+    printf '%-23s = %s\n' SelectTypeParameters CR_CPU_MEMORY SLURM_VERSION 23.11.10 \
+      SuspendExcNodes "${exempt:-(null)}" SuspendTime "$(<suspend_time)" SuspendTimeout "120 sec" ;;
+  "scontrol update SuspendExcNodes+="*) touch "exempt/${2#*=}" ;;
+  "scontrol update SuspendExcNodes-="*) rm -f "exempt/${2#*=}" ;;
+  "scontrol update PartitionName="*) echo "${3#*=}" | replace "partitions/${2#*=}.state" ;;
+  "scontrol update NodeName="*" State=POWER_UP")
+    IFS=, read -ra names <<<"${2#*=}"
+    for name in "${names[@]}"; do set_state "$name" "$(<powered_up)"; done ;;
+  "scontrol update NodeName="*" State=POWER_DOWN_ASAP "*)
+    if grep -q '"IDLE"' "nodes/${2#*=}.json"; then
+      set_state "${2#*=}" '"IDLE","CLOUD","POWERED_DOWN"'
+    else
+      set_state "${2#*=}" '"ALLOCATED","CLOUD","DRAIN","POWER_DOWN"'
+    fi ;;
+  "scontrol update NodeName="*" Comment="*)
+    echo "slurm_update error: Invalid node name specified" >&2
+    exit 1 ;;
+  *)
+    echo "the stand-in does not know: $*" >&2
+    exit 1 ;;
+esac
