@@ -27,6 +27,15 @@ pub(super) async fn connect(
         )),
         #[cfg(all(feature = "aws", feature = "kubernetes"))]
         PlatformKind::Eks => Ok(Arc::new(crate::platform::eks::connect(settings, clock).await?)),
+        #[cfg(feature = "kubernetes")]
+        PlatformKind::Gke | PlatformKind::Aks => {
+            use crate::platform::{aks::Aks, fleet::Fleet, gke::Gke, kubernetes::Kubernetes};
+            let fleet: Box<dyn Fleet> = match settings.platform.kind {
+                PlatformKind::Gke => Box::new(Gke::connect(settings.clone(), clock)?),
+                _ => Box::new(Aks::connect(settings.clone(), clock)?),
+            };
+            Ok(Arc::new(Kubernetes::connect(settings, clock, fleet).await?))
+        }
         kind => Err(PlatformError(format!("this build does not support {kind}"))),
     }
 }

@@ -9,11 +9,15 @@ use super::options::{StateFile, TestClock};
 use super::{Failure, output};
 use crate::daemon::views::Explanation;
 use crate::daemon::{Ledger, handback};
-use crate::model::{Action, Knob, KnobValue, Op, Time, counted};
+use crate::model::{Action, Clock, Knob, KnobValue, Op, PoolState, Snapshot, Span, Time, counted};
 use crate::planner::Memory;
 use crate::platform::{Outcome, Platform};
 use crate::policy::Policy;
 use crate::store::{Decision, Document, Documents, Entry, Store, StoreError};
+
+/// For an operation of the cloud's to end.
+const LONGEST_WAIT: Span = Span::minutes(10);
+const LOOK_EVERY: Span = Span::seconds(5);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -86,11 +90,8 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
     let handback::Release { actions, mut notes } =
         handback::release(&ledger, &memory, &view, settings);
     for pool in &settings.pools {
-        let (knob, value) = (Knob::NativeScaling, KnobValue::Switch(true));
-        let resumes = Op::Set { pool: pool.name.clone(), knob, value };
         let remedy = platform.how_to_enable_native(&pool.name).filter(|_| {
-            view.pools.get(&pool.name).is_some_and(|state| state.native_autoscaler.is_none())
-                && actions.iter().all(|action| action.op != resumes)
+            view.pools.get(&pool.name).is_some_and(|state| !ends_autoscaled(state, &actions))
         });
         notes.extend(remedy.map(|remedy| {
             format!("Pool {} is left with no autoscaler. To turn one on: {remedy}", pool.name)
@@ -113,7 +114,7 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
             store.save(&settings.name, now, &documents, decision).await
         };
         save(ledger.documents_with(&memory), Some(&decision), now).await?;
-        apply(&*platform, &mut entries).await;
+        apply(&*platform, &view, clock, &mut entries).await;
         store.record_outcomes(&settings.name, &entries).await?;
         if entries.iter().all(|entry| entry.detail.is_none()) {
             ledger.release(settings, &view);
@@ -125,11 +126,40 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
     Ok((entries, notes))
 }
 
+fn ends_autoscaled(state: &PoolState, actions: &[Action]) -> bool {
+    let switched = actions.iter().rev().find_map(|action| match &action.op {
+        Op::Set { pool, knob, value } if *pool == state.name => match knob {
+            Knob::NativeScaling => (*value == KnobValue::Switch(true)).then_some(true),
+            Knob::MaxSize if state.zero_max_suspends => Some(*value != KnobValue::Number(0)),
+            _ => None,
+        },
+        _ => None,
+    });
+    switched.unwrap_or(state.native_autoscaler.is_some())
+}
+
 /// One failure does not stop the rest: as much as can be is handed back.
-async fn apply(platform: &dyn Platform, entries: &mut [Entry]) {
-    for entry in entries {
-        let outcome: Outcome = platform.apply(&entry.op).await;
-        (entry.outcome, entry.detail) =
-            (<&str>::from(&outcome).to_owned(), outcome.fault().map(str::to_owned));
+async fn apply(platform: &dyn Platform, view: &Snapshot, clock: Clock, entries: &mut [Entry]) {
+    for run in entries.chunk_by_mut(|first, next| platform.shares_call(&first.op, &next.op)) {
+        let ops: Vec<Op> = run.iter().map(|entry| entry.op.clone()).collect();
+        if let Some(op) = ops.first().filter(|op| !view.pools_occupied_by(op).is_empty()) {
+            await_turn(platform, clock, op).await;
+        }
+        let outcome: Outcome = platform.apply_together(&ops).await;
+        for entry in run {
+            (entry.outcome, entry.detail) =
+                (<&str>::from(&outcome).to_owned(), outcome.fault().map(str::to_owned));
+        }
+    }
+}
+
+/// If the operation outlasts the wait, the write's own refusal says so.
+async fn await_turn(platform: &dyn Platform, clock: Clock, op: &Op) {
+    let deadline = clock.now() + LONGEST_WAIT;
+    let is_held = |view: Snapshot| {
+        view.pool_written_by(op).is_some_and(|pool| pool.holds_back(op) && !pool.upgrading)
+    };
+    while platform.observe().await.is_ok_and(is_held) && clock.now() < deadline {
+        tokio::time::sleep(clock.real(LOOK_EVERY)).await;
     }
 }

@@ -36,6 +36,7 @@ pub(super) fn rebase(ledger: &mut Ledger, view: &Snapshot, in_force: &InForce) {
             let fleet = ledger.fleet(&in_force.settings, &pool.name);
             let mut seen = fleet.seen.take().unwrap_or_default();
             (seen.target, seen.raised_at) = (state.target, state.raised_at.max(seen.raised_at));
+            seen.upgrading = state.upgrading;
             seen.knobs.extend(state.knobs.clone());
             fleet.seen = Some(seen);
         }
@@ -153,7 +154,10 @@ fn was_resized_by_hand(
 ) -> bool {
     match mode {
         Mode::Drive => {
-            state.target != seen.target
+            // An upgrade adds and removes nodes of its own.
+            !state.upgrading
+                && !seen.upgrading
+                && state.target != seen.target
                 && fleet.unsure_size.is_none_or(|(most, _)| state.target > most)
         }
         // The native autoscaler moves the target all the time, so only the platform can tell.

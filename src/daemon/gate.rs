@@ -5,8 +5,8 @@ mod latches;
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Action, Knob, Name, Node, NodeState, Op, Plan, Resources, Snapshot, Span, Time, WHOLE_CLUSTER,
-    count_of,
+    Action, Knob, Name, Node, NodeState, Op, Operation, Plan, Resources, Snapshot, Span, Time,
+    WHOLE_CLUSTER, count_of,
 };
 use crate::policy::{InForce, Pool};
 
@@ -23,6 +23,7 @@ fn retry_key(op: &Op) -> (&'static str, Name) {
         Op::StartRoll { .. } | Op::StopRoll { .. } => (op.into(), WHOLE_CLUSTER),
         Op::Latch(one) => (op.into(), one.latch().to_string().into()),
         Op::Resize { pool: name, .. }
+        | Op::Abort { pool: name }
         | Op::Drain { node: name }
         | Op::Evict { node: name }
         | Op::Undrain { node: name }
@@ -119,13 +120,21 @@ impl<'a> Gate<'a> {
             }
             Op::Set { pool, knob, value } => {
                 let pool = self.pool(pool)?;
+                let suspends =
+                    self.view.pools.get(&pool.name).is_some_and(|it| it.zero_max_suspends);
                 match (knob, value.number()) {
+                    (Knob::MaxSize, Some(0)) if suspends => Ok(()),
                     (Knob::MaxSize, Some(max)) if max < self.size(pool) => {
                         Err("it is below the pool's size".to_owned())
                     }
                     (Knob::MinSize, Some(min)) if min > self.size(pool) => self.resize(pool, min),
                     _ => Ok(()),
                 }
+            }
+            Op::Abort { pool } => {
+                let state = self.view.pools.get(&self.pool(pool)?.name);
+                let launches = state.is_some_and(|it| it.operation == Some(Operation::Launching));
+                first_fault([(!launches, "the pool's operation is not a launch")])
             }
             Op::Drain { node } => match self.node(node)?.0.state {
                 NodeState::Ready => Ok(()),

@@ -2,7 +2,8 @@
 
 use super::ledger::{Ledger, fleet_key, scopes};
 use crate::model::{
-    Action, Knob, KnobValue, Latch, Name, NodeState, Op, Plan, Reason, Snapshot, count_of, scope_of,
+    Action, Knob, KnobValue, Latch, Name, NodeState, Op, Plan, Reason, Serial, Snapshot, count_of,
+    scope_of,
 };
 use crate::planner::Memory;
 use crate::policy::Settings;
@@ -122,6 +123,10 @@ fn release_scope(
         Some(state) => state.target.max(count_of(view.nodes_of(pool).count())),
         None => count_of(view.nodes.len()),
     };
+    let state = view.pools.get(pool);
+    let is_off = |max: &KnobValue| {
+        state.is_some_and(|state| state.zero_max_suspends) && *max == KnobValue::Number(0)
+    };
     let (scope, mut values) = (scope_of(pool), shown.clone());
     for (&knob, value) in &mut values {
         let Some(record) =
@@ -133,7 +138,10 @@ fn release_scope(
             release.notes.push(format!(
                 "{knob} of {scope} was changed by someone else, and stays at {value}"
             ));
-        } else if knob == Knob::MaxSize && record.original < KnobValue::Number(size) {
+        } else if knob == Knob::MaxSize
+            && record.original < KnobValue::Number(size)
+            && !is_off(&record.original)
+        {
             *value = KnobValue::Number(size);
             release.notes.push(format!("max_size of {scope} was {}, and is left at its size of {size} so that no node is removed", record.original));
         } else {
@@ -141,23 +149,30 @@ fn release_scope(
         }
     }
     let bound = |knob: Knob| values.get(&knob).and_then(KnobValue::number);
-    let max = bound(Knob::MaxSize).or(settings.pool(pool).map(|pool| pool.max_nodes)).unwrap_or(0);
+    let max = values
+        .get(&Knob::MaxSize)
+        .filter(|max| !is_off(max))
+        .and_then(KnobValue::number)
+        .or(settings.pool(pool).map(|pool| pool.max_nodes))
+        .unwrap_or(0);
     let min = bound(Knob::MinSize).unwrap_or(0);
     let mut changes: Vec<(Knob, KnobValue)> =
         values.into_iter().filter(|(knob, value)| shown.get(knob) != Some(value)).collect();
     changes.sort_by_key(|(knob, value)| knob.turn(shown.get(knob), value));
-    release
-        .actions
-        .extend(changes.into_iter().map(|(knob, value)| set(pool, knob, value, Reason::Released)));
-    if let Some(to) =
-        memory.size_before_shutdown(pool).map(|before| before.min(max)).filter(|&to| {
-            to > size.max(min)
-                && !view.capabilities.stops_as_a_whole
-                && !view.capabilities.manages_nodes
-        })
-    {
-        release
-            .actions
-            .push(Action { op: Op::resize(pool.clone(), to), reason: Reason::WokenOnRelease });
+    let mut actions: Vec<Action> =
+        changes.into_iter().map(|(knob, value)| set(pool, knob, value, Reason::Released)).collect();
+    let was_off = shown.get(&Knob::MaxSize).is_some_and(is_off);
+    let grows_itself = state.is_none_or(|state| !state.passive_minimum);
+    // Such a pool takes no count beside its autoscaler, which wakes it for tasks by itself.
+    let takes_count = was_off
+        || state
+            .is_none_or(|it| it.serial != Some(Serial::Writes) || it.native_autoscaler.is_none());
+    let can_wake =
+        takes_count && !view.capabilities.stops_as_a_whole && !view.capabilities.manages_nodes;
+    let woken = memory.size_before_shutdown(pool).map(|before| before.min(max).max(min));
+    if let Some(to) = woken.filter(|&to| can_wake && to > size && (to > min || !grows_itself)) {
+        let wake = Action { op: Op::resize(pool.clone(), to), reason: Reason::WokenOnRelease };
+        actions.insert(if was_off { 0 } else { actions.len() }, wake);
     }
+    release.actions.append(&mut actions);
 }

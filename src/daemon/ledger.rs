@@ -48,6 +48,8 @@ pub(super) struct FleetRecord {
 pub(super) struct Seen {
     pub target: u32,
     pub raised_at: Option<Time>,
+    #[serde(default)]
+    pub upgrading: bool,
     pub knobs: BTreeMap<Knob, KnobValue>,
 }
 
@@ -152,7 +154,11 @@ impl Ledger {
                 }
             }
             Op::Latch(op) => self.latches.intend(op, view.time),
-            Op::Evict { .. } | Op::Undrain { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } => {}
+            Op::Abort { .. }
+            | Op::Evict { .. }
+            | Op::Undrain { .. }
+            | Op::StartRoll { .. }
+            | Op::StopRoll { .. } => {}
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Knob, KnobValue, Name, NodeState, Op, Snapshot, Span, Time};
+use crate::model::{
+    Knob, KnobValue, Name, NodeState, Op, Operation, PoolState, Snapshot, Span, Time,
+};
 
 /// How long a listing that still shows the old value is taken to be behind.
 const LAG: Span = Span::seconds(30);
@@ -21,6 +23,8 @@ pub(super) struct RecentWrites {
     terminations: BTreeMap<Name, Time>,
     /// Drains whose outcome is unknown, and which may yet show.
     possible_drains: BTreeMap<Name, Time>,
+    /// The pools on which a write has begun an operation.
+    operations: BTreeMap<Name, Epoch>,
     /// Rolls that were started or stopped. Neither can be undone, so no listing outranks them.
     rolls: Vec<(Op, Time)>,
     /// Listings do not lag these, so they outrank only a read that began before them.
@@ -82,7 +86,11 @@ impl RecentWrites {
             }
             Op::StartRoll { .. } | Op::StopRoll { .. } => self.rolls.push((op.clone(), now)),
             Op::Latch(_) => self.latches.push((op.clone(), epoch)),
-            Op::Resize { .. } | Op::Evict { .. } => {}
+            Op::Resize { .. } | Op::Abort { .. } | Op::Evict { .. } => {}
+        }
+        for pool in view.pools_occupied_by(op) {
+            view.pools.entry(pool.clone()).or_default().operation = Some(Operation::Running);
+            self.operations.insert(pool, epoch);
         }
         view.assume(op);
         for (pool, before) in
@@ -107,6 +115,16 @@ impl RecentWrites {
         self.rolls.iter().for_each(|(op, _)| view.assume(op));
         self.latches.retain(|&(_, epoch)| read < epoch);
         self.latches.iter().for_each(|(op, _)| view.assume(op));
+        self.operations.retain(|pool, epoch| {
+            let state = view.pools.get_mut(pool).filter(|_| read < *epoch);
+            state.map(|state| state.operation = Some(Operation::Running)).is_some()
+        });
+        // A setting may show only when its operation ends.
+        for ((pool, _), write) in &mut self.knobs {
+            if view.pools.get(pool).is_some_and(PoolState::is_operating) {
+                write.at = now;
+            }
+        }
         self.targets.retain(|pool, write| {
             let state =
                 view.pools.get_mut(pool).filter(|state| write.outranks(&state.target, read, now));

@@ -14,7 +14,7 @@ use super::control::{Batch, Control, Effect, Events, Input};
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
 use super::{announce, locked};
-use crate::model::{Span, TaskEvent, Time};
+use crate::model::{Op, Span, TaskEvent, Time};
 use crate::planner::Memory;
 use crate::platform::{Outcome, Platform, PlatformError, Severity};
 use crate::source::{Command, Fault, Intake, Order, Rejection};
@@ -308,20 +308,19 @@ async fn write(
     cut_short: Arc<AtomicBool>,
 ) -> Input {
     let mut outcomes = vec![None; batch.writes.len()];
-    for (write, slot) in batch
-        .writes
-        .iter()
-        .zip(&mut outcomes)
-        .filter(|(write, _)| journalled || write.may_go_unjournalled)
-    {
+    let allowed = (batch.writes.into_iter().zip(&mut outcomes))
+        .filter(|(write, _)| journalled || write.may_go_unjournalled);
+    let (ops, slots): (Vec<Op>, Vec<_>) = allowed.map(|(write, slot)| (write.op, slot)).unzip();
+    let mut slots = slots.into_iter();
+    for run in ops.chunk_by(|first, next| platform.shares_call(first, next)) {
         if cut_short.load(Ordering::Relaxed) {
             break;
         }
-        let outcome = timeout(WRITE_TIMEOUT, platform.apply(&write.op)).await;
-        if *slot.insert(
-            outcome.unwrap_or_else(|_| Outcome::Unknown("no answer came in time".to_owned())),
-        ) != Outcome::Accepted
-        {
+        let outcome = timeout(WRITE_TIMEOUT, platform.apply_together(run)).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Outcome::Unknown("no answer came in time".to_owned()));
+        slots.by_ref().take(run.len()).for_each(|slot| *slot = Some(outcome.clone()));
+        if outcome != Outcome::Accepted {
             break;
         }
     }

@@ -51,6 +51,10 @@ pub enum Knob {
     ScheduledActions,
     /// Whether the native autoscaler acts.
     NativeScaling,
+    /// Whether the platform holds the bounds as a share for each zone.
+    PerZoneBounds,
+    /// How the native autoscaler chooses among zones.
+    LocationPolicy,
     Whitelist,
     ProvisioningModel,
     SpotPercentage,

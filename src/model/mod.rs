@@ -6,6 +6,7 @@ mod cluster;
 mod knob;
 mod latch;
 mod notice;
+mod operation;
 mod plan;
 mod reason;
 mod resources;
@@ -21,6 +22,7 @@ pub use cluster::{ClusterState, NativeRoll, RollOrder, Rolled};
 pub use knob::{Knob, KnobValue, Knobs, Turn, WHOLE_CLUSTER, scope_of};
 pub use latch::{Latch, LatchOp, LatchState, Position};
 pub use notice::Notice;
+pub use operation::{Operation, Serial};
 pub use plan::{
     Action, Ask, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport, RollState, Rule,
     TaskReport,

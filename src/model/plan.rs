@@ -74,6 +74,12 @@ pub enum Op {
         #[schemars(with = "Option<String>")]
         zone: Option<Name>,
     },
+    /// Ends the operation that launches the pool's nodes, so that its target can be lowered.
+    #[display("abort the launch in {pool}")]
+    Abort {
+        #[schemars(with = "String")]
+        pool: Name,
+    },
     #[display("drain {node}")]
     Drain {
         #[schemars(with = "String")]
@@ -130,6 +136,7 @@ impl Op {
             | Op::Undrain { node }
             | Op::Terminate { node } => Some(node),
             Op::Resize { .. }
+            | Op::Abort { .. }
             | Op::Set { .. }
             | Op::StartRoll { .. }
             | Op::StopRoll { .. }

@@ -134,6 +134,8 @@ pub enum Reason {
     ShutDown { pool: Name, until: Time },
     #[display("pool {_0} is busy with another operation")]
     Busy(Name),
+    #[display("the nodes that were asked for have not come, and the cloud has stopped trying")]
+    AskedAgain,
     #[display("the platform keeps refusing to resize pool {_0}")]
     ResizeRefused(Name),
     #[display("pool {pool} cannot be scaled: {problem}")]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::is_default;
 use super::{
     Capabilities, ClusterState, Extended, Knob, KnobValue, Knobs, Labels, Name, NativeRoll, Op,
-    Quantities, Resources, RollState, Shape, Taint, Time, WHOLE_CLUSTER,
+    Operation, Quantities, Resources, RollState, Serial, Shape, Taint, Time, WHOLE_CLUSTER,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -90,6 +90,17 @@ pub struct PoolState {
     /// The platform is upgrading or repairing it. It may grow, but none of its nodes is removed.
     #[serde(skip_serializing_if = "is_default")]
     pub upgrading: bool,
+    /// Set if its writes are slow operations.
+    #[serde(skip_serializing_if = "is_default")]
+    pub serial: Option<Serial>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub operation: Option<Operation>,
+    /// A maximum of zero turns the native autoscaler off, and removes no node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zero_max_suspends: bool,
+    /// The native autoscaler does not grow it to a raised minimum.
+    #[serde(skip_serializing_if = "is_default")]
+    pub passive_minimum: bool,
     /// The cluster needs it: it keeps a node, and shutdown hours pass it by.
     #[serde(skip_serializing_if = "is_default")]
     pub system: bool,
@@ -514,7 +525,7 @@ impl Snapshot {
                         if node.unconfirmed { NodeState::Draining } else { NodeState::Ready };
                 }
             }
-            Op::Evict { .. } => {}
+            Op::Evict { .. } | Op::Abort { .. } => {}
             Op::Latch(op) => self.cluster.assume(op),
             Op::Terminate { node } => {
                 if let Some(pool) =

@@ -17,6 +17,7 @@ pub(super) fn decide(draft: &mut Draft<'_>) {
         let (to, reason) = target(draft, pool, from);
         let warms = draft.snapshot.capabilities.boots_for_tasks;
         let to = if warms { super::warm::target(draft, pool, to) } else { to };
+        let to = await_operation(draft, pool, from, to);
         draft.pools[pool].planned = to;
         if let Some(reason) = reason.filter(|_| to != from && (warms || !draft.steers())) {
             let action = |op: Op| (to > from, Action { op, reason: reason.clone() });
@@ -30,6 +31,18 @@ pub(super) fn decide(draft: &mut Draft<'_>) {
     // Withdrawals first: they free the room under the limits that the launches take.
     resizes.sort_by_key(|&(grows, _)| grows);
     draft.plan.actions.splice(0..0, resizes.into_iter().map(|(_, action)| action));
+}
+
+/// A request that cannot be made yet must not start to count as outstanding.
+fn await_operation(draft: &mut Draft<'_>, index: usize, from: u32, to: u32) -> u32 {
+    let grows = to > from && !draft.steers();
+    let pool = &mut draft.pools[index];
+    let name = &pool.policy.name;
+    if !(grows && pool.state.is_some_and(|state| state.holds_back(&Op::resize(name.clone(), to)))) {
+        return to;
+    }
+    pool.holds.push(Reason::Busy(name.clone()));
+    from
 }
 
 /// A step for each zone that tasks need nodes in, then one for the nodes that may be anywhere.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Absorbed, Finding, Outcome, PlatformError};
-use crate::model::{Knob, KnobValue, Lifecycle, Name, Notice, PoolState, Time};
+use crate::model::{Knob, KnobValue, Knobs, Lifecycle, Name, Notice, PoolState, Time};
 
 #[async_trait::async_trait]
 pub trait Fleet: Send + Sync {
@@ -19,6 +19,15 @@ pub trait Fleet: Send + Sync {
 
     async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome;
 
+    /// Ends the operation that launches the pool's nodes.
+    async fn abort(&self, _pool: &Name) -> Outcome {
+        Outcome::Refused("a launch here cannot be aborted".to_owned())
+    }
+
+    fn bulk(&self) -> Option<&dyn Bulk> {
+        None
+    }
+
     /// Folds an event, such as a reclaim notice, into the last inventory, with no API call.
     fn absorb(&self, _notice: &Notice, _inventory: &mut Inventory) -> Absorbed {
         Absorbed::Ignored
@@ -31,6 +40,14 @@ pub trait Fleet: Send + Sync {
     fn how_to_enable_native(&self, pool: &str) -> Option<String>;
 }
 
+/// A fleet that takes several writes to one pool in one call.
+#[async_trait::async_trait]
+pub trait Bulk: Send + Sync {
+    async fn set_all(&self, pool: &Name, knobs: &Knobs) -> Outcome;
+
+    async fn terminate_all(&self, machines: &[Machine]) -> Outcome;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     /// By the policy's names.
@@ -38,6 +55,19 @@ pub struct Inventory {
     pub machines: Vec<Machine>,
     /// Part of the read failed, so nothing may shrink on its word.
     pub partial: bool,
+    /// The Node's label that has the version of a machine that states none.
+    pub version_label: Option<Name>,
+}
+
+impl FromIterator<(PoolState, Vec<Machine>)> for Inventory {
+    fn from_iter<I: IntoIterator<Item = (PoolState, Vec<Machine>)>>(pools: I) -> Inventory {
+        let mut inventory = Inventory::default();
+        for (state, machines) in pools {
+            inventory.pools.insert(state.name.clone(), state);
+            inventory.machines.extend(machines);
+        }
+        inventory
+    }
 }
 
 /// A machine that exists, whether or not it has joined the cluster. Times are by the daemon's clock.

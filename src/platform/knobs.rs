@@ -19,6 +19,10 @@ pub fn translate(plan: &mut Plan, snapshot: &Snapshot, mode: Mode) {
             };
             let (narrows, shrinks) = match knob {
                 Knob::MinSize => (value > *current, value < *current),
+                // The native autoscaler is turned off before the nodes go.
+                Knob::MaxSize if state.zero_max_suspends && value.number() == Some(0) => {
+                    (false, true)
+                }
                 Knob::MaxSize => (value < *current, value < *current),
                 Knob::TargetCapacity => (false, value > *current),
                 _ => (false, false),
@@ -52,7 +56,11 @@ fn wanted(
         .filter(|ask| mode == Mode::Steer && ask.nodes > 0)
         .map(|ask| ask.reason.clone());
     // A maximum under the size would let the fleet pick which nodes go.
-    let least_max = if current(Knob::MaxSize).is_some_and(|max| max < peak) { peak } else { end };
+    let least_max = match current(Knob::MaxSize) {
+        _ if state.zero_max_suspends && pool.max == 0 => 0,
+        Some(max) if max < peak => peak,
+        _ => end,
+    };
     let max_reason = if pool.max < least_max {
         Reason::BoundFollowsSize
     } else {

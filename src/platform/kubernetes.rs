@@ -22,12 +22,15 @@ mod watch;
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+
 pub use api::{Api, ApiError, client, describe};
 pub use quantity::{Amounts, Quantity, lower};
 pub use scheduler::Scheduler;
 
 use self::events::Events;
 use super::fleet::Fleet;
+use super::rest::CALLS_AT_ONCE;
 use super::{Absorbed, Finding, Outcome, Platform, PlatformError};
 use crate::model::{Capabilities, Clock, Name, Notice, Op, Plan, Sample, Snapshot};
 use crate::policy::{NodeResource, Settings};
@@ -72,6 +75,7 @@ impl Kubernetes {
             Op::Set { pool, knob, value } => {
                 return Ok(self.fleet.set(pool, *knob, value.clone()).await);
             }
+            Op::Abort { pool } => return Ok(self.fleet.abort(pool).await),
             Op::Terminate { node } => {
                 let machine = self.scheduler.confirm_tasks_of(node).await?;
                 return Ok(self.fleet.terminate(&machine).await);
@@ -101,6 +105,42 @@ impl Platform for Kubernetes {
 
     async fn apply(&self, op: &Op) -> Outcome {
         self.write(op).await.unwrap_or_else(|failure| failure)
+    }
+
+    fn shares_call(&self, first: &Op, next: &Op) -> bool {
+        let state = self.scheduler.state();
+        let pool_of = |node| state.roster.machine(node).map(|(machine, _)| &machine.pool);
+        let is_alike = match (first, next) {
+            (Op::Set { pool, .. }, Op::Set { pool: other, .. }) => pool == other,
+            (Op::Terminate { node }, Op::Terminate { node: other }) => {
+                pool_of(node) == pool_of(other)
+            }
+            _ => false,
+        };
+        is_alike && self.fleet.bulk().is_some()
+    }
+
+    async fn apply_together(&self, ops: &[Op]) -> Outcome {
+        match (ops, self.fleet.bulk()) {
+            ([op], _) => self.apply(op).await,
+            ([Op::Set { pool, .. }, ..], Some(bulk)) => {
+                let knobs = ops.iter().filter_map(|op| match op {
+                    Op::Set { knob, value, .. } => Some((*knob, value.clone())),
+                    _ => None,
+                });
+                bulk.set_all(pool, &knobs.collect()).await
+            }
+            ([Op::Terminate { .. }, ..], Some(bulk)) => {
+                let nodes = ops.iter().filter_map(Op::node);
+                let looks: Vec<_> =
+                    nodes.map(|node| self.scheduler.confirm_tasks_of(node)).collect();
+                match stream::iter(looks).buffered(CALLS_AT_ONCE).try_collect::<Vec<_>>().await {
+                    Ok(machines) => bulk.terminate_all(&machines).await,
+                    Err(refusal) => refusal,
+                }
+            }
+            _ => Outcome::Refused("these writes share no call".to_owned()),
+        }
     }
 
     fn absorb(&self, notice: &Notice) -> Absorbed {

@@ -1,17 +1,27 @@
 //! The seam between the daemon and a cloud.
 
+#[cfg(feature = "kubernetes")]
+pub mod aks;
 #[cfg(feature = "aws")]
 mod asg;
+mod bounds;
 #[cfg(feature = "aws")]
 pub mod ecs;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]
 pub mod eks;
 pub mod fleet;
+#[cfg(feature = "kubernetes")]
+pub mod gke;
 pub mod knobs;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 #[cfg(feature = "aws")]
 pub mod parallelcluster;
+#[cfg(feature = "kubernetes")]
+mod permissions;
+#[cfg(feature = "kubernetes")]
+mod rest;
+pub mod serial;
 
 use serde::Serialize;
 
@@ -29,7 +39,11 @@ pub fn steer(plan: &mut Plan, snapshot: &Snapshot, in_force: &Settings) {
         crate::policy::PlatformKind::Parallelcluster => {
             parallelcluster::steer(plan, snapshot, in_force)
         }
-        _ => knobs::translate(plan, snapshot, in_force.mode),
+        _ => {
+            knobs::translate(plan, snapshot, in_force.mode);
+            bounds::complete(plan, snapshot);
+            serial::arrange(plan, snapshot);
+        }
     }
 }
 
@@ -43,6 +57,19 @@ pub trait Platform: Send + Sync {
 
     /// Makes one write. It may run while a read is under way, but never beside another write.
     async fn apply(&self, op: &Op) -> Outcome;
+
+    /// Whether one call makes both of two writes that follow one another.
+    fn shares_call(&self, _first: &Op, _next: &Op) -> bool {
+        false
+    }
+
+    /// Makes a run of writes that share a call, which is one write unless `shares_call` says so.
+    async fn apply_together(&self, ops: &[Op]) -> Outcome {
+        match ops {
+            [op] => self.apply(op).await,
+            _ => Outcome::Refused("these writes share no call".to_owned()),
+        }
+    }
 
     /// Folds an event into the view that the last read left, with no API call.
     fn absorb(&self, _notice: &Notice) -> Absorbed {

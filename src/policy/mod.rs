@@ -138,6 +138,16 @@ impl Policy {
         if ours.name == theirs.name {
             return Some(format!("the name `{}`", ours.name));
         }
+        let place = |of: &Settings| {
+            let PlatformSettings {
+                kind, project, location, subscription_id, resource_group, ..
+            } = of.platform.clone();
+            (kind, [project, location, subscription_id, resource_group], of.cluster().to_owned())
+        };
+        if [PlatformKind::Gke, PlatformKind::Aks].contains(&ours.platform.kind) {
+            let shared = ours.pools.iter().find(|pool| theirs.pool(&pool.name).is_some())?;
+            return (place(ours) == place(theirs)).then(|| format!("the pool `{}`", shared.name));
+        }
         let shared = ours.pools.iter().find(|pool| {
             // A node group's name is its cluster's to give.
             (!pool.is_node_group || ours.cluster() == theirs.cluster())

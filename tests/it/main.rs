@@ -1,11 +1,15 @@
 //! The integration tests, as one binary. Run them with `tests/run`.
 
+#[cfg(feature = "kubernetes")]
+mod aks;
 mod daemon;
 mod demo;
 #[cfg(feature = "aws")]
 mod ecs;
 #[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
 mod eks;
+#[cfg(feature = "kubernetes")]
+mod gke;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]
 mod kubernetes;
 #[cfg(feature = "kubernetes")]

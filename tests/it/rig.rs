@@ -1,11 +1,17 @@
 //! What the tests share: the real binary, its clock, and the servers that stand in for a cloud.
 
+#[cfg(feature = "kubernetes")]
+pub mod aks;
 #[cfg(feature = "aws")]
 pub mod aws;
 mod daemon;
 #[cfg(feature = "kubernetes")]
+pub mod gke;
+#[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod openapi;
+#[cfg(feature = "kubernetes")]
+pub mod rest;
 #[cfg(feature = "kafka")]
 pub mod servers;
 #[cfg(feature = "aws")]
@@ -67,7 +73,7 @@ pub fn call_moto(service: &str, path: &str) -> RequestBuilder {
 }
 
 /// A clock that a test, its fake cloud and its daemon all read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct TestClock {
     start: Time,
     anchor: Time,

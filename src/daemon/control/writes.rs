@@ -9,7 +9,7 @@ use crate::daemon::{drift, handback};
 use crate::model::{
     Action, Knob, KnobValue, NodeState, Op, Plan, Snapshot, TaskChange, TaskEvent, Time,
 };
-use crate::platform::Outcome;
+use crate::platform::{Outcome, serial};
 use crate::policy::Settings;
 use crate::store::{Decision, Documents, Entry};
 
@@ -46,7 +46,7 @@ impl Control {
             return;
         }
         let mut actions = if self.ledger.pause.is_some() {
-            handback::pause(view, settings, plan)
+            serial::one_call_each(handback::pause(view, settings, plan), view)
         } else {
             plan.actions.clone()
         };
@@ -163,7 +163,9 @@ impl Control {
                 self.recent.doubt(op, now);
                 self.reads.await_one_from(self.epoch);
             }
-            needs_read |= outcome != Some(Outcome::Accepted) || op.node().is_some();
+            needs_read |= outcome != Some(Outcome::Accepted)
+                || op.node().is_some()
+                || !view.pools_occupied_by(op).is_empty();
             (entry.outcome, entry.detail) = (word.to_owned(), detail);
         }
         if let Some(first) = entries.first().filter(|_| !self.reads.is_awaited()) {

@@ -35,8 +35,8 @@ impl Ecs {
             Op::Set { pool, knob, value } => {
                 self.fleet.set(self.group_of(pool)?, *knob, value.clone()).await
             }
-            Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
-                Err(Outcome::Refused("ECS runs no rolls of its own".to_owned()))
+            Op::Abort { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
+                Err(Outcome::Refused("ECS has no such write".to_owned()))
             }
         }
     }

@@ -109,6 +109,7 @@ fn add_nodes<'a>(
         }
     }
     let (mut matched, mut strangers) = (FxHashSet::default(), FxHashSet::default());
+    let version_label = roster.inventory.as_ref().and_then(|it| it.version_label.clone());
     roster.for_each_machine(|machine, record| {
         let mut node = Node::new(machine.id.clone(), machine.pool.clone(), NodeState::Starting);
         let own = node_of(machine, record, &claimed, clock);
@@ -128,6 +129,8 @@ fn add_nodes<'a>(
         }
         match own {
             Some((name, kube)) => {
+                node.version =
+                    node.version.or_else(|| kube.labels.get(version_label.as_ref()?).cloned());
                 show_node(&mut node, kube, machine, record, snapshot, settings);
                 joined.insert(name, node);
             }

@@ -123,9 +123,11 @@ impl Narrator {
                 self.resized.clear();
                 Mark::Remove
             }
-            Op::Set { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
-                Mark::Other
-            }
+            Op::Set { .. }
+            | Op::Abort { .. }
+            | Op::StartRoll { .. }
+            | Op::StopRoll { .. }
+            | Op::Latch(_) => Mark::Other,
         };
         let subject = match alike.len() {
             1 => entry.op.to_string(),

@@ -47,8 +47,8 @@ impl World {
     pub fn apply(&mut self, op: &Op) -> Result<(), String> {
         let pool = match op {
             Op::Resize { pool, .. } | Op::Set { pool, .. } => pool.clone(),
-            Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
-                return Err("the simulated cloud runs no rolls of its own".to_owned());
+            Op::Abort { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
+                return Err("the simulated cloud has no such write".to_owned());
             }
             Op::Drain { node }
             | Op::Evict { node }
@@ -70,7 +70,7 @@ impl World {
                 let setting = state.knobs.get_mut(knob);
                 *setting.ok_or_else(|| format!("pool {pool} has no {knob}"))? = value.clone();
             }
-            Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {}
+            Op::Abort { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {}
             Op::Drain { node } => {
                 self.set_state(node, NodeState::Draining);
                 self.evict(node, Task::is_movable);

@@ -1,0 +1,81 @@
+//! Who else acts on the pools, and whether we may.
+
+use serde::Deserialize;
+
+use super::api::is;
+use super::{Aks, pool};
+use crate::model::{Lifecycle, Mode};
+use crate::platform::rest::{under, with_query};
+use crate::platform::{Finding, Severity, permissions};
+
+const READS: [&str; 3] = [
+    "Microsoft.ContainerService/managedClusters/read",
+    "Microsoft.ContainerService/managedClusters/agentPools/read",
+    "Microsoft.ContainerService/managedClusters/agentPools/machines/read",
+];
+const ABORT: &str = "Microsoft.ContainerService/managedClusters/agentPools/abort/action";
+const WRITES: [&str; 2] = [
+    "Microsoft.ContainerService/managedClusters/agentPools/write",
+    "Microsoft.ContainerService/managedClusters/agentPools/deleteMachines/action",
+];
+
+/// What one role allows. Each action may hold `*`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Grant {
+    actions: Vec<String>,
+    not_actions: Vec<String>,
+}
+
+impl Grant {
+    fn allows(&self, action: &str) -> bool {
+        let covers = |pattern: &String| {
+            let pattern = regex_lite::escape(pattern).replace(r"\*", ".*");
+            regex_lite::Regex::new(&format!("(?i)^{pattern}$")).is_ok_and(|it| it.is_match(action))
+        };
+        self.actions.iter().any(covers) && !self.not_actions.iter().any(covers)
+    }
+}
+
+impl Aks {
+    pub(super) async fn access(&self) -> Vec<Finding> {
+        let mut writes = WRITES.to_vec();
+        writes.extend((self.settings.mode == Mode::Drive).then_some(ABORT));
+        let path = ["providers", "Microsoft.Authorization", "permissions"];
+        let url = with_query(under(&self.api.cluster_url, &path), "api-version", "2022-04-01");
+        let granted = (self.api.list::<Grant>(url).await)
+            .map(|grants| move |action: &str| grants.iter().any(|grant| grant.allows(action)));
+        permissions::findings((&READS, &writes), granted, self.settings.dry_run)
+    }
+
+    pub(super) async fn actors(&self) -> Vec<Finding> {
+        let warning = |message: String| Finding::new(Severity::Warning, message);
+        let (cluster, pools) = match tokio::try_join!(self.api.cluster(), self.api.pools()) {
+            Ok((cluster, pools)) => (cluster.properties, pools),
+            Err(fault) => return vec![warning(format!("cannot tell who else acts: {fault}"))],
+        };
+        let mut findings = Vec::new();
+        if cluster.node_provisioning_profile.is_some_and(|profile| is(&profile.mode, "Auto")) {
+            let message = "node auto-provisioning adds nodes of its own for pending pods, which no limit of the policy counts";
+            findings.push(warning(message.to_owned()));
+        }
+        let channels =
+            cluster.auto_upgrade_profile.map(|profile| [profile.cluster, profile.node_os]);
+        let upgrades = |channel: &Option<String>| !is(channel, "none") && !is(channel, "Unmanaged");
+        findings.extend(channels.into_iter().flatten().filter(upgrades).flatten().map(|channel| {
+            warning(format!(
+                "the auto-upgrade channel `{channel}` replaces nodes; a pool takes no write meanwhile"
+            ))
+        }));
+        for pool in &self.settings.pools {
+            let Ok(live) = pool::find(&pool.name, &pools, &self.settings) else { continue };
+            let deallocates = live.lifecycle() == Lifecycle::Spot
+                && is(&live.properties.scale_set_eviction_policy, "Deallocate");
+            let note = "an evicted node stays, deallocated, until unhealthy_after; use the eviction policy Delete";
+            let notes = deallocates.then(|| note.to_owned()).into_iter();
+            let lifecycle = permissions::wrong_lifecycle(pool, live.lifecycle());
+            findings.extend(permissions::warnings(pool, notes.chain(lifecycle)));
+        }
+        findings
+    }
+}

@@ -1,0 +1,196 @@
+//! The parts of Azure Resource Manager's API that are read. States stay text, as new ones appear.
+
+use std::collections::BTreeMap;
+
+use reqwest::Url;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::credentials;
+use crate::model::{Clock, Name};
+use crate::platform::PlatformError;
+use crate::platform::rest::{Fault, MOST_PAGES, Rest, base_url, required, under, with_query};
+use crate::policy::Settings;
+
+const PUBLIC_CLOUD: &str = "https://management.azure.com";
+const API_VERSION: &str = "2026-09-01";
+
+pub struct Api {
+    pub rest: Rest,
+    pub subscription: String,
+    pub resource_group: String,
+    pub subscription_url: Url,
+    pub cluster_url: Url,
+}
+
+impl Api {
+    pub fn new(settings: &Settings, clock: Clock) -> Result<Api, PlatformError> {
+        let platform = settings.platform.clone();
+        let subscription = required("subscription_id", platform.subscription_id.as_deref())?;
+        let group = required("resource_group", platform.resource_group.as_deref())?;
+        let base = base_url(platform.endpoint.as_deref(), PUBLIC_CLOUD)?;
+        // A sovereign cloud issues tokens for its own address. Any other endpoint is a proxy.
+        let scope = match base.host_str().filter(|host| host.starts_with("management.")) {
+            Some(host) => format!("https://{host}/.default"),
+            None => format!("{PUBLIC_CLOUD}/.default"),
+        };
+        let subscription_url = under(&base, &["subscriptions", subscription]);
+        let providers = under(&subscription_url, &["resourceGroups", group, "providers"]);
+        let cluster = ["Microsoft.ContainerService", "managedClusters", settings.cluster()];
+        Ok(Api {
+            subscription: subscription.to_owned(),
+            resource_group: group.to_owned(),
+            cluster_url: under(&providers, &cluster),
+            subscription_url,
+            rest: Rest::new(clock, Box::new(move || credentials::sign_in(&platform, &scope)))?,
+        })
+    }
+
+    fn url(&self, path: &[&str]) -> Url {
+        with_query(under(&self.cluster_url, path), "api-version", API_VERSION)
+    }
+
+    pub fn pool_url(&self, pool: &str, action: &[&str]) -> Url {
+        self.url(&[&["agentPools", pool], action].concat())
+    }
+
+    /// An address that a reply gives. The token goes to no host but our endpoint.
+    pub fn link(&self, given: &str) -> Option<Url> {
+        let (given, mut url) = (Url::parse(given).ok()?, self.cluster_url.clone());
+        url.set_path(given.path());
+        url.set_query(given.query());
+        Some(url)
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster, Fault> {
+        self.rest.get(&self.url(&[])).await
+    }
+
+    pub async fn pools(&self) -> Result<Vec<AgentPool>, Fault> {
+        self.list(self.url(&["agentPools"])).await
+    }
+
+    pub async fn machines(&self, pool: &str) -> Result<Vec<VirtualMachine>, Fault> {
+        self.list(self.pool_url(pool, &["machines"])).await
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, mut url: Url) -> Result<Vec<T>, Fault> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page<T> {
+            value: Option<Vec<T>>,
+            next_link: Option<String>,
+        }
+        let mut items = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let page: Page<T> = self.rest.get(&url).await?;
+            items.extend(page.value.into_iter().flatten());
+            let Some(next) = page.next_link.filter(|next| !next.is_empty()) else {
+                return Ok(items);
+            };
+            let Some(next) = self.link(&next) else { break };
+            url = next;
+        }
+        Err(Fault::new(format!("{}: the listing cannot be followed to its end", url.path())))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Cluster {
+    pub location: String,
+    pub properties: ClusterProperties,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterProperties {
+    pub provisioning_state: Option<String>,
+    pub power_state: Option<PowerState>,
+    pub node_provisioning_profile: Option<NodeProvisioning>,
+    pub auto_upgrade_profile: Option<AutoUpgrade>,
+}
+
+#[derive(Deserialize)]
+pub struct NodeProvisioning {
+    pub mode: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct AutoUpgrade {
+    #[serde(rename = "upgradeChannel")]
+    pub cluster: Option<String>,
+    #[serde(rename = "nodeOSUpgradeChannel")]
+    pub node_os: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct PowerState {
+    code: Option<String>,
+}
+
+pub fn is_stopped(power: Option<&PowerState>) -> bool {
+    power.is_some_and(|power| is(&power.code, "Stopped"))
+}
+
+/// Azure's words may come in any case.
+pub fn is(field: &Option<String>, word: &str) -> bool {
+    field.as_deref().is_some_and(|field| field.eq_ignore_ascii_case(word))
+}
+
+/// Any other state of a resource or an operation means that work goes on.
+pub fn has_ended(state: &Option<String>) -> bool {
+    state.is_none() || ["Succeeded", "Failed", "Canceled"].iter().any(|end| is(state, end))
+}
+
+#[derive(Deserialize)]
+pub struct AgentPool {
+    pub name: String,
+    pub properties: PoolProperties,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolProperties {
+    pub e_tag: Option<String>,
+    pub count: Option<u32>,
+    pub enable_auto_scaling: Option<bool>,
+    pub min_count: Option<u32>,
+    pub max_count: Option<u32>,
+    pub vm_size: Option<String>,
+    pub max_pods: Option<u32>,
+    pub mode: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub os_type: Option<String>,
+    pub scale_set_priority: Option<String>,
+    pub scale_set_eviction_policy: Option<String>,
+    pub scale_down_mode: Option<String>,
+    pub gpu_instance_profile: Option<String>,
+    pub node_taints: Option<Vec<String>>,
+    pub node_labels: Option<BTreeMap<Name, Name>>,
+    pub availability_zones: Option<Vec<String>>,
+    pub node_image_version: Option<Name>,
+    pub power_state: Option<PowerState>,
+    pub provisioning_state: Option<String>,
+    pub status: Option<PoolStatus>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    pub provisioning_error: Option<serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+pub struct VirtualMachine {
+    /// Also its Node's.
+    pub name: Name,
+    pub zones: Option<Vec<String>>,
+    pub properties: Option<MachineProperties>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineProperties {
+    pub resource_id: Option<String>,
+}

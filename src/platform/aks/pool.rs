@@ -1,0 +1,229 @@
+//! Translates an agent pool and its machines into a pool's state.
+
+use super::api::{AgentPool, Cluster, VirtualMachine, has_ended, is, is_stopped};
+use super::progress::{Progress, Work, launch_error};
+use crate::model::{
+    Knob, KnobValue, Knobs, LaunchError, Lifecycle, Mode, Name, Operation, PoolState, Serial, Span,
+    Time, count_of,
+};
+use crate::platform::fleet::Machine;
+use crate::policy::{Settings, did_you_mean};
+
+/// Demand waits this long for an operation of ours, and then goes to other pools.
+const WORTH_WAITING: Span = Span::minutes(10);
+/// AKS does not try again by itself. After a failure we give it this long, and otherwise a minute.
+const RETRY_AFTER_FAILURE: Span = Span::minutes(5);
+
+/// Terraform's module adds four hex digits to a pool's name, and new ones when it replaces the pool.
+pub fn find<'a>(
+    key: &str,
+    pools: &'a [AgentPool],
+    settings: &Settings,
+) -> Result<&'a AgentPool, String> {
+    if let Some(exact) = pools.iter().find(|pool| pool.name == key) {
+        return Ok(exact);
+    }
+    let is_suffix =
+        |rest: &str| rest.len() == 4 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut found: Vec<&AgentPool> = (pools.iter())
+        .filter(|pool| pool.name.strip_prefix(key).is_some_and(is_suffix))
+        .filter(|pool| settings.pool(&pool.name).is_none())
+        .collect();
+    if found.len() > 1 {
+        found.retain(|pool| !pool.is_in("Creating") && !pool.is_in("Deleting"));
+    }
+    match found[..] {
+        [only] => Ok(only),
+        [one, other, ..] => {
+            Err(format!("both {} and {} match it; name the table after one", one.name, other.name))
+        }
+        [] => {
+            let names: Vec<&str> = pools.iter().map(|pool| &*pool.name).collect();
+            Err(format!("there is no such agent pool{}", did_you_mean(key, &names)))
+        }
+    }
+}
+
+impl AgentPool {
+    pub fn is_in(&self, state: &str) -> bool {
+        is(&self.properties.provisioning_state, state)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        has_ended(&self.properties.provisioning_state)
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.properties.enable_auto_scaling == Some(true)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.properties.count.unwrap_or(0)
+    }
+
+    pub fn vm_size(&self) -> &str {
+        self.properties.vm_size.as_deref().unwrap_or_default()
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        let is_spot = is(&self.properties.scale_set_priority, "Spot");
+        if is_spot { Lifecycle::Spot } else { Lifecycle::OnDemand }
+    }
+
+    /// Both bounds are zero while the autoscaler is off.
+    pub fn knobs(&self) -> Knobs {
+        let bound =
+            |set: Option<u32>| KnobValue::Number(set.filter(|_| self.is_autoscaled()).unwrap_or(0));
+        let (min, max) = (self.properties.min_count, self.properties.max_count);
+        Knobs::from([(Knob::MinSize, bound(min)), (Knob::MaxSize, bound(max))])
+    }
+
+    /// Whether its running operation only adds nodes that we asked for, and so may be aborted.
+    pub fn is_launching(&self, ours: Option<&Work>) -> bool {
+        let launches = match ours {
+            Some(work) => matches!(work, Work::Launch),
+            // After a restart, and in drive mode nobody else resizes it.
+            None => self.is_in("Scaling"),
+        };
+        launches && !self.is_autoscaled() && (self.is_in("Scaling") || self.is_in("Updating"))
+    }
+}
+
+pub struct Live<'a> {
+    /// The policy's.
+    pub name: &'a Name,
+    pub cluster: &'a Cluster,
+    pub pool: &'a AgentPool,
+    pub machines: &'a [VirtualMachine],
+}
+
+impl Live<'_> {
+    fn is_short(&self) -> bool {
+        self.pool.count() > count_of(self.machines.len())
+    }
+
+    pub fn has_stopped_short(&self) -> bool {
+        self.is_short() && self.pool.is_idle() && !self.pool.is_autoscaled()
+    }
+
+    pub fn zone(&self, number: &str) -> Name {
+        format!("{}-{number}", self.cluster.location).into()
+    }
+
+    pub fn state(
+        &self,
+        progress: &Progress,
+        mode: Mode,
+        (now, is_throttled): (Time, bool),
+    ) -> PoolState {
+        let (pool, properties) = (self.pool, &self.pool.properties);
+        let work = progress.underway.as_ref().map(|ours| &ours.work);
+        let is_launching = pool.is_launching(work);
+        let resizes = pool.is_in("Scaling") || pool.is_in("Canceling");
+        let is_ours = work.is_some()
+            && !properties.provisioning_state.iter().any(|state| state.starts_with("Upgrading"));
+        // Someone else's update may replace every node, and so may a state that is not known here.
+        let upgrading = !pool.is_idle() && !resizes && !is_ours;
+        let drags_on =
+            progress.underway.as_ref().is_some_and(|ours| now - ours.since > WORTH_WAITING);
+        let must_wait = work.is_some()
+            || !pool.is_idle()
+            || !has_ended(&self.cluster.properties.provisioning_state)
+            || is_throttled
+            || !progress.may_put(now);
+        let pause = if pool.is_in("Succeeded") { Span::minutes(1) } else { RETRY_AFTER_FAILURE };
+        let has_stalled =
+            mode == Mode::Drive && progress.short_since.is_some_and(|since| now - since >= pause);
+        let operations = [
+            (is_launching, Operation::Launching),
+            (must_wait, Operation::Running),
+            (has_stalled, Operation::Stalled),
+        ];
+        PoolState {
+            name: self.name.clone(),
+            target: match work {
+                Some(Work::Delete { leaves, .. }) => pool.count().min(*leaves),
+                _ => pool.count(),
+            },
+            version: properties.node_image_version.clone(),
+            error: self.error(progress).filter(|_| self.is_short()),
+            busy: upgrading || drags_on && !is_launching,
+            upgrading,
+            system: is(&properties.mode, "System"),
+            problem: self.problem().map(Name::new_static),
+            serial: Some(Serial::Writes),
+            operation: operations
+                .into_iter()
+                .find(|&(holds, _)| holds)
+                .map(|(_, operation)| operation),
+            zero_max_suspends: true,
+            knobs: if mode == Mode::Steer { pool.knobs() } else { Knobs::new() },
+            zones: properties
+                .availability_zones
+                .iter()
+                .flatten()
+                .map(|zone| self.zone(zone))
+                .collect(),
+            ..PoolState::default()
+        }
+    }
+
+    fn error(&self, progress: &Progress) -> Option<LaunchError> {
+        // An aborted launch keeps its count, which has still to be withdrawn.
+        if self.pool.is_in("Canceling") || self.pool.is_in("Canceled") {
+            return Some(LaunchError::NoCapacity);
+        }
+        let status = self.pool.properties.status.as_ref();
+        let stated = status.and_then(|status| status.provisioning_error.as_ref()).map(launch_error);
+        self.pool.is_in("Failed").then(|| progress.failure.or(stated).unwrap_or(LaunchError::Other))
+    }
+
+    fn problem(&self) -> Option<&'static str> {
+        let properties = &self.pool.properties;
+        let problems = [
+            (
+                is_stopped(self.cluster.properties.power_state.as_ref()),
+                "the cluster is stopped; start it with `az aks start`",
+            ),
+            (
+                is_stopped(properties.power_state.as_ref()),
+                "it is stopped; start it with `az aks nodepool start`",
+            ),
+            (self.pool.is_in("Deleting"), "it is being deleted"),
+            (
+                properties.kind.is_some() && !is(&properties.kind, "VirtualMachineScaleSets"),
+                "it is not of the type VirtualMachineScaleSets",
+            ),
+            (properties.count.is_none(), "AKS does not say how many nodes it has"),
+            (
+                is(&properties.scale_down_mode, "Deallocate"),
+                "its deallocated machines would look broken; run `az aks nodepool update --scale-down-mode Delete`",
+            ),
+        ];
+        problems.into_iter().find(|&(holds, _)| holds).map(|(_, problem)| problem)
+    }
+
+    pub fn machines(&self, progress: &Progress) -> Vec<Machine> {
+        let deleted: &[Name] = match progress.underway.as_ref().map(|ours| &ours.work) {
+            Some(Work::Delete { names, .. }) => names,
+            _ => &[],
+        };
+        let machine = |listed: &VirtualMachine| {
+            let resource = listed.properties.as_ref().and_then(|it| it.resource_id.as_ref());
+            Machine {
+                // A scale set never uses a name twice.
+                id: listed.name.clone(),
+                name: listed.name.clone(),
+                provider_id: resource
+                    .map(|id| format!("azure://{id}").to_lowercase().into())
+                    .unwrap_or_default(),
+                pool: self.name.clone(),
+                zone: listed.zones.iter().flatten().next().map(|zone| self.zone(zone)),
+                lifecycle: Some(self.pool.lifecycle()),
+                is_leaving: deleted.contains(&listed.name),
+                ..Machine::default()
+            }
+        };
+        self.machines.iter().map(machine).collect()
+    }
+}

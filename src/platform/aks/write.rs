@@ -1,0 +1,130 @@
+//! Writes to a pool. Each only starts its operation, and none lets AKS choose a node to remove.
+
+use reqwest::header::{HeaderMap, HeaderValue, IF_MATCH};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::Aks;
+use super::api::AgentPool;
+use super::progress::Work;
+use crate::model::{Knob, KnobValue, Knobs, Name, count_of, counted};
+use crate::platform::fleet::Machine;
+use crate::platform::rest::{Fault, lock, parse};
+
+/// Any operation on the cluster changes its pools' ETags, so one clash says little.
+const PUT_ATTEMPTS: usize = 3;
+
+/// Properties to replace, of which `null` ones are removed.
+type Edit = Vec<(&'static str, Value)>;
+
+impl Aks {
+    pub(super) async fn set_count(&self, pool: &str, to: u32) -> Result<(), Fault> {
+        let name = &self.live_name(pool)?;
+        let present = count_of(self.api.machines(name).await?.len());
+        if present > to {
+            let present = counted(present, "machine");
+            return Err(Fault::new(format!(
+                "{name} has {present}, and at {to} AKS would choose which to remove"
+            )));
+        }
+        let work = if to > present { Work::Launch } else { Work::Update };
+        let edit = |pool: &AgentPool| match pool.is_autoscaled() {
+            true => Err(Fault::new(format!("{name} takes no count while its autoscaler is on"))),
+            false => Ok(vec![("count", json!(to))]),
+        };
+        self.put(name, work, edit).await
+    }
+
+    pub(super) async fn set_bounds(&self, pool: &str, changes: &Knobs) -> Result<(), Fault> {
+        let edit = |pool: &AgentPool| {
+            let knobs = pool.knobs();
+            let bound =
+                |knob: Knob| changes.get(&knob).or(knobs.get(&knob)).and_then(KnobValue::number);
+            let is_on = bound(Knob::MaxSize) > Some(0);
+            Ok(vec![
+                ("enableAutoScaling", json!(is_on)),
+                ("minCount", json!(bound(Knob::MinSize).filter(|_| is_on))),
+                ("maxCount", json!(bound(Knob::MaxSize).filter(|_| is_on))),
+            ])
+        };
+        self.put(&self.live_name(pool)?, Work::Update, edit).await
+    }
+
+    /// A PUT replaces the pool, so all that it had goes back, known here or not.
+    async fn put(
+        &self,
+        name: &str,
+        work: Work,
+        edit: impl Fn(&AgentPool) -> Result<Edit, Fault>,
+    ) -> Result<(), Fault> {
+        let (url, rest, mut attempt) = (self.api.pool_url(name, &[]), &self.api.rest, 1);
+        loop {
+            let (pool, whole) = self.idle_pool(name).await?;
+            let mut properties = whole["properties"].as_object().cloned().unwrap_or_default();
+            for (key, value) in edit(&pool)? {
+                match value {
+                    Value::Null => properties.remove(key),
+                    value => properties.insert(key.to_owned(), value),
+                };
+            }
+            let e_tag = pool.properties.e_tag.and_then(|tag| HeaderValue::try_from(tag).ok());
+            let headers = HeaderMap::from_iter(e_tag.map(|tag| (IF_MATCH, tag)));
+            let body = json!({"properties": properties});
+            let reply = rest.send(Method::PUT, &url, headers, Some(&body)).await;
+            lock(&self.progress).entry(name.to_owned()).or_default().spend_put(rest.clock.now());
+            match reply {
+                Err(Fault { status: Some(StatusCode::PRECONDITION_FAILED), .. })
+                    if attempt < PUT_ATTEMPTS =>
+                {
+                    attempt += 1;
+                }
+                reply => return reply.map(|reply| self.begin(name, &reply, work)),
+            }
+        }
+    }
+
+    /// The machines are of one pool.
+    pub(super) async fn delete(&self, machines: &[Machine]) -> Result<(), Fault> {
+        let Some(first) = machines.first() else { return Ok(()) };
+        let name = &self.live_name(&first.pool)?;
+        let (pool, _) = self.idle_pool(name).await?;
+        let names: Vec<Name> = machines.iter().map(|machine| machine.name.clone()).collect();
+        let (url, body) =
+            (self.api.pool_url(name, &["deleteMachines"]), json!({"machineNames": names}));
+        let reply = self.api.rest.send(Method::POST, &url, HeaderMap::new(), Some(&body)).await?;
+        let leaves = pool.count().saturating_sub(count_of(names.len()));
+        self.begin(name, &reply, Work::Delete { names, leaves });
+        Ok(())
+    }
+
+    /// `abort` ends whichever operation is the latest, and that must not be someone's upgrade.
+    pub(super) async fn abort_launch(&self, pool: &str) -> Result<(), Fault> {
+        let name = &self.live_name(pool)?;
+        let pool: AgentPool = self.api.rest.get(&self.api.pool_url(name, &[])).await?;
+        let is_launching = {
+            let all = lock(&self.progress);
+            let ours = all.get(name).and_then(|progress| progress.underway.as_ref());
+            pool.is_launching(ours.map(|ours| &ours.work))
+        };
+        if !is_launching {
+            return Err(Fault::new(format!("{name} is no longer launching")));
+        }
+        let url = self.api.pool_url(name, &["abort"]);
+        let reply = self.api.rest.send(Method::POST, &url, HeaderMap::new(), None).await?;
+        self.begin(name, &reply, Work::Update);
+        Ok(())
+    }
+
+    /// A write that is bound to clash would still spend one of the pool's few PUTs.
+    async fn idle_pool(&self, name: &str) -> Result<(AgentPool, Value), Fault> {
+        let url = self.api.pool_url(name, &[]);
+        let whole: Value = self.api.rest.get(&url).await?;
+        let pool: AgentPool = parse(&url, &whole)?;
+        match &pool.properties.provisioning_state {
+            Some(state) if !pool.is_idle() => {
+                Err(Fault::new(format!("{name} is busy with another operation ({state})")))
+            }
+            _ => Ok((pool, whole)),
+        }
+    }
+}

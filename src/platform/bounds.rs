@@ -1,0 +1,53 @@
+//! Steering where the bounds are all that the native autoscaler has, and are lost when it is off.
+
+use crate::model::{Action, Knob, KnobValue, Op, Plan, PoolReport, PoolState, Reason, Snapshot};
+
+/// Adds what has to go with the bounds that the plan sets.
+pub fn complete(plan: &mut Plan, view: &Snapshot) {
+    for report in plan.pools.iter().filter(|report| !report.hands_off) {
+        let Some(state) = view.pools.get(&report.name).filter(|state| !state.knobs.is_empty())
+        else {
+            continue;
+        };
+        let set = |knob: Knob, value: KnobValue| Op::Set { pool: report.name.clone(), knob, value };
+        let location_policy = view.original(&report.name, Knob::LocationPolicy).cloned();
+        if report.shut_down {
+            plan.on_pause.extend(location_policy.clone().map(|old| set(Knob::LocationPolicy, old)));
+        }
+        let writes = || {
+            plan.actions.iter().filter(|action| {
+                view.pool_written_by(&action.op).is_some_and(|pool| pool.name == state.name)
+            })
+        };
+        let mut more = Vec::new();
+        if let Some(bound) = writes().rfind(|action| matches!(action.op, Op::Set { .. })) {
+            let is_zero = |max: Option<&KnobValue>| max == Some(&KnobValue::Number(0));
+            let suspends = writes().any(|one| one.op == set(Knob::MaxSize, KnobValue::Number(0)));
+            let location_policy = match suspends {
+                // Set, so that the journal has it before the cloud forgets it.
+                true => Some(KnobValue::UNSET),
+                false => location_policy.filter(|_| is_zero(state.knobs.get(&Knob::MaxSize))),
+            };
+            let companions = [
+                (Knob::PerZoneBounds, Some(KnobValue::Switch(false))),
+                (Knob::LocationPolicy, location_policy),
+            ];
+            more.extend(companions.into_iter().filter_map(|(knob, value)| {
+                let value =
+                    value.filter(|new| state.knobs.get(&knob).is_some_and(|old| old != new));
+                Some(Action { op: set(knob, value?), reason: bound.reason.clone() })
+            }));
+        }
+        if writes().all(|action| matches!(action.op, Op::Set { .. })) {
+            more.extend(resize_to_minimum(report, state));
+        }
+        plan.actions.append(&mut more);
+    }
+}
+
+fn resize_to_minimum(report: &PoolReport, state: &PoolState) -> Option<Action> {
+    (state.passive_minimum && report.min > report.size).then(|| Action {
+        op: Op::resize(report.name.clone(), report.min),
+        reason: report.asks.first().map_or(Reason::PolicyAsks, |ask| ask.reason.clone()),
+    })
+}

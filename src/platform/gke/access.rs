@@ -1,0 +1,77 @@
+//! Who else acts on the pools, and whether we may.
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Gke;
+use crate::model::Mode;
+use crate::platform::rest::under;
+use crate::platform::{Finding, Severity, permissions};
+
+const READS: [&str; 5] = [
+    "container.clusters.get",
+    "container.operations.list",
+    "compute.instanceGroupManagers.get",
+    "compute.instanceGroupManagers.list",
+    "compute.machineTypes.get",
+];
+
+#[derive(Deserialize)]
+struct Granted {
+    #[serde(default)]
+    permissions: Vec<String>,
+}
+
+impl Gke {
+    pub(super) async fn access(&self) -> Vec<Finding> {
+        let mut writes = vec!["compute.instanceGroupManagers.update", "compute.zoneOperations.get"];
+        writes.extend((self.settings.mode == Mode::Steer).then_some("container.clusters.update"));
+        let method = format!("{}:testIamPermissions", self.api.project);
+        let url = under(&self.api.resource_manager, &[&method]);
+        let asked = [&READS[..], &writes].concat();
+        let body = json!({"permissions": asked});
+        let granted = self.api.rest.read::<Granted>(Method::POST, &url, Some(&body)).await;
+        let granted = granted
+            .map(|granted| move |wanted: &str| granted.permissions.iter().any(|one| one == wanted));
+        permissions::findings((&READS, &writes), granted, self.settings.dry_run)
+    }
+
+    pub(super) async fn actors(&self) -> Vec<Finding> {
+        let warning = |message: String| Finding::new(Severity::Warning, message);
+        let cluster = match self.api.cluster().await {
+            Ok(cluster) => cluster,
+            Err(fault) => return vec![warning(format!("cannot tell who else acts: {fault}"))],
+        };
+        let mut findings = Vec::new();
+        if cluster.autoscaling.enable_node_autoprovisioning {
+            let message = "node auto-provisioning adds pools of its own for pending pods, which no limit of the policy counts";
+            findings.push(warning(message.to_owned()));
+        }
+        for pool in &self.settings.pools {
+            let Some(live) = cluster.node_pools.iter().find(|live| live.name == pool.name) else {
+                continue;
+            };
+            let actors = [
+                (
+                    live.autoscaling.rest.get("autoprovisioned") == Some(&Value::Bool(true)),
+                    "auto-provisioning deletes it once it is empty",
+                ),
+                (
+                    live.management.auto_upgrade,
+                    "auto-upgrade replaces its nodes; none is removed meanwhile",
+                ),
+                (
+                    live.management.auto_repair,
+                    "auto-repair recreates its unhealthy nodes; none is removed meanwhile",
+                ),
+                (live.config.preemptible, "Compute Engine recreates its VMs within 24 hours"),
+            ];
+            let notes =
+                actors.into_iter().filter(|&(acts, _)| acts).map(|(_, note)| note.to_owned());
+            let lifecycle = permissions::wrong_lifecycle(pool, live.lifecycle());
+            findings.extend(permissions::warnings(pool, notes.chain(lifecycle)));
+        }
+        findings
+    }
+}

@@ -1,0 +1,243 @@
+//! The parts of the Container and Compute APIs that are read. Google leaves out what is zero or
+//! false, and adds states without notice, so every field has a default and states stay text.
+
+use std::collections::BTreeMap;
+
+use reqwest::Url;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::credentials;
+use crate::model::{Clock, Name};
+use crate::platform::PlatformError;
+use crate::platform::rest::{Fault, Rest, base_url, required, under, with_query};
+use crate::policy::Settings;
+
+pub struct Api {
+    pub rest: Rest,
+    pub project: String,
+    pub location: String,
+    cluster_name: String,
+    /// Of the cluster's location.
+    container: Url,
+    pub compute: Url,
+    pub resource_manager: Url,
+}
+
+impl Api {
+    pub fn new(settings: &Settings, clock: Clock) -> Result<Api, PlatformError> {
+        let platform = settings.platform.clone();
+        let project = required("project", platform.project.as_deref())?.to_owned();
+        let location = required("location", platform.location.as_deref())?.to_owned();
+        let base = |service: &str, path: &[&str]| {
+            base_url(platform.endpoint.as_deref(), &format!("https://{service}.googleapis.com"))
+                .map(|base| under(&base, path))
+        };
+        Ok(Api {
+            container: base("container", &["v1", "projects", &project, "locations", &location])?,
+            compute: base("compute", &["compute", "v1", "projects"])?,
+            resource_manager: base("cloudresourcemanager", &["v1", "projects"])?,
+            rest: Rest::new(clock, Box::new(move || credentials::sign_in(&platform)))?,
+            cluster_name: settings.cluster().to_owned(),
+            project,
+            location,
+        })
+    }
+
+    /// `pool` may end in a method, such as `:setAutoscaling`.
+    pub fn pool_url(&self, pool: &str) -> Url {
+        under(&self.container, &["clusters", &self.cluster_name, "nodePools", pool])
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster, Fault> {
+        let url = under(&self.container, &["clusters", &self.cluster_name]);
+        let fields = "autopilot,autoscaling,nodePools,status";
+        self.rest.get(&with_query(url, "fields", fields)).await
+    }
+
+    pub async fn pool(&self, name: &str) -> Result<NodePool, Fault> {
+        self.rest.get(&self.pool_url(name)).await
+    }
+
+    /// Those of this cluster. The API lists every one in the location.
+    pub async fn operations(&self) -> Result<Vec<Operation>, Fault> {
+        #[derive(Deserialize)]
+        struct List {
+            #[serde(default)]
+            operations: Vec<Operation>,
+        }
+        let url = under(&self.container, &["operations"]);
+        let fields = "operations(endTime,operationType,status,targetLink)";
+        let List { mut operations } = self.rest.get(&with_query(url, "fields", fields)).await?;
+        operations.retain(|one| after(&one.target_link, "clusters") == Some(&self.cluster_name));
+        Ok(operations)
+    }
+
+    pub async fn machine_type(&self, zone: &str, name: &str) -> Result<MachineType, Fault> {
+        let path = [&self.project, "zones", zone, "machineTypes", name];
+        self.rest.get(&under(&self.compute, &path)).await
+    }
+}
+
+/// The name that follows `collection` in a resource's URL.
+pub fn after<'a>(url: &'a str, collection: &str) -> Option<&'a str> {
+    let mut segments = url.split('/').skip_while(|&segment| segment != "projects");
+    while let (Some(of), name) = (segments.next(), segments.next()) {
+        if of == collection {
+            return name;
+        }
+    }
+    None
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cluster {
+    pub status: String,
+    pub autopilot: Enabled,
+    pub autoscaling: ClusterAutoscaling,
+    pub node_pools: Vec<NodePool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Enabled {
+    pub enabled: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterAutoscaling {
+    pub enable_node_autoprovisioning: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Operation {
+    pub operation_type: String,
+    pub status: String,
+    pub target_link: String,
+    pub end_time: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodePool {
+    pub name: Name,
+    pub status: String,
+    pub locations: Vec<Name>,
+    pub instance_group_urls: Vec<String>,
+    pub autoscaling: Autoscaling,
+    pub config: NodeConfig,
+    pub management: Management,
+    pub max_pods_constraint: MaxPods,
+    pub update_info: UpdateInfo,
+}
+
+/// `setAutoscaling` replaces all of it, so what is not known here is sent back.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Autoscaling {
+    pub enabled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_node_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_node_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_min_node_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_max_node_count: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location_policy: Option<Name>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeConfig {
+    pub machine_type: String,
+    pub image_type: String,
+    pub spot: bool,
+    pub preemptible: bool,
+    pub disk_size_gb: Option<u32>,
+    pub ephemeral_storage_local_ssd_config: Option<Value>,
+    pub labels: BTreeMap<Name, Name>,
+    pub taints: Vec<NodeTaint>,
+    pub taint_config: TaintConfig,
+    pub accelerators: Vec<Accelerator>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeTaint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaintConfig {
+    pub architecture_taint_behavior: String,
+}
+
+/// Its 64-bit numbers arrive as text.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Accelerator {
+    pub accelerator_count: String,
+    pub accelerator_type: String,
+    pub gpu_partition_size: String,
+    pub gpu_sharing_config: GpuSharing,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuSharing {
+    pub max_shared_clients_per_gpu: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Management {
+    pub auto_repair: bool,
+    pub auto_upgrade: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MaxPods {
+    pub max_pods_per_node: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UpdateInfo {
+    pub blue_green_info: BlueGreen,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BlueGreen {
+    pub phase: String,
+    pub blue_instance_group_urls: Vec<String>,
+    pub green_instance_group_urls: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineType {
+    pub guest_cpus: u32,
+    pub memory_mb: u32,
+    pub is_shared_cpu: bool,
+    pub architecture: String,
+    pub accelerators: Vec<BuiltInAccelerator>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BuiltInAccelerator {
+    pub guest_accelerator_count: u32,
+    pub guest_accelerator_type: String,
+}

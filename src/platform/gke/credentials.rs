@@ -1,0 +1,53 @@
+//! Google's application default credentials, or a cluster's own.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use google_cloud_auth::credentials::{
+    Builder, CacheableResource, Credentials, external_account, external_account_authorized_user,
+    impersonated, service_account, user_account,
+};
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use crate::platform::rest::{Credential, causes};
+use crate::policy::{PlatformSettings, read_secret};
+
+pub fn sign_in(platform: &PlatformSettings) -> Result<Arc<dyn Credential>, String> {
+    let own = match &platform.credentials_file {
+        Some(path) => from_file(path)?,
+        None => Builder::default().build().map_err(|error| causes(&error))?,
+    };
+    let Some(account) = &platform.impersonate_service_account else { return Ok(Arc::new(own)) };
+    let builder = impersonated::Builder::from_source_credentials(own);
+    Ok(Arc::new(builder.with_target_principal(account).build().map_err(|error| causes(&error))?))
+}
+
+fn from_file(path: &Path) -> Result<Credentials, String> {
+    let unusable =
+        |why: &str| format!("{} is not a Google credentials file: {why}", path.display());
+    let json: Value =
+        serde_json::from_str(&read_secret(path)?).map_err(|error| unusable(&error.to_string()))?;
+    let built = match json.get("type").and_then(Value::as_str) {
+        Some("service_account") => service_account::Builder::new(json).build(),
+        Some("external_account") => external_account::Builder::new(json).build(),
+        Some("impersonated_service_account") => impersonated::Builder::new(json).build(),
+        Some("authorized_user") => user_account::Builder::new(json).build(),
+        Some("external_account_authorized_user") => {
+            external_account_authorized_user::Builder::new(json).build()
+        }
+        _ => return Err(unusable("its `type` is missing or not known")),
+    };
+    built.map_err(|error| unusable(&causes(&error)))
+}
+
+#[async_trait::async_trait]
+impl Credential for Credentials {
+    async fn headers(&self) -> Result<HeaderMap, String> {
+        match Credentials::headers(self, Default::default()).await {
+            Ok(CacheableResource::New { data, .. }) => Ok(data),
+            Ok(CacheableResource::NotModified) => Err("no token was issued".to_owned()),
+            Err(error) => Err(causes(&error)),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One zone's managed instance group.
+
+use reqwest::{Method, StatusCode, Url};
+use serde::Deserialize;
+
+use super::api::{Api, NodePool, after};
+use crate::model::{LaunchError, Name};
+use crate::platform::rest::{Fault, MOST_PAGES, under, with_query};
+
+/// Of an instance's 64-bit id, enough to tell it from the last of the same name.
+const ID_DIGITS: usize = 6;
+
+pub struct Group {
+    /// On our own endpoint, whatever host the pool names.
+    pub url: Url,
+    pub zone_url: Url,
+    pub project: String,
+    pub zone: Name,
+    pub manager: Manager,
+    pub instances: Vec<Instance>,
+    /// A blue-green upgrade is about to delete it.
+    pub is_retiring: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Manager {
+    pub target_size: u32,
+    pub instance_template: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Page {
+    managed_instances: Vec<Instance>,
+    next_page_token: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Instance {
+    pub name: Name,
+    /// Empty while the VM does not exist.
+    id: String,
+    instance_status: String,
+    current_action: String,
+    last_attempt: LastAttempt,
+    pub version: Version,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
+    pub instance_template: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LastAttempt {
+    errors: Errors,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Errors {
+    pub errors: Vec<ErrorDetail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ErrorDetail {
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// Asked for, and not yet there.
+    Unfilled,
+    Live,
+    /// Preempted or under repair: the VM is gone or going, and another of its name is asked for.
+    Recreating,
+    Leaving,
+}
+
+impl Group {
+    /// `None` for a group that an upgrade has just deleted or has yet to make.
+    pub async fn read(api: &Api, pool: &NodePool, link: &str) -> Result<Option<Group>, Fault> {
+        let (Some(project), Some(zone), Some(name)) =
+            (after(link, "projects"), after(link, "zones"), last_segment(link))
+        else {
+            return Err(Fault::new(format!("{link} is not the address of an instance group")));
+        };
+        let zone_url = under(&api.compute, &[project, "zones", zone]);
+        let url = under(&zone_url, &["instanceGroupManagers", name]);
+        let read = async { Ok((api.rest.get(&url).await?, instances(api, &url).await?)) };
+        let (manager, instances) = match read.await {
+            Err(Fault { status: Some(StatusCode::NOT_FOUND), .. }) if pool.status != "RUNNING" => {
+                return Ok(None);
+            }
+            read => read?,
+        };
+        let upgrade = &pool.update_info.blue_green_info;
+        let retiring = match &*upgrade.phase {
+            "ROLLBACK_STARTED" => &upgrade.green_instance_group_urls,
+            _ => &upgrade.blue_instance_group_urls,
+        };
+        let is_retiring = retiring
+            .iter()
+            .any(|other| (after(other, "zones"), last_segment(other)) == (Some(zone), Some(name)));
+        let (project, zone) = (project.to_owned(), zone.into());
+        Ok(Some(Group { url, zone_url, project, zone, manager, instances, is_retiring }))
+    }
+
+    /// The requests that can be withdrawn without taking a VM away.
+    pub fn unfilled(&self) -> impl Iterator<Item = &Instance> {
+        let is_unfilled =
+            |one: &&Instance| matches!(one.phase(), Phase::Unfilled | Phase::Recreating);
+        self.instances.iter().filter(is_unfilled)
+    }
+
+    pub fn launch_errors(&self) -> impl Iterator<Item = LaunchError> {
+        let errors = self.unfilled().flat_map(|one| &one.last_attempt.errors.errors);
+        errors.map(|error| match &error.code {
+            code if code.contains("RESOURCE_POOL_EXHAUSTED") => LaunchError::NoCapacity,
+            code if code.contains("QUOTA") => LaunchError::Quota,
+            _ => LaunchError::Other,
+        })
+    }
+}
+
+async fn instances(api: &Api, group: &Url) -> Result<Vec<Instance>, Fault> {
+    let first = under(group, &["listManagedInstances"]);
+    let (mut url, mut instances) = (first.clone(), Vec::new());
+    for _ in 0..MOST_PAGES {
+        let page: Page = api.rest.read(Method::POST, &url, None).await?;
+        instances.extend(page.managed_instances);
+        if page.next_page_token.is_empty() {
+            return Ok(instances);
+        }
+        url = with_query(first.clone(), "pageToken", &page.next_page_token);
+    }
+    Err(Fault::new(format!("{}: the listing does not end", first.path())))
+}
+
+impl Instance {
+    pub fn phase(&self) -> Phase {
+        let is_up = !self.id.is_empty()
+            && match &*self.instance_status {
+                "RUNNING" => true,
+                "STOPPING" | "STOPPED" | "TERMINATED" | "DEPROVISIONING" => false,
+                // In a stock-out, each new try shows for a moment as a VM that starts.
+                _ => self.last_attempt.errors.errors.is_empty(),
+            };
+        match &*self.current_action {
+            "DELETING" | "ABANDONING" => Phase::Leaving,
+            "CREATING" | "CREATING_WITHOUT_RETRIES" if !is_up => Phase::Unfilled,
+            "RECREATING" if !is_up => Phase::Recreating,
+            _ => Phase::Live,
+        }
+    }
+
+    /// A recreated VM keeps its name and gets a new id.
+    pub fn incarnation(&self) -> Name {
+        match self.id.get(self.id.len().saturating_sub(ID_DIGITS)..) {
+            None | Some("") => self.name.clone(),
+            Some(digits) => format!("{}.{digits}", self.name).into(),
+        }
+    }
+}
+
+pub fn last_segment(url: &str) -> Option<&str> {
+    url.rsplit('/').next().filter(|name| !name.is_empty())
+}

@@ -1,0 +1,156 @@
+//! What a new node of a pool would be like, for when the pool has none to show.
+
+use super::api::{MachineType, NodeConfig, NodePool};
+use super::pool::Live;
+use crate::model::{Labels, Name, PoolState, Quantities, Taint};
+
+const EVICTION_MIB: u64 = 100;
+const SHARED_CORE_MILLICORES: u64 = 1060;
+/// A partitioned GPU is cut into this many slices, of which `2g.10gb` takes two.
+const GPU_SLICES: u32 = 7;
+
+/// What GKE withholds from pods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reserved {
+    pub millicores: u64,
+    pub memory_mib: u64,
+}
+
+impl Reserved {
+    /// Pools made on 1.37 or later withhold less, which a live node then shows.
+    pub fn of(vcpus: u32, nominal_mib: u32, shared_core: bool) -> Reserved {
+        let cpu_tiers = [(1000, 600), (2000, 100), (4000, 50), (u64::MAX, 25)];
+        let memory_tiers =
+            [(4000, 2500), (8000, 2000), (16_000, 1000), (128_000, 600), (u64::MAX, 200)];
+        let millicores = tiered(u64::from(vcpus) * 1000, &cpu_tiers);
+        let memory =
+            if nominal_mib < 1024 { 255 } else { tiered(nominal_mib.into(), &memory_tiers) };
+        Reserved {
+            millicores: if shared_core { SHARED_CORE_MILLICORES } else { millicores },
+            memory_mib: memory + EVICTION_MIB,
+        }
+    }
+}
+
+/// Each tier is where it ends, and the ten-thousandths that are taken of what falls in it.
+fn tiered(amount: u64, tiers: &[(u64, u64)]) -> u64 {
+    let (_, taken) = tiers.iter().fold((0, 0), |(start, taken), &(end, share)| {
+        (end, taken + amount.min(end).saturating_sub(start) * share)
+    });
+    taken / 10_000
+}
+
+pub fn usable_disk_gib(disk_gib: f64) -> f64 {
+    disk_gib - disk_gib / 10.0 - (disk_gib / 2.0).min(6.0 + 0.35 * disk_gib).min(100.0)
+}
+
+/// What the kernel leaves of the nominal memory.
+fn capacity_mib(nominal: f64) -> f64 {
+    let bounce_buffer = if nominal > 3072.0 { 64.0 } else { 0.0 };
+    let low_memory = if nominal <= 8192.0 { 8.0 } else { 0.0 };
+    nominal - nominal / 64.0 - 16.0 - bounce_buffer - low_memory - (nominal * 0.00175).min(248.0)
+}
+
+struct Gpus<'a> {
+    model: &'a str,
+    cards: u32,
+    /// What pods can request, once cards are partitioned and shared.
+    offered: u32,
+}
+
+fn gpus<'a>(config: &'a NodeConfig, machine: Option<&'a MachineType>) -> Option<Gpus<'a>> {
+    let Some(attached) = config.accelerators.first() else {
+        let built_in = machine?.accelerators.first()?;
+        let (model, cards) = (&*built_in.guest_accelerator_type, built_in.guest_accelerator_count);
+        return model.starts_with("nvidia").then_some(Gpus { model, cards, offered: cards });
+    };
+    let number = |text: &str| text.parse::<u32>().ok().filter(|&number| number > 0);
+    let cards = number(&attached.accelerator_count)?;
+    let slices = attached.gpu_partition_size.split_once('g').and_then(|(slices, _)| number(slices));
+    let clients = number(&attached.gpu_sharing_config.max_shared_clients_per_gpu).unwrap_or(1);
+    let parts = slices.map_or(1, |slices| GPU_SLICES / slices).saturating_mul(clients);
+    Some(Gpus { model: &attached.accelerator_type, cards, offered: cards.saturating_mul(parts) })
+}
+
+pub fn describe(state: &mut PoolState, live: &Live<'_>, machine: Option<&MachineType>) {
+    let (pool, config) = (live.pool, &live.pool.config);
+    let gpus = gpus(config, machine);
+    let is_arm = machine.map(|machine| machine.architecture == "ARM64");
+    state.max_tasks = pool.max_pods_constraint.max_pods_per_node.parse().ok();
+    state.labels = labels(pool, gpus.as_ref(), is_arm);
+    let is_plain =
+        |other: &NodePool| other.name != pool.name && other.config.accelerators.is_empty();
+    let implied = [
+        (gpus.is_some() && live.cluster.node_pools.iter().any(is_plain), "nvidia.com/gpu=present"),
+        (
+            is_arm == Some(true) && config.taint_config.architecture_taint_behavior != "NONE",
+            "kubernetes.io/arch=arm64",
+        ),
+        (is_windows(config), "node.kubernetes.io/os=windows"),
+    ];
+    state.taints =
+        taints(config, implied.into_iter().filter(|&(has, _)| has).map(|(_, pair)| pair));
+    let Some(machine) = machine else { return };
+    let (cpu, memory_mib) = (f64::from(machine.guest_cpus), f64::from(machine.memory_mb));
+    let (cards, offered) = gpus.map_or((0, 0), |gpus| (gpus.cards, gpus.offered));
+    let shared_core = machine.is_shared_cpu && config.machine_type.starts_with("e2-");
+    let reserved = Reserved::of(machine.guest_cpus, machine.memory_mb, shared_core);
+    let boot_disk =
+        config.disk_size_gb.filter(|_| config.ephemeral_storage_local_ssd_config.is_none());
+    state.size = Some(Quantities { cpu, memory_mib, gpu: cards.into(), ..Quantities::default() });
+    state.allocatable = Some(Quantities {
+        cpu: (cpu * 1000.0 - reserved.millicores as f64).max(0.0) / 1000.0,
+        memory_mib: (capacity_mib(memory_mib) - reserved.memory_mib as f64).floor().max(0.0),
+        gpu: offered.into(),
+        disk_gib: boot_disk.map(|gib| usable_disk_gib(gib.into())),
+        enis: None,
+    });
+}
+
+fn is_windows(config: &NodeConfig) -> bool {
+    config.image_type.to_uppercase().starts_with("WINDOWS")
+}
+
+fn labels(pool: &NodePool, gpus: Option<&Gpus<'_>>, is_arm: Option<bool>) -> Labels {
+    let config = &pool.config;
+    let region = pool.locations.first().and_then(|zone| Some(zone.rsplit_once('-')?.0));
+    let provisioning = match (config.spot, config.preemptible) {
+        (true, _) => "spot",
+        (_, true) => "preemptible",
+        _ => "standard",
+    };
+    let partition = config.accelerators.first().map(|gpu| &*gpu.gpu_partition_size);
+    let implied = [
+        ("kubernetes.io/os", Some(if is_windows(config) { "windows" } else { "linux" })),
+        ("kubernetes.io/arch", is_arm.map(|is_arm| if is_arm { "arm64" } else { "amd64" })),
+        ("node.kubernetes.io/instance-type", Some(&*config.machine_type)),
+        ("topology.kubernetes.io/region", region),
+        ("cloud.google.com/gke-nodepool", Some(&*pool.name)),
+        ("cloud.google.com/machine-family", config.machine_type.split('-').next()),
+        ("cloud.google.com/gke-provisioning", Some(provisioning)),
+        ("cloud.google.com/gke-spot", config.spot.then_some("true")),
+        ("cloud.google.com/gke-preemptible", config.preemptible.then_some("true")),
+        ("cloud.google.com/gke-accelerator", gpus.map(|gpus| gpus.model)),
+        ("cloud.google.com/gke-gpu-partition-size", partition.filter(|size| !size.is_empty())),
+    ];
+    let implied =
+        implied.into_iter().filter_map(|(key, value)| Some((key.into(), Name::from(value?))));
+    config.labels.clone().into_iter().chain(implied).collect()
+}
+
+fn taints<'a>(config: &NodeConfig, implied: impl Iterator<Item = &'a str>) -> Vec<Taint> {
+    let own = config.taints.iter().map(|taint| {
+        let effect = match &*taint.effect {
+            "PREFER_NO_SCHEDULE" => "PreferNoSchedule",
+            "NO_EXECUTE" => "NoExecute",
+            _ => "NoSchedule",
+        };
+        let equals = if taint.value.is_empty() { "" } else { "=" };
+        format!("{}{equals}{}:{effect}", taint.key, taint.value)
+    });
+    let mut taints: Vec<String> =
+        own.chain(implied.map(|pair| format!("{pair}:NoSchedule"))).collect();
+    taints.sort();
+    taints.dedup();
+    taints.iter().filter_map(|taint| taint.parse().ok()).collect()
+}

@@ -1,0 +1,230 @@
+//! Translates a node pool and its groups into a pool's state and its machines.
+
+use std::collections::BTreeMap;
+
+use super::api::{Autoscaling, Cluster, NodePool, Operation as ClusterOperation, after};
+use super::group::{Group, Instance, Phase, last_segment};
+use crate::model::{
+    Clock, Knob, KnobValue, Knobs, LaunchError, Lifecycle, Mode, Name, Operation, PoolState,
+    Serial, Span, Time, count_of,
+};
+use crate::platform::fleet::Machine;
+
+/// How long a zone is avoided after its last failed launch.
+const STOCK_OUT_LASTS: Span = Span::minutes(5);
+/// GKE runs these beside other operations.
+const CONCURRENT: [&str; 2] = ["AUTO_REPAIR_NODES", "SET_NODE_POOL_MANAGEMENT"];
+const REPLACES_NODES: [&str; 3] = ["UPGRADE_NODES", "AUTO_UPGRADE_NODES", "AUTO_REPAIR_NODES"];
+
+pub struct Live<'a> {
+    pub cluster: &'a Cluster,
+    pub operations: &'a [ClusterOperation],
+    pub pool: &'a NodePool,
+    /// In order of zone.
+    pub groups: &'a [Group],
+}
+
+/// What one read leaves for the next.
+#[derive(Default)]
+pub struct History {
+    /// When each zone last had a launch fail, since a withdrawn request leaves no trace.
+    pub stock_outs: BTreeMap<Name, Time>,
+    /// When the last resize by hand ended, and the target before any later one began.
+    settled: Option<(Option<Time>, u32)>,
+    raised_at: Option<Time>,
+}
+
+impl History {
+    pub fn update(&mut self, live: &Live<'_>, clock: Clock) {
+        let now = clock.now();
+        self.stock_outs.retain(|_, at| now - *at < STOCK_OUT_LASTS);
+        let failing = live.groups.iter().filter(|group| group.launch_errors().next().is_some());
+        self.stock_outs.extend(failing.map(|group| (group.zone.clone(), now)));
+
+        // Neither the native autoscaler nor we resize the pool itself, so whoever did is a person.
+        let resizes =
+            || live.own_operations().filter(|one| one.operation_type == "SET_NODE_POOL_SIZE");
+        if resizes().any(ClusterOperation::is_running) {
+            return;
+        }
+        let ended = resizes().filter_map(|one| one.end_time.parse::<jiff::Timestamp>().ok()).max();
+        let ended = ended.map(|ended| clock.at_wall_time(ended.into()));
+        if self.settled.is_some_and(|(last, target)| ended > last && live.target() > target) {
+            self.raised_at = ended;
+        }
+        self.settled = Some((ended, live.target()));
+    }
+}
+
+impl ClusterOperation {
+    fn is_running(&self) -> bool {
+        self.status != "DONE"
+    }
+}
+
+impl Live<'_> {
+    fn own_operations(&self) -> impl Iterator<Item = &ClusterOperation> {
+        let name = Some(&*self.pool.name);
+        self.operations.iter().filter(move |one| after(&one.target_link, "nodePools") == name)
+    }
+
+    fn target(&self) -> u32 {
+        target(self.groups)
+    }
+
+    pub fn state(&self, history: &History, mode: Mode) -> PoolState {
+        let mut zone_targets: BTreeMap<Name, u32> = BTreeMap::new();
+        for group in self.groups {
+            let target = zone_targets.entry(group.zone.clone()).or_default();
+            *target = target.saturating_add(group.manager.target_size);
+        }
+        let failing_zones: Vec<Name> = zone_targets
+            .keys()
+            .filter(|&zone| history.stock_outs.contains_key(zone))
+            .cloned()
+            .collect();
+        let errors = || self.groups.iter().flat_map(Group::launch_errors);
+        let no_zone_is_left = failing_zones.len() == zone_targets.len();
+        let blocks_settings = |one: &ClusterOperation| {
+            one.is_running() && !CONCURRENT.contains(&&*one.operation_type)
+        };
+        PoolState {
+            name: self.pool.name.clone(),
+            target: self.target(),
+            version: self.version(),
+            error: errors()
+                .find(|&error| error != LaunchError::NoCapacity)
+                .or(errors().next().filter(|_| no_zone_is_left)),
+            busy: self.pool.status == "PROVISIONING",
+            upgrading: self.is_upgrading(),
+            problem: self.problem().map(Name::new_static),
+            serial: Some(Serial::Knobs),
+            operation: self.operations.iter().any(blocks_settings).then_some(Operation::Running),
+            zero_max_suspends: true,
+            passive_minimum: true,
+            raised_at: history.raised_at,
+            knobs: if mode == Mode::Steer { self.pool.knobs() } else { Knobs::new() },
+            zones: zone_targets.keys().cloned().collect(),
+            zone_targets,
+            failing_zones,
+            ..PoolState::default()
+        }
+    }
+
+    fn problem(&self) -> Option<&'static str> {
+        if self.cluster.autopilot.enabled {
+            Some("Autopilot manages its nodes itself; use a Standard cluster")
+        } else if self.pool.status == "STOPPING" || self.cluster.status == "STOPPING" {
+            Some("it is being deleted")
+        } else {
+            let has_none = self.groups.is_empty() && self.pool.status != "PROVISIONING";
+            has_none.then_some("it has no instance group")
+        }
+    }
+
+    fn is_upgrading(&self) -> bool {
+        let running = || self.own_operations().filter(|one| one.is_running());
+        // New bounds make a pool reconcile too, and touch no node. An unknown state might.
+        let is_settled = ["RUNNING", "RUNNING_WITH_ERROR", "ERROR"].contains(&&*self.pool.status)
+            || running().any(|one| one.operation_type == "UPDATE_CLUSTER");
+        !is_settled
+            || running().any(|one| REPLACES_NODES.contains(&&*one.operation_type))
+            || self.groups.iter().any(|group| group.is_retiring)
+    }
+
+    /// Each zone has a template of its own, so the first stands for them all.
+    fn version(&self) -> Option<Name> {
+        let first = self.groups.iter().min_by_key(|group| group.is_retiring)?;
+        last_segment(&first.manager.instance_template).map(Name::from)
+    }
+
+    pub fn machines(&self) -> Vec<Machine> {
+        let version = self.version();
+        let machine = |group: &Group, instance: &Instance| {
+            let template = last_segment(&instance.version.instance_template);
+            let is_current =
+                !group.is_retiring && template == last_segment(&group.manager.instance_template);
+            let provider_id = format!("gce://{}/{}/{}", group.project, group.zone, instance.name);
+            Machine {
+                id: instance.incarnation(),
+                name: instance.name.clone(),
+                provider_id: provider_id.to_lowercase().into(),
+                pool: self.pool.name.clone(),
+                zone: Some(group.zone.clone()),
+                version: if is_current { version.clone() } else { template.map(Name::from) },
+                lifecycle: Some(self.pool.lifecycle()),
+                is_leaving: instance.phase() != Phase::Live,
+                ..Machine::default()
+            }
+        };
+        let members = self
+            .groups
+            .iter()
+            .flat_map(|group| group.instances.iter().map(move |instance| (group, instance)));
+        members
+            .filter(|(_, instance)| instance.phase() != Phase::Unfilled)
+            .map(|(group, instance)| machine(group, instance))
+            .collect()
+    }
+}
+
+pub fn target(groups: &[Group]) -> u32 {
+    groups.iter().fold(0, |sum, group| sum.saturating_add(group.manager.target_size))
+}
+
+impl NodePool {
+    pub fn lifecycle(&self) -> Lifecycle {
+        let is_spot = self.config.spot || self.config.preemptible;
+        if is_spot { Lifecycle::Spot } else { Lifecycle::OnDemand }
+    }
+
+    fn zone_count(&self) -> u32 {
+        count_of(self.locations.len()).max(1)
+    }
+
+    /// The bounds are those of the whole pool, and both zero while the autoscaler is off.
+    fn knobs(&self) -> Knobs {
+        let off = Autoscaling::default();
+        let set = if self.autoscaling.enabled { &self.autoscaling } else { &off };
+        let per_zone = set.max_node_count > Some(0);
+        let bound = |each: Option<u32>, total: Option<u32>| {
+            let each = each.unwrap_or(0).saturating_mul(self.zone_count());
+            KnobValue::Number(if per_zone { each } else { total.unwrap_or(0) })
+        };
+        let location_policy = set.location_policy.clone().map_or(KnobValue::UNSET, KnobValue::Text);
+        Knobs::from([
+            (Knob::MinSize, bound(set.min_node_count, set.total_min_node_count)),
+            (Knob::MaxSize, bound(set.max_node_count, set.total_max_node_count)),
+            (Knob::PerZoneBounds, KnobValue::Switch(per_zone)),
+            (Knob::LocationPolicy, location_policy),
+        ])
+    }
+
+    pub fn autoscaling_with(&self, changes: &Knobs) -> Autoscaling {
+        let mut knobs = self.knobs();
+        knobs.extend(changes.clone());
+        let bound = |knob: Knob| knobs.get(&knob).and_then(KnobValue::number).unwrap_or(0);
+        let (min, max, zones) = (bound(Knob::MinSize), bound(Knob::MaxSize), self.zone_count());
+        if max == 0 {
+            return Autoscaling::default();
+        }
+        // Bounds that do not divide among the zones stay totals, rather than change.
+        let per_zone = knobs.get(&Knob::PerZoneBounds) == Some(&KnobValue::Switch(true))
+            && min % zones == 0
+            && max % zones == 0;
+        Autoscaling {
+            enabled: true,
+            min_node_count: per_zone.then_some(min / zones),
+            max_node_count: per_zone.then_some(max / zones),
+            total_min_node_count: (!per_zone).then_some(min),
+            total_max_node_count: (!per_zone).then_some(max),
+            location_policy: match knobs.get(&Knob::LocationPolicy) {
+                Some(set @ KnobValue::Text(policy)) if *set != KnobValue::UNSET => {
+                    Some(policy.clone())
+                }
+                _ => None,
+            },
+            rest: self.autoscaling.rest.clone(),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Writes to a pool. None lowers a group's size, since the group would choose which VM goes.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use reqwest::header::HeaderMap;
+use reqwest::{Method, Url};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Gke;
+use super::group::{Errors, Group, Instance, Manager, Phase};
+use super::pool::target;
+use crate::model::{Knobs, Mode, Name, count_of, counted};
+use crate::platform::fleet::Machine;
+use crate::platform::rest::{Fault, lock, parse, under, with_query};
+
+/// A group's operation only schedules its work, which takes seconds.
+const SCHEDULED_WITHIN: Duration = Duration::from_secs(20);
+const FIRST_LOOK: Duration = Duration::from_millis(50);
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+const MOST_DELETED_AT_ONCE: usize = 1000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ZoneOperation {
+    name: String,
+    status: String,
+    error: Errors,
+}
+
+enum Change<'a> {
+    Grow(u32),
+    Delete(Vec<&'a Instance>),
+}
+
+impl Gke {
+    pub(super) async fn set_autoscaling(&self, pool: &str, knobs: &Knobs) -> Result<(), Fault> {
+        let body = json!({"autoscaling": self.api.pool(pool).await?.autoscaling_with(knobs)});
+        let url = self.api.pool_url(&format!("{pool}:setAutoscaling"));
+        self.api.rest.send(Method::POST, &url, HeaderMap::new(), Some(&body)).await.map(drop)
+    }
+
+    pub(super) async fn resize_groups(
+        &self,
+        pool: &Name,
+        to: u32,
+        zone: Option<&Name>,
+    ) -> Result<(), Fault> {
+        let groups = self.groups(&self.api.pool(pool).await?).await?;
+        let chosen: Vec<&Group> =
+            groups.iter().filter(|group| zone.is_none_or(|zone| *zone == group.zone)).collect();
+        let changes = match to.checked_sub(target(&groups)) {
+            Some(more) => {
+                let histories = lock(&self.histories);
+                let stock_outs = histories.get(pool).map(|history| &history.stock_outs);
+                growth(&chosen, more, |zone| stock_outs.is_some_and(|all| all.contains_key(zone)))
+            }
+            // The native autoscaler has got there first.
+            None if self.settings.mode == Mode::Steer => Ok(Vec::new()),
+            None => withdrawal(&chosen, target(&groups) - to),
+        };
+        self.change_all(changes.map_err(|why| Fault::new(format!("pool {pool} {why}")))?).await
+    }
+
+    /// The machines are of one pool.
+    pub(super) async fn delete(&self, machines: &[Machine]) -> Result<(), Fault> {
+        let Some(first) = machines.first() else { return Ok(()) };
+        let groups = self.groups(&self.api.pool(&first.pool).await?).await?;
+        let is = |instance: &Instance, machine: &Machine| {
+            instance.phase() == Phase::Live && instance.incarnation() == machine.id
+        };
+        let instances = || groups.iter().flat_map(|group| &group.instances);
+        // Another VM may have taken the name since the plan, and has not been drained.
+        if let Some(gone) = machines.iter().find(|one| !instances().any(|it| is(it, one))) {
+            return Err(Fault::new(format!("{} is already gone, or was recreated", gone.id)));
+        }
+        let changes = groups.iter().filter_map(|group| {
+            let doomed = group.instances.iter().filter(|it| machines.iter().any(|one| is(it, one)));
+            Some(doomed.collect::<Vec<_>>())
+                .filter(|doomed| !doomed.is_empty())
+                .map(|doomed| (group, Change::Delete(doomed)))
+        });
+        self.change_all(changes.collect()).await
+    }
+
+    async fn change_all(&self, changes: Vec<(&Group, Change<'_>)>) -> Result<(), Fault> {
+        let calls: Vec<_> =
+            changes.iter().map(|(group, change)| self.change(group, change)).collect();
+        let results = join_all(calls).await;
+        let faults: Vec<Fault> = results.into_iter().filter_map(Result::err).collect();
+        match faults.first() {
+            None => Ok(()),
+            Some(fault) if changes.len() == 1 => Err(fault.clone()),
+            Some(_) if faults.len() == changes.len() && faults.iter().all(Fault::is_lasting) => {
+                faults.into_iter().try_for_each(Err)
+            }
+            Some(fault) => Err(Fault::in_doubt(format!("not every zone took it: {fault}"))),
+        }
+    }
+
+    async fn change(&self, group: &Group, change: &Change<'_>) -> Result<(), Fault> {
+        match change {
+            Change::Grow(more) => {
+                let size = group.manager.target_size.saturating_add(*more).to_string();
+                self.operate(group, with_query(under(&group.url, &["resize"]), "size", &size), None)
+                    .await
+            }
+            Change::Delete(instances) => {
+                for batch in instances.chunks(MOST_DELETED_AT_ONCE) {
+                    let link =
+                        |one: &&Instance| format!("zones/{}/instances/{}", group.zone, one.name);
+                    let links: Vec<String> = batch.iter().map(link).collect();
+                    let body = json!({"instances": links, "skipInstancesOnValidationError": true});
+                    self.operate(group, under(&group.url, &["deleteInstances"]), Some(&body))
+                        .await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns once the group's size shows the call, since the next write is worked out from that.
+    async fn operate(&self, group: &Group, url: Url, body: Option<&Value>) -> Result<(), Fault> {
+        let (rest, began, mut gap) = (&self.api.rest, Instant::now(), FIRST_LOOK);
+        let url = with_query(url, "requestId", &uuid::Uuid::new_v4().to_string());
+        let reply = rest.send(Method::POST, &url, HeaderMap::new(), body).await?;
+        let unseen = |fault: Fault| Fault::in_doubt(fault.message);
+        let mut operation: ZoneOperation = parse(&url, &reply.body).map_err(unseen)?;
+        let watched = under(&group.zone_url, &["operations", &operation.name]);
+        while operation.status != "DONE" {
+            if began.elapsed() > SCHEDULED_WITHIN {
+                return Err(Fault::in_doubt(format!("{} has not ended", operation.name)));
+            }
+            tokio::time::sleep(gap).await;
+            gap = (gap * 2).min(LONGEST_GAP);
+            operation = rest.get(&watched).await.map_err(unseen)?;
+            if operation.status != "DONE" && gap == LONGEST_GAP {
+                let manager: Manager = rest.get(&group.url).await.map_err(unseen)?;
+                if manager.target_size != group.manager.target_size {
+                    break;
+                }
+            }
+        }
+        operation.error.errors.first().map_or(Ok(()), |error| {
+            Err(Fault::new(format!("{}: {}: {}", url.path(), error.code, error.message)))
+        })
+    }
+}
+
+/// Each node goes to the smallest of the groups that will stay and have capacity.
+fn growth<'a>(
+    groups: &[&'a Group],
+    more: u32,
+    is_stocked_out: impl Fn(&Name) -> bool,
+) -> Result<Vec<(&'a Group, Change<'a>)>, String> {
+    let rank = |group: &Group| (group.is_retiring, is_stocked_out(&group.zone));
+    let best = groups.iter().map(|group| rank(group)).min().ok_or("has no group in that zone")?;
+    let mut added: Vec<(&Group, u32)> =
+        groups.iter().filter(|group| rank(group) == best).map(|&group| (group, 0)).collect();
+    for _ in 0..more {
+        let size =
+            |(group, added): &&mut (&Group, u32)| group.manager.target_size.saturating_add(*added);
+        added.iter_mut().min_by_key(size).into_iter().for_each(|(_, added)| *added += 1);
+    }
+    added.retain(|&(_, added)| added > 0);
+    Ok(added.into_iter().map(|(group, added)| (group, Change::Grow(added))).collect())
+}
+
+/// The requests that fail go first.
+fn withdrawal<'a>(
+    groups: &[&'a Group],
+    fewer: u32,
+) -> Result<Vec<(&'a Group, Change<'a>)>, String> {
+    let mut groups = groups.to_vec();
+    groups.sort_by_key(|group| Reverse((group.launch_errors().count(), group.manager.target_size)));
+    let (mut changes, mut left) = (Vec::new(), fewer);
+    for group in groups {
+        let withdrawn: Vec<&Instance> = group.unfilled().take(left as usize).collect();
+        left -= count_of(withdrawn.len());
+        changes.extend((!withdrawn.is_empty()).then_some((group, Change::Delete(withdrawn))));
+    }
+    match left {
+        0 => Ok(changes),
+        _ => Err(format!("no longer has {} to withdraw", counted(fewer, "unfilled request"))),
+    }
+}

@@ -1,0 +1,44 @@
+//! What `check --connect` says of a cloud's roles, and of a pool that the policy describes wrongly.
+
+use super::rest::Fault;
+use super::{Finding, Severity};
+use crate::model::Lifecycle;
+use crate::policy::Pool;
+
+/// `granted` is the cloud's own answer to which of the permissions we hold.
+pub fn findings(
+    (reads, writes): (&[&str], &[&str]),
+    granted: Result<impl Fn(&str) -> bool, Fault>,
+    dry_run: bool,
+) -> Vec<Finding> {
+    let is_granted = match granted {
+        Ok(is_granted) => is_granted,
+        Err(fault) => {
+            let message = format!("these could not be verified: {} ({fault})", writes.join(", "));
+            return vec![Finding::new(Severity::Warning, message)];
+        }
+    };
+    let for_writes = if dry_run { Severity::Warning } else { Severity::Error };
+    let needed = (reads.iter().map(|read| (read, Severity::Error)))
+        .chain(writes.iter().map(|write| (write, for_writes)));
+    let mut findings: Vec<Finding> = needed
+        .filter(|(permission, _)| !is_granted(permission))
+        .map(|(permission, severity)| {
+            Finding::new(severity, format!("missing permission {permission}"))
+        })
+        .collect();
+    if findings.is_empty() {
+        findings.push(Finding::new(Severity::Ok, "the cloud grants every permission"));
+    }
+    findings
+}
+
+/// The planner goes by the policy's word.
+pub fn wrong_lifecycle(pool: &Pool, live: Lifecycle) -> Option<String> {
+    (pool.lifecycle != live).then(|| format!("its nodes are {live}; set lifecycle = \"{live}\""))
+}
+
+pub fn warnings(pool: &Pool, notes: impl IntoIterator<Item = String>) -> Vec<Finding> {
+    let warn = |note| Finding::new(Severity::Warning, format!("pool {}: {note}", pool.name));
+    notes.into_iter().map(warn).collect()
+}

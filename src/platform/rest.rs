@@ -1,0 +1,256 @@
+//! JSON calls with a bearer token, as Google's and Azure's APIs take them.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::{Client, Method, StatusCode, Url, redirect};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Outcome, PlatformError};
+use crate::model::{Clock, Span, Time};
+
+/// How many calls of one kind a read has in flight.
+pub const CALLS_AT_ONCE: usize = 8;
+/// Ends a listing whose pages go round in a circle.
+pub const MOST_PAGES: usize = 1000;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const READ_ATTEMPTS: i64 = 3;
+/// A read that is told to wait for longer fails instead.
+const LONGEST_PAUSE: Span = Span::seconds(10);
+
+/// A credential that keeps its own token fresh.
+#[async_trait::async_trait]
+pub trait Credential: Send + Sync {
+    async fn headers(&self) -> Result<HeaderMap, String>;
+}
+
+type SignIn = Box<dyn Fn() -> Result<Arc<dyn Credential>, String> + Send + Sync>;
+
+pub struct Rest {
+    client: Client,
+    pub clock: Clock,
+    sign_in: SignIn,
+    /// Dropped when it fails, so that a replaced key or a mended grant needs no restart.
+    credential: Mutex<Option<Arc<dyn Credential>>>,
+    /// By method and path, until when `Retry-After` forbids the call.
+    throttled: Mutex<BTreeMap<(String, String), Time>>,
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub status: Option<StatusCode>,
+    pub message: String,
+    may_have_acted: bool,
+}
+
+impl Fault {
+    /// A call that was not made.
+    pub fn new(message: impl Into<String>) -> Fault {
+        Fault { status: None, message: message.into(), may_have_acted: false }
+    }
+
+    pub fn in_doubt(message: impl Into<String>) -> Fault {
+        Fault { may_have_acted: true, ..Fault::new(message) }
+    }
+
+    /// Whether the same call would get the same answer.
+    pub fn is_lasting(&self) -> bool {
+        self.status.is_some_and(|status| {
+            status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS
+        })
+    }
+
+    /// For a read, which changes nothing however it ends.
+    fn harmless(self) -> Fault {
+        Fault { may_have_acted: false, ..self }
+    }
+}
+
+impl From<Fault> for PlatformError {
+    fn from(fault: Fault) -> PlatformError {
+        PlatformError(fault.message)
+    }
+}
+
+pub fn outcome(write: Result<(), Fault>) -> Outcome {
+    match write {
+        Ok(()) => Outcome::Accepted,
+        Err(fault) if fault.may_have_acted => Outcome::Unknown(fault.message),
+        Err(fault) => Outcome::Refused(fault.message),
+    }
+}
+
+impl Rest {
+    pub fn new(clock: Clock, sign_in: SignIn) -> Result<Rest, PlatformError> {
+        let client = Client::builder()
+            .user_agent(concat!("headroomd/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .timeout(TIMEOUT);
+        Ok(Rest {
+            client: client.build().map_err(|error| PlatformError(causes(&error)))?,
+            clock,
+            credential: Mutex::new(Some(sign_in().map_err(PlatformError)?)),
+            sign_in,
+            throttled: Mutex::default(),
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Fault> {
+        self.read(Method::GET, url, None).await
+    }
+
+    /// A call that changes nothing, and so can be repeated.
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: &Url,
+        body: Option<&Value>,
+    ) -> Result<T, Fault> {
+        let mut attempt = 1;
+        loop {
+            let fault = match self.send(method.clone(), url, HeaderMap::new(), body).await {
+                Ok(reply) => return parse(url, &reply.body),
+                Err(fault) => fault.harmless(),
+            };
+            let pause = self.wait_before(&method, url).unwrap_or(Span::seconds(attempt));
+            let may_pass = fault.status.is_some() && !fault.is_lasting();
+            if !may_pass || attempt == READ_ATTEMPTS || pause > LONGEST_PAUSE {
+                return Err(fault);
+            }
+            tokio::time::sleep(self.clock.real(pause)).await;
+            attempt += 1;
+        }
+    }
+
+    /// How long the cloud still asks us not to make this call.
+    pub fn wait_before(&self, method: &Method, url: &Url) -> Option<Span> {
+        let (now, mut throttled) = (self.clock.now(), lock(&self.throttled));
+        throttled.retain(|_, until| *until > now);
+        throttled.get(&call_key(method, url)).map(|&until| until - now)
+    }
+
+    /// Makes the call once.
+    pub async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Option<&Value>,
+    ) -> Result<Reply, Fault> {
+        let call = format!("{method} {}", url.path());
+        if let Some(wait) = self.wait_before(&method, url) {
+            let fault = Fault::new(format!("{call}: throttled for another {wait}"));
+            return Err(Fault { status: Some(StatusCode::TOO_MANY_REQUESTS), ..fault });
+        }
+        let request = self.client.request(method.clone(), url.clone());
+        let request = request.headers(self.authorization().await?).headers(headers);
+        let request = match body {
+            Some(body) => request.json(body),
+            // Both clouds answer 411 to a POST of unstated length.
+            None if method == Method::POST => request.header("content-length", 0),
+            None => request,
+        };
+        let lost = |error: reqwest::Error| Fault {
+            may_have_acted: !error.is_connect(),
+            ..Fault::new(format!("{call}: {}", causes(&error.without_url())))
+        };
+        let response = request.send().await.map_err(lost)?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = serde_json::from_slice(&response.bytes().await.map_err(lost)?);
+        let body: Value = body.unwrap_or_default();
+        if status.is_success() {
+            return Ok(Reply { status, headers, body });
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            lock(&self.credential).take();
+        }
+        if let Some(wait) = retry_after(&headers) {
+            lock(&self.throttled).insert(call_key(&method, url), self.clock.now() + wait);
+        }
+        let said = ["/error/status", "/error/code", "/error/message"]
+            .into_iter()
+            .filter_map(|field| body.pointer(field)?.as_str());
+        Err(Fault {
+            status: Some(status),
+            message: said.fold(format!("{call}: {status}"), |all, one| format!("{all}: {one}")),
+            may_have_acted: status.is_server_error(),
+        })
+    }
+
+    async fn authorization(&self) -> Result<HeaderMap, Fault> {
+        let failed = |why: String| Fault::new(format!("the credentials do not work: {why}"));
+        let earlier = lock(&self.credential).clone();
+        let credential = earlier.map_or_else(&self.sign_in, Ok).map_err(failed)?;
+        *lock(&self.credential) = Some(credential.clone());
+        let headers = tokio::time::timeout(TIMEOUT, credential.headers()).await;
+        headers.unwrap_or_else(|_| Err("no token came in time".to_owned())).map_err(|why| {
+            lock(&self.credential).take();
+            failed(why)
+        })
+    }
+}
+
+fn call_key(method: &Method, url: &Url) -> (String, String) {
+    (method.to_string(), url.path().to_owned())
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Span> {
+    let seconds: u32 = headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok()?;
+    Some(Span::seconds(seconds.into()).min(Span::hours(1)))
+}
+
+pub fn parse<T: DeserializeOwned>(url: &Url, body: &Value) -> Result<T, Fault> {
+    serde_path_to_error::deserialize(body)
+        .map_err(|error| Fault::new(format!("{}: the reply makes no sense: {error}", url.path())))
+}
+
+/// `base` with more segments, each of which stays one whatever it holds.
+pub fn under(base: &Url, segments: &[&str]) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+pub fn with_query(mut url: Url, key: &str, value: &str) -> Url {
+    url.query_pairs_mut().append_pair(key, value);
+    url
+}
+
+/// The policy's `endpoint`, or else the cloud's own.
+pub fn base_url(endpoint: Option<&str>, usual: &str) -> Result<Url, PlatformError> {
+    Url::parse(endpoint.unwrap_or(usual))
+        .map_err(|error| PlatformError(format!("platform.endpoint is not valid: {error}")))
+}
+
+/// A key that offline commands can do without.
+pub fn required<'a>(key: &str, value: Option<&'a str>) -> Result<&'a str, PlatformError> {
+    value.ok_or_else(|| PlatformError(format!("platform.{key} is needed to connect; add it")))
+}
+
+/// On one line, and without the causes that an outer error already quotes.
+pub fn causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&error| error.source()) {
+        if !text.contains(&cause.to_string()) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text.replace('\n', " ")
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

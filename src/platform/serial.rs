@@ -1,0 +1,79 @@
+//! Fits a plan to pools that run one operation at a time. What is left out comes up in a later plan.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+
+use crate::model::{
+    Action, Name, NodeState, Op, Operation, Plan, PoolState, Reason, Serial, Snapshot,
+};
+
+pub fn arrange(plan: &mut Plan, view: &Snapshot) {
+    if view.pools.values().all(|pool| pool.serial.is_none()) {
+        return;
+    }
+    for report in &mut plan.pools {
+        let Some(state) = view.pools.get(&report.name) else { continue };
+        let writes = || plan.actions.iter().filter(|action| is_on(state, &action.op, view));
+        if writes().any(|action| state.holds_back(&action.op)) {
+            report.holds.push(Reason::Busy(state.name.clone()));
+        }
+        let is_open = !report.hands_off && !report.shut_down && !view.partial;
+        if state.operation == Some(Operation::Stalled) && is_open && writes().next().is_none() {
+            let op = Op::resize(state.name.clone(), state.target);
+            plan.actions.push(Action { op, reason: Reason::AskedAgain });
+        }
+    }
+    plan.actions = one_call_each(std::mem::take(&mut plan.actions), view);
+}
+
+/// Keeps what the next operation of each pool can carry, side by side so that one call makes it.
+pub fn one_call_each(actions: Vec<Action>, view: &Snapshot) -> Vec<Action> {
+    let mut kept: Vec<Action> = Vec::new();
+    let mut occupied: BTreeSet<Name> = BTreeSet::new();
+    for mut action in actions {
+        let Some(state) = view.pool_written_by(&action.op).filter(|pool| pool.serial.is_some())
+        else {
+            kept.push(action);
+            continue;
+        };
+        let is_alike = |other: &Action| {
+            is_on(state, &other.op, view) && discriminant(&other.op) == discriminant(&action.op)
+        };
+        let alike = kept.iter().rposition(is_alike);
+        match (&action.op, alike) {
+            (Op::Terminate { .. }, Some(last)) => kept.insert(last + 1, action),
+            // A late `set` may lean on the room that the actions before it make.
+            (Op::Set { .. }, Some(_)) => {
+                let earlier: Vec<Action> = kept.extract_if(.., |other| is_alike(other)).collect();
+                kept.extend(earlier.into_iter().chain([action]));
+            }
+            (op, _) if !state.takes_in_turn(op) => kept.push(action),
+            _ if occupied.contains(&state.name) => {}
+            (op, _) if !state.is_operating() || gives_up_launch(state, op, view) => {
+                occupied.extend(view.pools_occupied_by(op));
+                if state.is_operating() {
+                    action.op = Op::Abort { pool: state.name.clone() };
+                }
+                kept.push(action);
+            }
+            _ => {}
+        }
+    }
+    kept
+}
+
+fn is_on(pool: &PoolState, op: &Op, view: &Snapshot) -> bool {
+    view.pool_written_by(op).is_some_and(|written| written.name == pool.name)
+}
+
+/// A launch that cannot be filled may run for an hour, and would hold back its own withdrawal.
+fn gives_up_launch(pool: &PoolState, op: &Op, view: &Snapshot) -> bool {
+    let withdraws = match op {
+        Op::Resize { to, .. } => *to < pool.target,
+        Op::Terminate { node } => {
+            view.nodes.get(node).is_some_and(|node| node.state == NodeState::Starting)
+        }
+        _ => false,
+    };
+    withdraws && (pool.serial, pool.operation) == (Some(Serial::Writes), Some(Operation::Launching))
+}

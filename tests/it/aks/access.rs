@@ -1,0 +1,118 @@
+//! Credentials, and `check --connect`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use crate::rig::aks::FakeAks;
+use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
+use crate::rig::kubernetes::stage::{GENERAL, Stage};
+use crate::rig::rest::merge;
+use crate::rig::{Daemon, Ran};
+
+#[test]
+fn check_names_missing_permissions_and_every_other_actor() {
+    let stage = Stage::<FakeAks>::new(&[PoolSpec { nodes: 1, ..GENERAL }]);
+    let home = stage.home("");
+    let printed = stage.run(&home, &["check", "--connect"]).exits(0);
+    assert!(printed.contains("the cloud grants every permission"), "{printed}");
+
+    stage.cloud.set_bounds("general", (1, 3));
+    {
+        let mut world = stage.cloud.world();
+        world.denied.insert("Microsoft.ContainerService/managedClusters/agentPools/abort/action");
+        let acts = json!({
+            "nodeProvisioningProfile": {"mode": "Auto"},
+            "autoUpgradeProfile": {"upgradeChannel": "none", "nodeOSUpgradeChannel": "NodeImage"},
+        });
+        merge(&mut world.cluster, &acts);
+        let spot = json!({"scaleSetPriority": "Spot", "scaleSetEvictionPolicy": "Deallocate"});
+        merge(&mut world.pool_mut("general").properties, &spot);
+    }
+    let printed = stage.run(&home, &["check", "--connect"]).exits(1);
+    for finding in [
+        "error: missing permission Microsoft.ContainerService/managedClusters/agentPools/abort/action",
+        "--resource-group 'Shop(EU)' --cluster-name shop --name general3fa9 --disable-cluster-autoscaler",
+        "node auto-provisioning",
+        "the auto-upgrade channel `NodeImage`",
+        "use the eviction policy Delete",
+        "set lifecycle = \"spot\"",
+    ] {
+        assert!(printed.contains(finding), "{finding}: {printed}");
+    }
+    assert!(!printed.contains("`none`"), "{printed}");
+    assert!(stage.cloud.world().calls.iter().all(|call| call.is("GET")));
+}
+
+#[test]
+fn each_kind_of_credentials_signs_in() {
+    let stage = Stage::<FakeAks>::new(&[GENERAL]);
+    let folder = tempfile::tempdir().unwrap();
+    let authority = format!("https://{}", stage.cloud.serve_tls(folder.path()));
+    let token = stage.cloud.world().tokens.issue("the command line");
+    let answer =
+        json!({"accessToken": token, "expires_on": 4_000_000_000_u64, "tokenType": "Bearer"});
+    let az = folder.path().join("az");
+    std::fs::write(&az, format!("#!/bin/sh\necho '{answer}'")).unwrap();
+    std::fs::set_permissions(&az, PermissionsExt::from_mode(0o755)).unwrap();
+    stage.cloud.world().tokens.refused.extend(["managed", "managed nobody"]);
+
+    let own = "tenant_id = 'ours'\nclient_id = 'shop'";
+    let (secret, federated) =
+        (("AZURE_CLIENT_SECRET", "word"), ("AZURE_FEDERATED_TOKEN_FILE", "proof"));
+    let unnamed = ("AZURE_CLIENT_ID", "");
+    for (keys, variable, caller) in [
+        ("", secret, "usual/daemon with word"),
+        ("", federated, "usual/daemon with filed"),
+        ("", unnamed, "the command line"),
+        ("client_id = 'shop'", secret, "managed shop"),
+        ("client_id = 'nobody'", unnamed, ""),
+        (own, federated, "ours/shop with filed"),
+        (&format!("{own}\nclient_secret_file = 'proof'"), secret, "ours/shop with filed"),
+        ("federated_token_file = 'proof'", secret, "usual/daemon with filed"),
+    ] {
+        let home = stage.home("");
+        home.write(
+            "policy.toml",
+            &home.read("policy.toml").replace("[platform]", &format!("[platform]\n{keys}")),
+        );
+        home.write("proof", "filed\r\n");
+        let mut command = home.command(&["snapshot"]);
+        stage.cloud.give_credentials(&mut command);
+        command.envs([
+            ("AZURE_AUTHORITY_HOST", &*authority),
+            ("AZURE_TENANT_ID", "usual"),
+            variable,
+        ]);
+        command.env("SSL_CERT_FILE", folder.path().join("tls.crt")).env("PATH", folder.path());
+        stage.cloud.world().tokens.caller.clear();
+        Ran::of(&mut command).exits(i32::from(caller.is_empty()));
+        assert_eq!(stage.cloud.world().tokens.caller, caller);
+    }
+}
+
+#[test]
+fn tokens_are_refreshed_and_a_rotated_secret_needs_no_restart() {
+    let stage = Stage::<FakeAks>::new(&[GENERAL]);
+    let folder = tempfile::tempdir().unwrap();
+    let authority = format!("https://{}", stage.cloud.serve_tls(folder.path()));
+    // It is always about to expire.
+    stage.cloud.world().tokens.lifetime = 60;
+    let home = stage.home("");
+    let keys = "[platform]\ntenant_id = 'ours'\nclient_secret_file = 'secret'";
+    home.write("policy.toml", &home.read("policy.toml").replace("[platform]", keys));
+    home.write("secret", "hunter2");
+    let mut command = home.run_command(&stage.cloud.clock);
+    stage.cloud.give_credentials(&mut command);
+    command
+        .env("AZURE_AUTHORITY_HOST", authority)
+        .env("SSL_CERT_FILE", folder.path().join("tls.crt"));
+    let daemon = Daemon::start(&mut command).once_ready();
+    stage.cloud.wait_until("a second token", |world| world.tokens.valid.len() > 1);
+
+    stage.cloud.world().tokens.refused.push("ours/daemon with hunter2");
+    daemon.wait_for_log("the credentials do not work");
+    home.write("secret", "\u{feff}new\n");
+    stage.cloud.wait_until("the new secret", |world| world.tokens.caller == "ours/daemon with new");
+    assert!(!daemon.log().contains("hunter2"));
+}

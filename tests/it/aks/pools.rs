@@ -1,0 +1,146 @@
+//! What the daemon makes of a pool.
+
+use headroomd::model::Span;
+use headroomd::platform::aks::Reserved;
+use serde_json::{Value, json};
+
+use crate::rig::TestClock;
+use crate::rig::aks::{Aks, CLUSTER, FakeAks};
+use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
+use crate::rig::kubernetes::stage::{GENERAL, GPU, SPOT, Stage};
+use crate::rig::rest::{Cloud, merge};
+
+fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
+    snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
+}
+
+#[test]
+fn what_aks_withholds_matches_its_documentation() {
+    let small = Reserved::of(2.0, 8000.0, 30);
+    assert_eq!((small.memory_mib, 8000.0 - small.memory_mib - small.eviction_mib), (650.0, 7250.0));
+    assert_eq!(Reserved::of(2.0, 4000.0, 70).memory_mib, 1000.0);
+    let large = Reserved::of(4.0, 16_000.0, 32);
+    assert_eq!((large.memory_mib, large.eviction_mib), (690.0, 100.0));
+    let millicores =
+        [1, 2, 4, 8, 16, 32, 64].map(|cores| Reserved::of(cores.into(), 8000.0, 30).millicores);
+    assert_eq!(millicores, [60.0, 100.0, 140.0, 180.0, 260.0, 420.0, 740.0]);
+}
+
+#[test]
+fn a_pool_at_zero_is_known_from_its_settings() {
+    let named = |name| PoolSpec { name, ..GENERAL };
+    let stage =
+        Stage::<FakeAks>::new(&[GENERAL, SPOT, GPU, named("arm"), named("few"), named("off")]);
+    for (name, properties) in [
+        ("general", json!({"availabilityZones": ["1", "2"], "nodeLabels": {"team": "web"}})),
+        ("spot", json!({"nodeTaints": null, "vmSize": "Standard_D8s_v5"})),
+        ("arm", json!({"vmSize": "Standard_D4ps_v5"})),
+        ("few", json!({"vmSize": "Standard_E8-2s_v5"})),
+        ("off", json!({"powerState": {"code": "Stopped"}})),
+    ] {
+        merge(&mut stage.cloud.world().pool_mut(name).properties, &properties);
+    }
+    let snapshot = stage.run(&stage.home(""), &["snapshot"]).json();
+
+    let general = pool(&snapshot, "general");
+    assert_eq!(general["allocatable"], json!({"cpu": 3.86, "memory_mib": 14_938.0}));
+    assert_eq!(
+        (&general["max_tasks"], &general["zones"]),
+        (&json!(32), &json!(["westeurope-1", "westeurope-2"]))
+    );
+    assert_eq!(general["labels"]["team"], "web");
+    assert_eq!(general["labels"]["kubernetes.azure.com/agentpool"], "general3fa9");
+    let spot = pool(&snapshot, "spot");
+    assert_eq!(spot["allocatable"]["cpu"], 7.82);
+    assert_eq!(spot["taints"], json!(["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]));
+    let gpu = pool(&snapshot, "gpu");
+    assert_eq!(gpu["size"], json!({"cpu": 4.0, "memory_mib": 28_672.0, "gpu": 1.0}));
+    assert_eq!(gpu["labels"]["kubernetes.azure.com/accelerator"], "nvidia");
+    assert_eq!(pool(&snapshot, "arm")["labels"]["kubernetes.io/arch"], "arm64");
+    assert_eq!(pool(&snapshot, "few")["size"]["cpu"], 2.0);
+    assert!(pool(&snapshot, "off")["problem"].as_str().unwrap().contains("az aks nodepool start"));
+    assert_eq!(stage.cloud.world().calls_of("GET /skus").len(), 2, "its two pages are read once");
+}
+
+#[test]
+fn a_pool_is_found_whatever_its_suffix() {
+    let named = |name, nodes| PoolSpec { name, nodes, ..GENERAL };
+    let stage = Stage::<FakeAks>::new(&[named("nodepool1", 0), named("cpu", 1), named("cpusp", 3)]);
+    let home = stage.home("");
+    {
+        let mut world = stage.cloud.world();
+        world.pools.remove(0);
+        world.add_pool("nodepool1", "", 1);
+    }
+    stage.wait_for_size(5, 0);
+    let snapshot = stage.run(&home, &["snapshot"]).json();
+    assert_eq!(["cpu", "cpusp"].map(|name| &pool(&snapshot, name)["target"]), [1, 3]);
+    let nodes = snapshot["nodes"].as_array().unwrap();
+    assert!(
+        nodes.len() == 5 && nodes.iter().all(|node| node["allocatable"].is_object()),
+        "{snapshot}"
+    );
+    // Its Node is matched by a resource id that ends in `virtualMachines/0`, in another case.
+    let first =
+        nodes.iter().find(|node| node["id"] == "aks-nodepool1-25481572-vmss000000").unwrap();
+    assert_eq!(
+        (&first["pool"], &first["version"]),
+        (&json!("nodepool1"), &pool(&snapshot, "cpu")["version"])
+    );
+
+    let cpu = || pool(&stage.run(&home, &["snapshot"]).json(), "cpu").clone();
+    stage.cloud.world().add_pool("cpu", "07be", 0).others_operation = Some("Creating");
+    assert_eq!(cpu()["target"], 1);
+    stage.cloud.world().pools[3].others_operation = None;
+    assert!(cpu()["problem"].as_str().unwrap().contains("both cpu3fa9 and cpu07be match"));
+
+    stage.cloud.world().pool_mut("cpu").others_operation = Some("Deleting");
+    assert_eq!(cpu()["labels"]["agentpool"], "cpu07be");
+    stage.cloud.world().pools[3].others_operation = Some("Defragmenting");
+    stage.cloud.world().pools.remove(0);
+    assert_eq!([&cpu()["busy"], &cpu()["upgrading"]], [true, true]);
+}
+
+#[test]
+fn a_system_pool_keeps_a_node_through_a_window() {
+    let stage =
+        Stage::<FakeAks>::new(&[PoolSpec { nodes: 2, ..GENERAL }, PoolSpec { nodes: 1, ..SPOT }]);
+    stage.cloud.world().pool_mut("general").properties["mode"] = json!("System");
+    let daemon = stage
+        .start_at(&stage.home("shutdown_hours.time_windows = ['Mon:12:00-Mon:23:00']"), "12:00");
+    stage.wait_for_size(1, 0);
+    stage.let_pass(&daemon, Span::minutes(2));
+    assert_eq!(stage.cloud.target("general"), 1);
+}
+
+#[test]
+fn the_fake_throttles_clashes_and_notices_what_the_sdk_s_models_lack() {
+    let fake = FakeAks::start(&[GENERAL], TestClock::wall());
+    let url = format!("{CLUSTER}/agentPools/general3fa9?api-version=2026-09-01");
+    let pool = fake.call("GET", &url, &Value::Null).1;
+    let statuses: Vec<u16> = (0..25).map(|_| fake.call("PUT", &url, &pool).0).collect();
+    assert_eq!(statuses[..2], [200, 409]);
+    assert!(!statuses[..20].contains(&429) && statuses[20..].contains(&429), "{statuses:?}");
+    assert_eq!(fake.world().spec_faults, [""; 0]);
+
+    let faults = |method: &str, url: &str, body: Value| {
+        fake.call(method, url, &body);
+        std::mem::take(&mut fake.world().spec_faults).join("\n")
+    };
+    fake.world().pool_mut("general").properties["maxPods"] = json!("32");
+    for (found, fault) in [
+        (faults("PUT", &url, json!({"properties": {"nodeCount": 3}})), "`nodeCount` is not"),
+        (faults("PUT", &url, json!({"properties": {"mode": "Admin"}})), "breaks enum"),
+        (
+            faults("POST", &url.replace('?', "/deleteMachines?"), json!({"names": []})),
+            "`names` is not",
+        ),
+        (
+            faults("GET", &url.replace("api-version", "version"), Value::Null),
+            "lacks the parameter api-version",
+        ),
+        (faults("GET", &url, Value::Null), "\"32\" breaks type"),
+    ] {
+        assert_eq!(found.contains(fault), Aks::spec().is_some(), "{found}");
+    }
+}

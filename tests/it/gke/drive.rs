@@ -1,0 +1,103 @@
+//! The daemon resizes the instance groups.
+
+use headroomd::model::Span;
+use serde_json::json;
+
+use super::regional;
+use crate::rig::gke::{FakeGke, ZONES};
+use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
+use crate::rig::kubernetes::stage::{GENERAL, SPOT, Stage, web};
+
+#[test]
+fn zones_fill_evenly_and_one_out_of_stock_is_passed_by() {
+    let stage = regional(&[GENERAL], 0);
+    let targets = || stage.cloud.world().pool("general").targets();
+    let daemon = stage.start(&stage.home(""));
+    stage.api.create(&web(6));
+    stage.wait_for_size(3, 6);
+    assert_eq!(targets(), [1, 1, 1]);
+
+    stage.cloud.world().pool_mut("general").groups[0].fails_with =
+        Some("ZONE_RESOURCE_POOL_EXHAUSTED");
+    stage.scale_web(10);
+    let census = stage.wait_for_size(5, 10);
+    assert_eq!(targets(), [1, 2, 2]);
+    assert_eq!((census.launches, census.lost), (5, vec![]));
+    assert_eq!(stage.cloud.world().arbitrary_victims, [""; 0]);
+    let log = daemon.log();
+    assert!(log.contains(&format!(" in {}", ZONES[0])) && !log.contains("someone"));
+}
+
+#[test]
+fn a_preempted_vm_comes_back_as_a_new_node_and_nothing_is_bought() {
+    let stage = Stage::<FakeGke>::full(PoolSpec { nodes: 1, ..SPOT }, &web(2));
+    let home = stage.home("spot.fallback_after = '1h'");
+    let id = || stage.run(&home, &["snapshot"]).json()["nodes"][0]["id"].take();
+    let (before, name) = (id(), stage.cloud.machines().remove(0).name);
+    let daemon = stage.start(&home);
+    stage.cloud.preempt("spot");
+    stage.wait_until("the VM's return", |census| census.launches == 2);
+    stage.wait_for_size(1, 2);
+    stage.let_pass(&daemon, Span::ZERO);
+    assert!(id() != before && id().as_str().unwrap().starts_with(&name));
+    assert_eq!(stage.census().launches, 2);
+}
+
+#[test]
+fn a_preempted_vm_that_cannot_come_back_is_withdrawn() {
+    let stage = Stage::<FakeGke>::new(&[GENERAL, PoolSpec { nodes: 1, ..SPOT }]);
+    stage.api.create(&web(2));
+    stage.wait_for_size(1, 2);
+    let _daemon = stage.start(&stage.home(""));
+    stage.cloud.set_sold_out("spot", true);
+    stage.cloud.preempt("spot");
+    stage.wait_until("the fallback", |census| census.of("general") == 1);
+    stage.wait_for_size(1, 2);
+    assert_eq!(stage.cloud.world().arbitrary_victims, [""; 0]);
+}
+
+#[test]
+fn in_a_blue_green_upgrade_the_green_groups_grow_and_nothing_is_removed() {
+    let stage = Stage::<FakeGke>::full(PoolSpec { nodes: 1, ..GENERAL }, &web(2));
+    let daemon = stage.start(&stage.home(""));
+    stage.cloud.set_upgrading("general", true);
+    {
+        let mut world = stage.cloud.world();
+        let pool = world.pool_mut("general");
+        let (blue, green) = (pool.groups[0].url(), pool.add_group(ZONES[0], 2));
+        pool.resource["updateInfo"]["blueGreenInfo"] = json!({
+            "phase": "NODE_POOL_SOAKING", "blueInstanceGroupUrls": [blue], "greenInstanceGroupUrls": [green],
+        });
+    }
+    stage.wait_for_size(3, 2);
+    stage.let_pass(&daemon, Span::minutes(2));
+    stage.scale_web(8);
+    assert_eq!(stage.wait_for_size(4, 8).launches, 4);
+    assert_eq!(stage.cloud.world().pool("general").targets(), [1, 3]);
+    assert!(!daemon.log().contains("someone"), "the upgrade's own nodes are nobody's raise");
+}
+
+#[test]
+fn throttles_failed_reads_and_lost_answers_neither_add_nor_remove_a_node() {
+    let stage = Stage::<FakeGke>::new(&[GENERAL]);
+    let daemon = stage.start(&stage.home(""));
+    stage.cloud.world().fail("POST /resize", 429, Span::hours(1));
+    stage.api.create(&web(2));
+    daemon.wait_for_log("throttled for another");
+    assert_eq!(stage.cloud.world().statuses_of("POST /resize"), [429]);
+    drop(daemon);
+
+    stage.cloud.world().failing.clear();
+    stage.cloud.world().answer_lost.insert("POST /resize");
+    let daemon = stage.start(&stage.home(""));
+    assert_eq!(stage.wait_for_size(1, 2).launches, 1);
+
+    stage.cloud.world().fail("POST /listManagedInstances", 503, Span::hours(24));
+    daemon.wait_for_log("listManagedInstances: 503");
+    stage.scale_web(0);
+    stage.wait_for_size(1, 0);
+    stage.let_pass(&daemon, Span::minutes(2));
+    assert_eq!(stage.cloud.target("general"), 1);
+    stage.cloud.world().failing.clear();
+    stage.wait_for_size(0, 0);
+}
