@@ -91,6 +91,7 @@ spec:
             - { name: HEADROOMD_CONFIG, value: /etc/headroomd }
             - { name: HEADROOMD_STATE, value: /var/lib/headroomd/state.db }
             - { name: HEADROOMD_TOKEN_FILE, value: /run/secrets/headroomd/token }
+            - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
           ports:
             - { name: http, containerPort: 9620 }
           livenessProbe:

@@ -8,16 +8,20 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::rig::{Home, Ran, TestClock, headroomd, wait_for};
 
-struct Demo {
+pub struct Demo {
     child: Child,
     output: NamedTempFile,
     home: TempDir,
 }
 
 impl Demo {
-    fn start(speed: &str) -> Demo {
+    pub fn start(speed: &str) -> Demo {
+        Demo::start_with(headroomd(), speed)
+    }
+
+    pub fn start_with(mut binary: Command, speed: &str) -> Demo {
         let (output, home) = (NamedTempFile::new().unwrap(), TempDir::new().unwrap());
-        let child = headroomd()
+        let child = binary
             .args(["demo", "--listen=127.0.0.1:0", "--speed", speed])
             .current_dir(home.path())
             .env("HOME", home.path())
@@ -27,9 +31,13 @@ impl Demo {
         Demo { child, output, home }
     }
 
+    pub fn address(&self) -> String {
+        self.line_with(&["http://", "Look inside"]).split('/').nth(2).unwrap().to_owned()
+    }
+
     /// Waits for a line that has all of `parts`.
     #[track_caller]
-    fn line_with(&self, parts: &[&str]) -> String {
+    pub fn line_with(&self, parts: &[&str]) -> String {
         wait_for(&parts.join(" … "), || {
             let text = fs::read_to_string(self.output.path()).unwrap();
             let line = text.lines().find(|line| parts.iter().all(|part| line.contains(part)));
@@ -50,7 +58,7 @@ fn the_demo_shows_a_ramp_a_reclaim_a_roll_and_a_shutdown() {
     let demo = Demo::start("2000");
     demo.line_with(&["resize", "pending task"]);
     demo.line_with(&["The morning ramp begins"]);
-    demo.line_with(&["resize spot", "headroom"]);
+    demo.line_with(&["resize spot", "objective"]);
     demo.line_with(&["spot-", "the cloud is reclaiming it"]);
     demo.line_with(&["terminate", "being rolled"]);
     demo.line_with(&["The roll has finished"]);
@@ -60,8 +68,7 @@ fn the_demo_shows_a_ramp_a_reclaim_a_roll_and_a_shutdown() {
 #[test]
 fn the_demo_answers_commands_ends_cleanly_and_leaves_nothing_behind() {
     let mut demo = Demo::start("60");
-    let line = demo.line_with(&["http://", "Look inside"]);
-    let address = line.split('/').nth(2).unwrap();
+    let address = &demo.address();
     let set = ["set", "pools.spot.min_nodes=7", "--for", "4h"];
     Ran::of(headroomd().args(set).args(["--server", address])).exits(0);
     demo.line_with(&["resize spot to 7", "min_nodes is 7"]);

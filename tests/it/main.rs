@@ -20,6 +20,7 @@ mod plan;
 mod policy;
 mod properties;
 pub mod rig;
+mod shipping;
 mod simulate;
 #[cfg(all(feature = "aws", feature = "kafka"))]
 mod sources;

@@ -20,6 +20,7 @@ pub mod slurm;
 pub mod tender;
 
 use std::fmt::Display;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -46,7 +47,11 @@ pub fn wait_for<T, Seen: Display>(what: &str, mut check: impl FnMut() -> Result<
 
 /// The binary, in an environment from which it can find no real account.
 pub fn headroomd() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_headroomd"));
+    isolated(Path::new(env!("CARGO_BIN_EXE_headroomd")))
+}
+
+pub fn isolated(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     command.env_clear().envs([
         ("AWS_ACCESS_KEY_ID", "test"),
         ("AWS_SECRET_ACCESS_KEY", "test"),

@@ -153,9 +153,15 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn start() -> Prometheus {
+        Prometheus::with_config("")
+    }
+
+    pub fn with_config(config: &str) -> Prometheus {
         let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("prometheus.yml"), config).unwrap();
         let mut child = Command::new("prometheus")
-            .args(["--config.file=/dev/null", "--web.listen-address=127.0.0.1:0"])
+            .current_dir(folder.path())
+            .args(["--config.file=prometheus.yml", "--web.listen-address=127.0.0.1:0"])
             .arg(format!("--storage.tsdb.path={}", folder.path().display()))
             .stderr(Stdio::piped())
             .spawn()

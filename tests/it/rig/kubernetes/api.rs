@@ -63,6 +63,7 @@ pub const KINDS: &[Kind] = &[
     kind("Node", "v1").global(),
     kind("ConfigMap", "v1"),
     kind("Event", "v1"),
+    kind("Service", "v1").kept(),
     kind("Namespace", "v1").global().kept(),
     kind("ServiceAccount", "v1").kept(),
     kind("Role", RBAC).kept(),

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: headroomd
+    folder: headroomd
+    type: file
+    options:
+      path: /var/lib/grafana/dashboards/headroomd

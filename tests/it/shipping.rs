@@ -1,0 +1,33 @@
+//! The ways in which headroomd is installed, run and watched.
+
+mod alerts;
+#[cfg(feature = "kafka")]
+mod dashboards;
+#[cfg(all(feature = "aws", feature = "kubernetes"))]
+mod manifests;
+#[cfg(all(feature = "aws", feature = "kafka"))]
+mod packages;
+mod page;
+mod service;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::rig::Ran;
+
+const SANDBOX: &str = "name = 'shop'\nmode = 'drive'\nplatform.kind = 'simulated'\n\
+                       [pools.main]\ninstance_type = 'm6a.large'\nmax_nodes = 3\n";
+
+fn shipped(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(shipped(path)).unwrap()
+}
+
+/// Runs a program that must succeed, and returns what it printed.
+#[track_caller]
+fn succeeds(command: &mut Command) -> String {
+    Ran::of(command).exits(0)
+}
