@@ -14,6 +14,7 @@ pub mod cli;
 pub mod daemon;
 #[doc(hidden)]
 pub mod model;
+mod net;
 #[doc(hidden)]
 pub mod planner;
 #[doc(hidden)]

@@ -79,7 +79,7 @@ fn offline(settings: &Settings) -> Vec<Finding> {
         );
     }
     for pool in &settings.pools {
-        if pool.allocatable.is_none() {
+        if pool.allocatable.is_none() && !settings.platform.kind.capabilities().manages_nodes {
             warn(format!(
                 "the size of pool {}'s nodes will be asked of the cloud; set `allocatable` to plan or simulate offline",
                 pool.name
@@ -126,19 +126,24 @@ async fn platform(policy: &Policy) -> Result<Vec<Finding>, Finding> {
                     .partial
                     .then(|| Finding::new(Severity::Warning, Reason::PartialRead.to_string())),
             );
-            let plan = planner::plan(policy, &snapshot, &mut Memory::default());
+            let mut plan = planner::plan(policy, &snapshot, &mut Memory::default());
+            crate::platform::steer(&mut plan, &snapshot, settings);
             let stops_pool = |hold: &&Reason| {
                 matches!(
                     hold,
                     Reason::PoolProblem { .. }
                         | Reason::NativeAutoscaler { .. }
                         | Reason::SizeUnknown(_)
+                        | Reason::ClusterProblem(_)
+                        | Reason::ShutdownRefused(_)
+                        | Reason::NotHonoured(_)
                 )
             };
             findings.extend(
                 plan.pools
                     .iter()
                     .flat_map(|pool| &pool.holds)
+                    .chain(&plan.notes)
                     .filter(stops_pool)
                     .map(|hold| Finding::new(Severity::Error, hold.to_string())),
             );

@@ -12,6 +12,7 @@ pub(super) async fn connect(
     clock: Clock,
 ) -> Result<Arc<dyn Platform>, PlatformError> {
     match settings.platform.kind {
+        PlatformKind::Ocean => crate::platform::ocean::connect(settings, clock).await,
         PlatformKind::Simulated => Ok(Arc::new(SimulatedPlatform::new(settings, clock))),
         #[cfg(feature = "aws")]
         PlatformKind::Ecs => {
@@ -36,6 +37,7 @@ pub(super) async fn connect(
             };
             Ok(Arc::new(Kubernetes::connect(settings, clock, fleet).await?))
         }
+        #[cfg(not(all(feature = "aws", feature = "kubernetes")))]
         kind => Err(PlatformError(format!("this build does not support {kind}"))),
     }
 }

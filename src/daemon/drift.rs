@@ -51,14 +51,7 @@ pub(super) fn review(
     in_force: &InForce,
 ) -> Vec<Drift> {
     let (settings, mut drifts) = (&in_force.settings, Vec::new());
-    if let Some(fleet) = ledger.fleets.get(&fleet_key(settings, &WHOLE_CLUSTER)) {
-        drifts.extend(changes(fleet, &view.cluster.knobs).iter().map(|change| Drift {
-            time: view.time,
-            pool: WHOLE_CLUSTER,
-            setting: change.knob.into(),
-            message: change.message(&WHOLE_CLUSTER, SET_AGAIN),
-        }));
-    }
+    drifts.extend(review_cluster(ledger, memory, view, in_force));
     for pool in &settings.pools {
         let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) else {
             continue;
@@ -116,6 +109,36 @@ pub(super) fn review(
     }
     rebase(ledger, view, in_force);
     drifts
+}
+
+fn review_cluster(
+    ledger: &Ledger,
+    memory: &mut Memory,
+    view: &Snapshot,
+    in_force: &InForce,
+) -> Vec<Drift> {
+    let Some(fleet) = ledger.fleets.get(&fleet_key(&in_force.settings, &WHOLE_CLUSTER)) else {
+        return Vec::new();
+    };
+    let drift = |change: Change| {
+        let by_hand =
+            fleet.knobs.get(&change.knob).is_some_and(|record| record.original != change.value);
+        let wakes = change.before.is_enabled() && !change.value.is_enabled();
+        let mut outcome = SET_AGAIN.to_owned();
+        if by_hand && wakes && in_force.shutdown.is_some() {
+            for pool in &in_force.settings.pools {
+                let mut hold = Hold::of(pool, memory, true);
+                hold.set("keep_on", true);
+                hold.store(memory, view.time);
+            }
+            outcome = format!(
+                "that stands for {HOLD}. To keep it longer: headroomd set shutdown_hours.is_enabled=false --for 8h"
+            );
+        }
+        let message = change.message(&WHOLE_CLUSTER, &outcome);
+        Drift { time: view.time, pool: WHOLE_CLUSTER, setting: change.knob.into(), message }
+    };
+    changes(fleet, &view.cluster.knobs).into_iter().map(drift).collect()
 }
 
 struct Change {

@@ -107,8 +107,7 @@ impl<'a> Gate<'a> {
                 first_fault([(self.view.cluster.roll(tag).is_none(), "the roll is not ours")])
             }
             Op::Set { pool, knob, value } if *pool == WHOLE_CLUSTER => {
-                let below =
-                    |max: u32| *knob == Knob::MaxSize && max < count_of(self.view.nodes.len());
+                let below = |max: u32| *knob == Knob::MaxSize && max < self.view.cluster.size;
                 first_fault([(value.number().is_some_and(below), "it is below the cluster's size")])
             }
             Op::Resize { pool, to, .. } => {

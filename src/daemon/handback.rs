@@ -2,8 +2,8 @@
 
 use super::ledger::{Ledger, fleet_key, scopes};
 use crate::model::{
-    Action, Knob, KnobValue, Latch, Name, NodeState, Op, Plan, Reason, Serial, Snapshot, count_of,
-    scope_of,
+    Action, Knob, KnobValue, Latch, Name, NodeState, Op, Plan, Reason, Serial, Snapshot, Turn,
+    WHOLE_CLUSTER, count_of, scope_of,
 };
 use crate::planner::Memory;
 use crate::policy::Settings;
@@ -87,6 +87,11 @@ pub fn release(ledger: &Ledger, memory: &Memory, view: &Snapshot, settings: &Set
     for pool in scopes(settings) {
         release_scope(&mut release, ledger, memory, view, settings, &pool);
     }
+    // The cluster's settings go around its pools', which may lean on them.
+    release.actions.sort_by_key(|action| {
+        matches!(&action.op, Op::Set { pool, knob, value }
+            if *pool == WHOLE_CLUSTER && knob.turn(view.knob(pool, *knob), value) == Turn::Late)
+    });
     for (key, fleet) in &ledger.fleets {
         let pool = scopes(settings).find(|pool| fleet_key(settings, pool) == *key);
         let shown = pool.as_ref().and_then(|pool| view.knobs_of(pool));
@@ -121,7 +126,7 @@ fn release_scope(
     let Some(shown) = view.knobs_of(pool) else { return };
     let size = match view.pools.get(pool) {
         Some(state) => state.target.max(count_of(view.nodes_of(pool).count())),
-        None => count_of(view.nodes.len()),
+        None => view.cluster.size,
     };
     let state = view.pools.get(pool);
     let is_off = |max: &KnobValue| {

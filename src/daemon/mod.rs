@@ -287,7 +287,7 @@ impl Running {
 /// Connecting again would lose what events have told the adapter, such as a reclaim notice.
 fn same_platform(a: &Settings, b: &Settings) -> bool {
     a.platform == b.platform
-        && a.mode == b.mode
+        && (a.mode, a.roll.conditioned_roll) == (b.mode, b.roll.conditioned_roll)
         && a.pools.len() == b.pools.len()
         && a.pools.iter().zip(&b.pools).all(|(a, b)| a.has_same_machines(b))
 }

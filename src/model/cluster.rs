@@ -12,6 +12,9 @@ use super::{Knob, KnobValue, Knobs, Latch, LatchState, Name, RollState, Time};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterState {
+    /// The nodes that the cluster's own bounds count, or its target if that is more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub size: u32,
     /// The settings that belong to no pool, with their present values.
     #[serde(skip_serializing_if = "is_default")]
     pub knobs: Knobs,

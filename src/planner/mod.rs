@@ -33,7 +33,7 @@ mod warm;
 pub use draft::SPOT_DISCOUNT;
 pub use memory::Memory;
 
-use crate::model::{Plan, Snapshot};
+use crate::model::{Plan, Reason, Snapshot};
 use crate::policy::Policy;
 use draft::Draft;
 
@@ -43,6 +43,10 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     memory.forget_what_is_gone(snapshot, &in_force.settings);
     learn::from_nodes(&in_force.settings, snapshot, memory);
     let mut draft = Draft::new(&in_force, snapshot, memory);
+
+    if snapshot.capabilities.manages_nodes {
+        return advise(draft);
+    }
 
     // Which nodes must be replaced.
     removal::resume(&mut draft);
@@ -76,5 +80,26 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
 
     resize::decide(&mut draft);
     removal::advance(&mut draft);
+    report::finish(draft)
+}
+
+/// For a platform that launches and removes nodes itself: only the stages that ask for room or a roll.
+fn advise(mut draft: Draft<'_>) -> Plan {
+    draft.plan.notes.extend(draft.snapshot.cluster.problem.clone().map(Reason::ClusterProblem));
+    shutdown::close_pools(&mut draft);
+    objective::learn(&mut draft);
+    roll::follow(&mut draft);
+
+    limits::keep_min_nodes(&mut draft);
+    demand::place_pending(&mut draft);
+    metrics::ask(&mut draft);
+    shutdown::ask(&mut draft);
+    headroom::place(&mut draft);
+    objective::place(&mut draft);
+
+    for bin in draft.bins.iter_mut().filter(|bin| bin.pool.is_some()) {
+        bin.verdict = Some(Reason::LeftToPlatform);
+    }
+    resize::decide(&mut draft);
     report::finish(draft)
 }

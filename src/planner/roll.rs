@@ -2,12 +2,14 @@
 
 mod batch;
 mod in_place;
+mod native;
 mod start;
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use native::follow;
 pub(super) use start::DueRoll;
 
 use super::draft::Draft;
@@ -28,6 +30,8 @@ pub(super) struct RollRun {
     total: u32,
     skipped: Vec<Name>,
     batch: Option<Batch>,
+    #[serde(default)]
+    following: native::Following,
     detail: String,
 }
 
@@ -57,12 +61,14 @@ impl RollRun {
             total: 0,
             skipped: Vec::new(),
             batch: None,
+            following: native::Following::default(),
             detail: String::new(),
         }
     }
 
     pub fn abandon_batch(&mut self) {
         self.batch = None;
+        self.following.suspend();
     }
 
     fn rules(&self, settings: &Settings) -> Roll {
@@ -128,7 +134,7 @@ pub(super) fn advance(draft: &mut Draft<'_>) {
     if run.state == RollState::Running {
         start::list_nodes(draft, &mut run);
         if run.stop_requested {
-            run.halt(draft, RollState::Stopped, "an operator stopped it".to_owned());
+            run.halt(draft, RollState::Stopped, Reason::RollStopped.to_string());
         } else {
             batch::advance(draft, &mut run);
         }

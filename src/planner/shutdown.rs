@@ -8,8 +8,11 @@ use crate::policy::MetricGoal;
 /// Added to a learned start-up time, for tasks to start and for a launch a little slower than usual.
 const WAKE_MARGIN: Span = Span::seconds(30);
 
-pub(super) fn mark(draft: &mut Draft<'_>) {
-    if let Some(window) = draft.in_force.shutdown {
+pub(super) fn close_pools(draft: &mut Draft<'_>) {
+    if let Some(why) = &draft.snapshot.cluster.shutdown_refusal {
+        let is_wanted = !draft.settings.shutdown_hours.windows.is_empty();
+        draft.plan.notes.extend(is_wanted.then(|| Reason::ShutdownRefused(why.clone())));
+    } else if let Some(window) = draft.in_force.shutdown {
         for index in 0..draft.pools.len() {
             let pool = &draft.pools[index];
             if pool.policy.keep_on || pool.is_system() {
@@ -34,6 +37,10 @@ pub(super) fn mark(draft: &mut Draft<'_>) {
             }
         }
     }
+}
+
+pub(super) fn mark(draft: &mut Draft<'_>) {
+    close_pools(draft);
     if draft.snapshot.capabilities.stops_as_a_whole {
         return;
     }

@@ -15,6 +15,7 @@ pub mod gke;
 pub mod knobs;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+pub mod ocean;
 #[cfg(feature = "aws")]
 pub mod parallelcluster;
 #[cfg(feature = "kubernetes")]
@@ -26,19 +27,17 @@ pub mod serial;
 use serde::Serialize;
 
 use crate::model::{Capabilities, Name, Notice, Op, Plan, Sample, Snapshot};
-use crate::policy::NodeResource;
+use crate::policy::{NodeResource, PlatformKind, Settings};
 
 /// The pool of a node that is in none of the policy's. No policy can name it.
 pub const UNLISTED: &str = "(unlisted)";
-use crate::policy::Settings;
 
 /// Adds the actions that turn the plan's neutral asks into the platform's own settings.
 pub fn steer(plan: &mut Plan, snapshot: &Snapshot, in_force: &Settings) {
     match in_force.platform.kind {
         #[cfg(feature = "aws")]
-        crate::policy::PlatformKind::Parallelcluster => {
-            parallelcluster::steer(plan, snapshot, in_force)
-        }
+        PlatformKind::Parallelcluster => parallelcluster::steer(plan, snapshot, in_force),
+        PlatformKind::Ocean => ocean::steer(plan, snapshot, in_force),
         _ => {
             knobs::translate(plan, snapshot, in_force.mode);
             bounds::complete(plan, snapshot);

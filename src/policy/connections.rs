@@ -131,6 +131,11 @@ pub enum ProvisioningModel {
 }
 
 impl PlatformSettings {
+    /// The whitelist as Google spells it.
+    pub fn machine_types(&self) -> Option<Vec<String>> {
+        Some(self.whitelist.as_ref()?.iter().map(|name| name.trim().to_lowercase()).collect())
+    }
+
     pub fn reads_kubernetes(&self) -> bool {
         self.read_kubernetes.unwrap_or(self.kubeconfig.is_some() || self.context.is_some())
     }

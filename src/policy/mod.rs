@@ -140,10 +140,24 @@ impl Policy {
         }
         let place = |of: &Settings| {
             let PlatformSettings {
-                kind, project, location, subscription_id, resource_group, ..
+                kind,
+                project,
+                location,
+                subscription_id,
+                resource_group,
+                account_id,
+                ..
             } = of.platform.clone();
-            (kind, [project, location, subscription_id, resource_group], of.cluster().to_owned())
+            (
+                kind,
+                [project, location, subscription_id, resource_group, account_id],
+                of.cluster().to_owned(),
+            )
         };
+        if ours.platform.kind == PlatformKind::Ocean {
+            return (place(ours) == place(theirs))
+                .then(|| format!("the Ocean cluster `{}`", ours.cluster()));
+        }
         if [PlatformKind::Gke, PlatformKind::Aks].contains(&ours.platform.kind) {
             let shared = ours.pools.iter().find(|pool| theirs.pool(&pool.name).is_some())?;
             return (place(ours) == place(theirs)).then(|| format!("the pool `{}`", shared.name));

@@ -109,6 +109,11 @@ fn check_keys(base: &Settings, set: &Layer) -> Vec<Problem> {
             }
         }
     }
+    if set.roll.as_ref().is_some_and(|roll| roll.conditioned_roll.is_some()) {
+        let message = "it says which nodes are behind, so only the file may set it".to_owned();
+        problems
+            .push(Problem { key: vec!["roll".to_owned(), "conditioned_roll".to_owned()], message });
+    }
     if written_keys(&written).next().is_none() {
         problems.push(Problem { key: Vec::new(), message: "the override sets nothing".to_owned() });
     }

@@ -1,11 +1,11 @@
 //! Requests to an address that the policy gives. No error names it, since it may hold a secret.
 
-use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use reqwest::{Client, Method, RequestBuilder, Url, redirect};
+use reqwest::{Client, Method, RequestBuilder, Url};
 
+use crate::net;
 use crate::policy::{Secret, read_secret};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,13 +18,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &Secret, token_file: Option<&Path>) -> Result<Endpoint, String> {
-        let client = Client::builder()
-            .user_agent(concat!("headroomd/", env!("CARGO_PKG_VERSION")))
-            // A redirected POST becomes a GET, which would pass for a delivery.
-            .redirect(redirect::Policy::none())
-            .timeout(TIMEOUT);
         Ok(Endpoint {
-            client: client.build().map_err(describe)?,
+            client: net::client(TIMEOUT)?,
             url: url.expose().parse().map_err(|error| format!("`url` is not valid: {error}"))?,
             token_file: token_file.map(Path::to_owned),
         })
@@ -37,10 +32,4 @@ impl Endpoint {
             None => request,
         })
     }
-}
-
-pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -4,8 +4,9 @@ use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::http::{Endpoint, describe};
+use super::http::Endpoint;
 use super::poll::{Query, Reading};
+use crate::net::describe;
 use crate::policy::PrometheusQuery;
 
 /// One number takes a few hundred bytes.

@@ -3,8 +3,9 @@
 use reqwest::{Method, StatusCode, header};
 use tokio::sync::OnceCell;
 
-use super::http::{Endpoint, describe};
+use super::http::Endpoint;
 use super::publish::{CONTENT_TYPE, Failure, Receiver};
+use crate::net::describe;
 use crate::policy;
 
 pub struct Webhook {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["model"],
     &["policy"],
-    &["planner", "aws"],
+    &["planner", "aws", "net"],
     &["platform", "source", "store", "import"],
     &["daemon"],
     &["simulator"],

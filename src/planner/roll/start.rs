@@ -66,7 +66,7 @@ pub(super) fn if_due(draft: &mut Draft<'_>) {
 }
 
 /// The name of a roll that `should_roll` starts.
-const BY_VERSION: &str = "new version";
+pub(super) const BY_VERSION: &str = "new version";
 
 /// Lists the roll's nodes in its first plan, and afterwards drops those that have gone.
 pub(super) fn list_nodes(draft: &Draft<'_>, run: &mut RollRun) {

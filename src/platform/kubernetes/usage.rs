@@ -34,7 +34,7 @@ impl Scheduler {
     }
 
     /// For each machine of the pool, its use as a percentage of what it offers to pods.
-    pub(super) async fn utilization(
+    pub async fn utilization(
         &self,
         pool: &Name,
         resource: NodeResource,
@@ -59,7 +59,7 @@ impl Scheduler {
         Ok(samples.collect())
     }
 
-    pub(super) async fn check_metrics(&self, settings: &Settings) -> Option<Finding> {
+    pub async fn check_metrics(&self, settings: &Settings) -> Option<Finding> {
         let mut queries = settings.metrics.iter().map(|metric| &metric.query);
         queries.find(|query| matches!(query, Some(MetricQuery::Kubernetes(_))))?;
         Some(match self.usage().await {

@@ -1,0 +1,121 @@
+//! Spot Ocean on GKE. Ocean launches, drains and removes every node, and is steered by its settings.
+
+mod actors;
+mod api;
+mod fields;
+mod hours;
+mod pace;
+#[cfg(feature = "kubernetes")]
+mod pods;
+mod read;
+mod steer;
+mod translate;
+mod view;
+mod write;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub use steer::steer;
+use tokio::sync::OnceCell;
+
+use super::{Finding, Outcome, Platform, PlatformError, Severity};
+use crate::model::{Capabilities, Clock, Op, Snapshot};
+use crate::policy::{PlatformKind, Settings};
+use api::{Api, variable};
+use translate::Host;
+use view::View;
+
+pub struct Ocean {
+    api: Api,
+    settings: Arc<Settings>,
+    clock: Clock,
+    host: Host,
+    id: OnceCell<String>,
+    last_read: Mutex<Option<Arc<View>>>,
+}
+
+/// Makes no call, so it succeeds while Spot is down.
+pub async fn connect(
+    settings: Arc<Settings>,
+    clock: Clock,
+) -> Result<Arc<dyn Platform>, PlatformError> {
+    let api = Api::new(&settings.platform, clock)?;
+    let ocean = Ocean {
+        api,
+        settings,
+        clock,
+        host: host(),
+        id: OnceCell::new(),
+        last_read: Mutex::default(),
+    };
+    if !ocean.settings.platform.reads_kubernetes() {
+        return Ok(Arc::new(ocean));
+    }
+    #[cfg(feature = "kubernetes")]
+    return Ok(Arc::new(pods::WithPods::connect(ocean).await?));
+    #[cfg(not(feature = "kubernetes"))]
+    Err(PlatformError(
+        "this build cannot read Kubernetes; build with the feature `kubernetes`".to_owned(),
+    ))
+}
+
+/// A pod's host name is its own, so only the variable can name its node.
+fn host() -> Host {
+    match variable("NODE_NAME") {
+        Some(node) => Host::Named(node),
+        None if variable("KUBERNETES_SERVICE_HOST").is_some() => Host::Unknown,
+        None => {
+            let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+            Host::Named(name.trim().split('.').next().unwrap_or_default().to_owned())
+        }
+    }
+}
+
+impl Ocean {
+    fn last_read(&self) -> Option<Arc<View>> {
+        self.last_read.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn snapshot(&self, view: &View) -> Snapshot {
+        let mut snapshot = translate::translate(view, &self.settings, &self.host, &self.clock);
+        let is_busy = self.api.updates_must_wait();
+        snapshot.pools.values_mut().for_each(|pool| pool.busy = is_busy);
+        snapshot
+    }
+}
+
+#[async_trait::async_trait]
+impl Platform for Ocean {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sums_tasks: true, ..PlatformKind::Ocean.capabilities() }
+    }
+
+    async fn observe(&self) -> Result<Snapshot, PlatformError> {
+        let view = Arc::new(self.read().await?);
+        let earlier =
+            self.last_read.lock().unwrap_or_else(PoisonError::into_inner).replace(view.clone());
+        if earlier.is_none_or(|earlier| earlier.faults.is_empty()) {
+            view.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
+        }
+        Ok(self.snapshot(&view))
+    }
+
+    async fn apply(&self, op: &Op) -> Outcome {
+        self.write(op).await.err().unwrap_or(Outcome::Accepted)
+    }
+
+    async fn other_actors(&self) -> Vec<Finding> {
+        match self.read_settings().await {
+            Ok(view) => actors::others(&view, &self.settings),
+            Err(error) => vec![Finding::new(
+                Severity::Warning,
+                format!("Ocean's own schedules are unknown: {error}"),
+            )],
+        }
+    }
+
+    async fn check_access(&self) -> Vec<Finding> {
+        // If it fails, so does the read that follows, which says why.
+        self.read().await.map(|view| actors::access(&view)).unwrap_or_default()
+    }
+}

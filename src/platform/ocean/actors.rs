@@ -1,0 +1,91 @@
+//! What else changes the cluster's capacity, and what the token can read.
+
+use serde_json::Value;
+
+use super::fields::{self, list};
+use super::steer::{owns_headroom, schedules_rolls};
+use super::view::{View, text};
+use crate::model::Knob;
+use crate::platform::{Finding, Severity};
+use crate::policy::Settings;
+
+pub(super) fn access(view: &View) -> Vec<Finding> {
+    let (id, name) = (text(&view.cluster, "id"), text(&view.cluster, "name"));
+    let read = format!(
+        "the token reads Ocean cluster {name} ({id}); only a write can show whether it may update it"
+    );
+    let faults = view.faults.iter().map(|fault| Finding::new(Severity::Error, fault));
+    std::iter::once(Finding::new(Severity::Ok, read)).chain(faults).collect()
+}
+
+pub(super) fn others(view: &View, settings: &Settings) -> Vec<Finding> {
+    let mut said = Vec::new();
+    let fate = |taken_over: bool| {
+        if taken_over {
+            "headroomd switches that off, and `release` restores it"
+        } else {
+            "that stays on"
+        }
+    };
+    let cluster = &view.cluster;
+    if let Some(windows) = own_hours(cluster) {
+        let fate = if settings.stated.shutdown_hours {
+            fate(true)
+        } else {
+            "that stays on, and keeps the minimum at 0"
+        };
+        said.push(format!("Ocean shuts the cluster down at {windows} UTC; {fate}"));
+    }
+    said.extend(tasks(cluster).map(|cron| {
+        format!("Ocean rolls the cluster at `{cron}` UTC; {}", fate(schedules_rolls(settings)))
+    }));
+    if cluster["autoScaler"]["down"]["aggressiveScaleDown"]["isEnabled"] == true {
+        said.push(
+            "Ocean's accelerated scale-down is on, so evaluation_periods has no effect".to_owned(),
+        );
+    }
+    for group in &view.groups {
+        let name = text(group, "name");
+        let names_it = |wanted: &str| group["id"] == wanted || name == wanted;
+        let is_listed = settings
+            .pools
+            .iter()
+            .filter_map(|pool| pool.virtual_node_group.as_deref())
+            .any(names_it);
+        let fate = fate(is_listed && owns_headroom(settings));
+        said.extend(tasks(group).map(|cron| {
+            format!("Ocean changes the headroom of group {name} at `{cron}` UTC; {fate}")
+        }));
+        said.extend(own_hours(group).map(|windows| {
+            format!("Ocean shuts group {name} down at {windows} UTC; that stays on")
+        }));
+        let knobs = fields::read(fields::GROUP, group);
+        let holds_units =
+            knobs.get(&Knob::HeadroomUnits).is_some_and(|units| !fields::units(units).is_empty());
+        let holds_a_share =
+            knobs.get(&Knob::AutoHeadroomPercentage).and_then(|percent| percent.number()) > Some(0);
+        if !is_listed && owns_headroom(settings) && (holds_units || holds_a_share) {
+            said.push(format!(
+                "group {name} has headroom of its own, which comes on top of the policy's or not, as the policy switches automatic headroom"
+            ));
+        }
+    }
+    let shielded = &cluster["compute"]["launchSpecification"]["shieldedInstanceConfig"];
+    let is_shielded =
+        shielded.as_object().is_some_and(|flags| flags.values().any(|flag| *flag == true));
+    if is_shielded && !settings.shutdown_hours.windows.is_empty() {
+        said.push("shielded nodes cannot join after a shutdown unless Ocean's controller runs outside Ocean's nodes".to_owned());
+    }
+    said.into_iter().map(|message| Finding::new(Severity::Warning, message)).collect()
+}
+
+fn own_hours(object: &Value) -> Option<String> {
+    let hours = &object["scheduling"]["shutdownHours"];
+    let windows: Vec<&str> = list(&hours["timeWindows"]).filter_map(Value::as_str).collect();
+    (hours["isEnabled"] == true).then(|| windows.join(", "))
+}
+
+fn tasks(object: &Value) -> impl Iterator<Item = &str> {
+    let enabled = list(&object["scheduling"]["tasks"]).filter(|task| task["isEnabled"] == true);
+    enabled.map(|task| text(task, "cronExpression"))
+}

@@ -1,0 +1,165 @@
+//! Where each knob lives in Ocean's JSON. Where Spot's description and its SDK spell a key
+//! differently, either is read and the SDK's is written, since Terraform writes that one.
+
+use serde_json::{Value, json};
+
+use crate::model::{Knob, KnobValue, Knobs, Resources};
+
+/// A knob, and the JSON pointers to it.
+type Field = (Knob, &'static [&'static str]);
+
+pub(super) const CLUSTER: &[Field] = &[
+    (Knob::MinSize, &["/capacity/minimum"]),
+    (Knob::MaxSize, &["/capacity/maximum"]),
+    (Knob::Whitelist, &["/compute/instanceTypes/whitelist"]),
+    (Knob::ProvisioningModel, &["/strategy/provisioningModel"]),
+    (Knob::SpotPercentage, &["/strategy/preemptiblePercentage"]),
+    (Knob::DrainingTimeout, &["/strategy/drainingTimeout"]),
+    (Knob::AutoHeadroom, &["/autoScaler/isAutoConfig"]),
+    (Knob::AutoHeadroomPercentage, &["/autoScaler/autoHeadroomPercentage"]),
+    (Knob::AutomaticAndManualHeadroom, &["/autoScaler/enableAutomaticAndManualHeadroom"]),
+    (Knob::HeadroomUnits, &["/autoScaler/headroom", "/autoScaler/headRoom"]),
+    (Knob::MaxVcpu, &["/autoScaler/resourceLimits/maxVCpu", "/autoScaler/resourceLimits/maxVcpu"]),
+    (Knob::MaxMemoryGib, &["/autoScaler/resourceLimits/maxMemoryGib"]),
+    (Knob::Cooldown, &["/autoScaler/cooldown"]),
+    (Knob::EvaluationPeriods, &["/autoScaler/down/evaluationPeriods"]),
+    (Knob::MaxScaleDownPercentage, &["/autoScaler/down/maxScaleDownPercentage"]),
+    (Knob::ShutdownHours, &["/scheduling/shutdownHours"]),
+    (Knob::ScheduledTasks, &[TASKS]),
+];
+
+pub(super) const GROUP: &[Field] = &[
+    (Knob::MinSize, &["/resourceLimits/minInstanceCount"]),
+    (Knob::MaxSize, &["/resourceLimits/maxInstanceCount"]),
+    (Knob::SpotPercentage, &["/strategy/preemptiblePercentage"]),
+    (Knob::AutoHeadroomPercentage, &["/autoScale/autoHeadroomPercentage"]),
+    (Knob::HeadroomUnits, &["/autoScale/headrooms"]),
+    (Knob::MaxScaleDownPercentage, &["/autoScale/down/maxScaleDownPercentage"]),
+    (Knob::RestrictScaleDown, &["/restrictScaleDown"]),
+    (Knob::ScheduledTasks, &[TASKS]),
+];
+
+/// Ocean takes each of these from the cluster or from its groups, and never from both.
+pub(super) const AT_ONE_LEVEL: [Knob; 2] = [Knob::SpotPercentage, Knob::MaxScaleDownPercentage];
+
+const TASKS: &str = "/scheduling/tasks";
+
+pub(super) fn read(fields: &[Field], object: &Value) -> Knobs {
+    let value = |&(knob, pointers): &Field| {
+        let mut found = pointers.iter().filter_map(|pointer| object.pointer(pointer));
+        let found = found.find(|value| !value.is_null()).unwrap_or(&Value::Null);
+        let value = match (knob, found) {
+            (Knob::HeadroomUnits, Value::Array(units)) if units.is_empty() => Value::Null,
+            (Knob::HeadroomUnits, Value::Array(units)) => units.iter().map(whole_unit).collect(),
+            (Knob::HeadroomUnits, Value::Object(_)) => whole_unit(found),
+            (Knob::ScheduledTasks, _) => {
+                let enabled = list(found).filter(|task| task["isEnabled"] == true);
+                enabled.map(|task| task["cronExpression"].clone()).collect()
+            }
+            // Missing, these have a default that a write must not be mistaken for a change from.
+            (Knob::AutoHeadroom, Value::Null) => json!(true),
+            (Knob::AutomaticAndManualHeadroom | Knob::RestrictScaleDown, Value::Null) => {
+                json!(false)
+            }
+            (Knob::MinSize, Value::Null) => json!(0),
+            _ => found.clone(),
+        };
+        (knob, from_json(&value))
+    };
+    fields.iter().map(value).collect()
+}
+
+/// The partial update that sets one knob of `object`.
+pub(super) fn update(
+    fields: &[Field],
+    object: &Value,
+    knob: Knob,
+    value: &KnobValue,
+) -> Option<Value> {
+    let pointer = fields.iter().find(|&&(known, _)| known == knob)?.1.first()?;
+    let mut leaf = to_json(value);
+    if knob == Knob::ScheduledTasks {
+        // A list is replaced whole, so every task goes back with only its switch changed.
+        let switched = list(object.pointer(TASKS).unwrap_or(&Value::Null)).filter_map(|task| {
+            let is_enabled = list(&leaf).any(|cron| *cron == task["cronExpression"]);
+            let mut task = task.as_object()?.clone();
+            task.insert("isEnabled".to_owned(), json!(is_enabled));
+            Some(Value::Object(task))
+        });
+        leaf = switched.collect();
+    }
+    Some(
+        pointer
+            .rsplit('/')
+            .filter(|key| !key.is_empty())
+            .fold(leaf, |inner, key| json!({key: inner})),
+    )
+}
+
+pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// With every key, so that one unit replaces another whole.
+fn whole_unit(unit: &Value) -> Value {
+    let amount = |key: &str| unit[key].as_f64().map(|amount| amount.ceil() as u32);
+    json!({
+        "cpuPerUnit": amount("cpuPerUnit").unwrap_or(0),
+        "memoryPerUnit": amount("memoryPerUnit").unwrap_or(0),
+        "gpuPerUnit": amount("gpuPerUnit").unwrap_or(0),
+        "numOfUnits": amount("numOfUnits").or(amount("numOfUnit")).unwrap_or(0),
+    })
+}
+
+pub(super) fn unit((size, count): (Resources, u32)) -> KnobValue {
+    let millicores = size.cpu as f64 / (Resources::VCPU / 1000) as f64;
+    let unit = json!({"cpuPerUnit": millicores, "memoryPerUnit": size.memory_mib(), "gpuPerUnit": size.gpus(), "numOfUnits": count});
+    from_json(&whole_unit(&unit))
+}
+
+/// The units that a cluster's or a group's knob holds, leaving out those that hold nothing.
+pub(super) fn units(value: &KnobValue) -> Vec<(Resources, u32)> {
+    let value = to_json(value);
+    let parse = |unit: &Value| {
+        let amount = |key: &str| unit[key].as_f64().unwrap_or(0.0);
+        let size = Resources::request(
+            amount("cpuPerUnit") / 1000.0,
+            amount("memoryPerUnit"),
+            amount("gpuPerUnit"),
+        );
+        (size, amount("numOfUnits") as u32)
+    };
+    list(&value)
+        .chain([&value])
+        .map(parse)
+        .filter(|&(size, count)| size.times(count).worth() > 0.0)
+        .collect()
+}
+
+pub(super) fn from_json(value: &Value) -> KnobValue {
+    match value {
+        Value::Null => KnobValue::UNSET,
+        Value::Bool(on) => KnobValue::Switch(*on),
+        Value::Number(number) => {
+            match number.as_f64().filter(|&amount| amount == f64::from(amount as u32)) {
+                Some(whole) => KnobValue::Number(whole as u32),
+                // Such as half a percent. We never choose one, but must be able to hand it back.
+                None => KnobValue::Text(number.to_string().into()),
+            }
+        }
+        Value::String(text) => KnobValue::Text(text.into()),
+        Value::Array(items) => KnobValue::List(items.iter().map(from_json).collect()),
+        Value::Object(keys) => {
+            let set = keys.iter().filter(|(_, inner)| !inner.is_null());
+            KnobValue::Table(set.map(|(key, inner)| (key.clone(), from_json(inner))).collect())
+        }
+    }
+}
+
+pub(super) fn to_json(value: &KnobValue) -> Value {
+    match value {
+        _ if *value == KnobValue::UNSET => Value::Null,
+        KnobValue::Text(text) => text.parse().map_or_else(|_| json!(text), Value::Number),
+        _ => json!(value),
+    }
+}

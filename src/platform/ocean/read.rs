@@ -1,0 +1,79 @@
+//! Reads the whole cluster.
+
+use serde_json::Value;
+
+use super::Ocean;
+use super::api::Route;
+use super::view::{self, View};
+use crate::model::{NativeRoll, RollState};
+use crate::platform::PlatformError;
+
+impl Ocean {
+    /// A name is looked up once.
+    pub(super) async fn id(&self) -> Result<&str, PlatformError> {
+        let given = self.settings.cluster().trim();
+        if given.strip_prefix("o-").is_some_and(|rest| rest.chars().all(|c| c.is_ascii_hexdigit()))
+        {
+            return Ok(given);
+        }
+        let look_up = || async {
+            let clusters: Vec<Value> =
+                self.api.read(Route::Clusters).await?.into_iter().map(view::unwrapped).collect();
+            let cluster = view::find(&clusters, "cluster", given).map_err(PlatformError)?;
+            Ok(view::text(cluster, "id").to_owned())
+        };
+        self.id.get_or_try_init(look_up).await.map(String::as_str)
+    }
+
+    /// The cluster and its groups, and nothing that runs in them.
+    pub(super) async fn read_settings(&self) -> Result<View, PlatformError> {
+        let id = self.id().await?;
+        let cluster =
+            self.api.read(Route::Cluster(id)).await?.into_iter().next().map(view::unwrapped);
+        Ok(View {
+            cluster: cluster.filter(|cluster| cluster["capacity"].is_object()).ok_or_else(
+                || PlatformError(format!("Spot's reply does not describe cluster {id}")),
+            )?,
+            groups: self.api.read(Route::GroupsOf(id)).await?,
+            ..View::default()
+        })
+    }
+
+    pub(super) async fn read(&self) -> Result<View, PlatformError> {
+        let id = self.id().await?;
+        // Rolls come before nodes, so that one which has ended is never set against an older list.
+        let rolls = self.read_rolls(id).await;
+        let (settings, nodes, heartbeat) = tokio::join!(
+            self.read_settings(),
+            self.api.read(Route::Nodes(id)),
+            self.api.read(Route::Heartbeat(id)),
+        );
+        let mut view = settings?;
+        for node in nodes? {
+            match serde_json::from_value(node) {
+                Ok(node) => view.nodes.push(node),
+                Err(error) => view.faults.push(format!("a node cannot be read: {error}")),
+            }
+        }
+        view.rolls = rolls.map_err(|error| view.faults.push(error.0)).unwrap_or_default();
+        let heartbeat = heartbeat.map_err(|error| view.faults.push(error.0)).ok();
+        view.heartbeat = heartbeat.map(|beats| beats.into_iter().next().unwrap_or_default());
+        Ok(view)
+    }
+
+    /// Those that are running, and our latest.
+    async fn read_rolls(&self, id: &str) -> Result<Vec<NativeRoll>, PlatformError> {
+        let mut rolls: Vec<NativeRoll> =
+            self.api.read(Route::Rolls(id)).await?.iter().map(view::roll).collect();
+        let latest = rolls.iter().filter_map(|roll| roll.tag.clone()).max();
+        rolls.retain(|roll| {
+            roll.state == RollState::Running || latest.is_some() && roll.tag == latest
+        });
+        for roll in rolls.iter_mut().filter(|roll| roll.tag.is_some() && roll.nodes.is_empty()) {
+            if let Some(detail) = self.api.read(Route::Roll(id, &roll.id)).await?.first() {
+                *roll = NativeRoll { tag: roll.tag.take(), ..view::roll(detail) };
+            }
+        }
+        Ok(rolls)
+    }
+}

@@ -1,0 +1,300 @@
+//! Ocean's cluster, groups and nodes as a snapshot.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::fields::{self, list};
+use super::hours;
+use super::view::{self, OceanNode, View, text};
+use crate::model::{
+    Capabilities, Clock, ClusterState, Knob, KnobValue, Knobs, Labels, Lifecycle, Name, Node,
+    NodeState, PoolState, Quantities, Resources, Shape, Snapshot, Span, Taint, Task, TaskKind,
+    Time, count_of,
+};
+use crate::policy::{PlatformKind, Pool, ProvisioningModel, Settings, instance_size};
+
+/// After a shutdown the controller needs a node to run on before it can report.
+const CONTROLLER_START_UP: Span = Span::minutes(10);
+
+/// Where this process runs.
+#[derive(Clone, Debug)]
+pub(super) enum Host {
+    Named(String),
+    /// In a pod that was not told its node.
+    Unknown,
+}
+
+/// Each node has one task, which stands for all that its pods request.
+pub(super) fn translate(view: &View, settings: &Settings, host: &Host, clock: &Clock) -> Snapshot {
+    let now = clock.now();
+    let mut knobs = cluster_knobs(view);
+    let ruled_out = Rules::of(settings, &knobs);
+    let mut snapshot = Snapshot {
+        time: now,
+        capabilities: Capabilities { sums_tasks: true, ..PlatformKind::Ocean.capabilities() },
+        partial: !view.faults.is_empty(),
+        ..Snapshot::default()
+    };
+    let pool_of = |node: &OceanNode| {
+        let group = view.group_of(node);
+        let takes = |pool: &&Pool| {
+            pool.virtual_node_group.as_deref().is_none_or(|name| {
+                group.is_some_and(|group| group["id"] == name || group["name"] == name)
+            })
+        };
+        settings.pools.iter().find(takes).map(|pool| pool.name.clone())
+    };
+    for listed in &view.nodes {
+        let group = view.group_of(listed);
+        // No pool of a policy can have such a name.
+        let unlisted =
+            || format!("ocean/{}", group.map_or("default", |group| text(group, "name"))).into();
+        let mut node = node(listed, pool_of(listed).unwrap_or_else(unlisted), clock);
+        node.version = ruled_out.version_of(listed, group);
+        node.hosts_daemon = matches!(host, Host::Named(name) if listed.instance_name == name || listed.node_name.as_deref() == Some(name));
+        snapshot.nodes.insert(node.id.clone(), node);
+    }
+    for pool in &settings.pools {
+        let mut state = match &pool.virtual_node_group {
+            None => whole_cluster(view, &mut knobs),
+            Some(name) => match view::find(&view.groups, "virtual node group", name) {
+                Ok(found) => PoolState {
+                    target: count_of(snapshot.nodes_of(&pool.name).count()),
+                    ..group(view, found)
+                },
+                Err(problem) => PoolState { problem: Some(problem.into()), ..PoolState::default() },
+            },
+        };
+        (state.name, state.version) = (pool.name.clone(), ruled_out.version());
+        snapshot.pools.insert(pool.name.clone(), state);
+    }
+    let problem = problem(view, &snapshot, &knobs, now);
+    let bystander = view
+        .nodes
+        .iter()
+        .filter(|node| pool_of(node).is_none())
+        .find_map(|node| view.group_of(node));
+    let refusal = shutdown_refusal(&snapshot, host, bystander).or(problem.clone());
+    snapshot.cluster = ClusterState {
+        size: target(&view.cluster).max(count_of(view.nodes.len())),
+        knobs,
+        problem: problem.map(Name::from),
+        shutdown_refusal: refusal.map(Name::from),
+        rolls: view.rolls.clone(),
+        ..ClusterState::default()
+    };
+    snapshot
+}
+
+fn is_set(knobs: &Knobs, knob: Knob) -> bool {
+    knobs.get(&knob).is_some_and(|value| *value != KnobValue::UNSET)
+}
+
+/// A knob that Ocean would refuse is left out.
+fn cluster_knobs(view: &View) -> Knobs {
+    let mut knobs = fields::read(fields::CLUSTER, &view.cluster);
+    let groups: Vec<Knobs> =
+        view.groups.iter().map(|group| fields::read(fields::GROUP, group)).collect();
+    for knob in fields::AT_ONE_LEVEL {
+        if !is_set(&knobs, knob) && groups.iter().any(|group| is_set(group, knob)) {
+            knobs.remove(&knob);
+        }
+    }
+    let types = &view.cluster["compute"]["instanceTypes"];
+    if list(&types["blacklist"]).next().is_some() || has_filters(types) {
+        knobs.remove(&Knob::Whitelist);
+    }
+    knobs
+}
+
+fn has_filters(object: &Value) -> bool {
+    object["filters"]
+        .as_object()
+        .is_some_and(|filters| filters.values().any(|filter| !filter.is_null()))
+}
+
+/// Takes the cluster's bounds for the pool's own.
+fn whole_cluster(view: &View, knobs: &mut Knobs) -> PoolState {
+    let bounds = [Knob::MinSize, Knob::MaxSize];
+    PoolState {
+        target: target(&view.cluster),
+        knobs: bounds.iter().filter_map(|knob| knobs.remove_entry(knob)).collect(),
+        ..launching(view, &Value::Null)
+    }
+}
+
+pub(super) fn target(cluster: &Value) -> u32 {
+    cluster["capacity"]["target"].as_f64().unwrap_or(0.0) as u32
+}
+
+fn group(view: &View, group: &Value) -> PoolState {
+    let (mut knobs, above) =
+        (fields::read(fields::GROUP, group), fields::read(fields::CLUSTER, &view.cluster));
+    knobs.retain(|knob, value| {
+        !(fields::AT_ONE_LEVEL.contains(knob)
+            && *value == KnobValue::UNSET
+            && is_set(&above, *knob))
+    });
+    let pair = |label: &Value| (text(label, "key").into(), text(label, "value").into());
+    let taint = |taint: &Value| {
+        Taint::try_from(format!(
+            "{}={}:{}",
+            text(taint, "key"),
+            text(taint, "value"),
+            text(taint, "effect")
+        ))
+        .ok()
+    };
+    PoolState {
+        knobs,
+        labels: list(&group["labels"]).map(pair).collect::<Labels>(),
+        taints: list(&group["taints"]).filter_map(taint).collect(),
+        ..launching(view, group)
+    }
+}
+
+/// What a new node may be. A group's lists win over the cluster's.
+fn launching(view: &View, group: &Value) -> PoolState {
+    let compute = &view.cluster["compute"];
+    let names = |own: &Value, inherited: &Value| -> Vec<Name> {
+        let chosen = if list(own).next().is_some() { own } else { inherited };
+        list(chosen).filter_map(Value::as_str).map(Name::from).collect()
+    };
+    let types = names(&group["instanceTypes"], &compute["instanceTypes"]["whitelist"]);
+    let sizes = types.iter().filter_map(|name| instance_size(name)).map(|size| size.nominal);
+    PoolState {
+        size: sizes.reduce(Resources::least).as_ref().map(Quantities::of_offer),
+        zones: names(&group["availabilityZones"], &compute["availabilityZones"]),
+        ..PoolState::default()
+    }
+}
+
+fn node(listed: &OceanNode, pool: Name, clock: &Clock) -> Node {
+    let state = match listed.registration_status.as_deref() {
+        Some("Registered") => NodeState::Ready,
+        Some("Failed") => NodeState::Unhealthy,
+        _ => NodeState::Starting,
+    };
+    let mut node = Node::new(listed.instance_name.clone(), pool, state);
+    node.launched = listed.created_at.map(|time| clock.at_wall_time(time));
+    node.zone.clone_from(&listed.availability_zone);
+    node.lifecycle = listed
+        .life_cycle
+        .as_deref()
+        .map(|word| if word == "OD" { Lifecycle::OnDemand } else { Lifecycle::Spot });
+    let size =
+        listed.allocatable_milli_cpu.zip(listed.allocatable_mib).filter(|&(cpu, _)| cpu > 0.0);
+    node.allocatable = size.map(|(cpu, mib)| {
+        Resources::offer(cpu / 1000.0, mib, listed.allocatable_gpu.unwrap_or(0.0))
+    });
+    let [cpu, mib, gpu] = [
+        listed.workload_requested_milli_cpu,
+        listed.workload_requested_mib,
+        listed.workload_requested_gpu,
+    ]
+    .map(Option::unwrap_or_default);
+    let requests = Resources::request(cpu / 1000.0, mib, gpu);
+    if requests.worth() > 0.0 {
+        node.add_task(Task {
+            id: format!("pods of {}", node.id).into(),
+            group: Name::new_static("pods"),
+            kind: TaskKind::Service,
+            shape: Arc::new(Shape::requesting(requests)),
+            created: None,
+            protected: false,
+        });
+    }
+    node
+}
+
+/// What puts a node behind. Only the policy counts, so that nobody else's update starts a roll.
+struct Rules<'a> {
+    whitelist: Option<Vec<String>>,
+    model: Option<&'a ProvisioningModel>,
+}
+
+impl<'a> Rules<'a> {
+    fn of(settings: &'a Settings, knobs: &Knobs) -> Rules<'a> {
+        Rules {
+            whitelist: settings
+                .platform
+                .machine_types()
+                .filter(|_| knobs.contains_key(&Knob::Whitelist)),
+            model: settings
+                .platform
+                .provisioning_model
+                .as_ref()
+                .filter(|_| !settings.roll.conditioned_roll),
+        }
+    }
+
+    fn version(&self) -> Option<Name> {
+        let mut parts = self.whitelist.clone().unwrap_or_default();
+        parts.sort();
+        parts.extend(self.model.map(ToString::to_string));
+        (!parts.is_empty()).then(|| parts.join(" ").into())
+    }
+
+    fn version_of(&self, node: &OceanNode, group: Option<&Value>) -> Option<Name> {
+        let chooses_own = group.is_some_and(|group| {
+            list(&group["instanceTypes"]).next().is_some() || has_filters(group)
+        });
+        let wrong_type = node.instance_type.as_ref().filter(|own| {
+            !chooses_own
+                && self
+                    .whitelist
+                    .as_ref()
+                    .is_some_and(|types| !types.iter().any(|name| name == *own))
+        });
+        let model = match node.life_cycle.as_deref() {
+            Some("Spot") => Some(ProvisioningModel::Spot),
+            // The first is how Spot spells it.
+            Some("Preemtible" | "Preemptible") => Some(ProvisioningModel::Preemptible),
+            _ => None,
+        };
+        let wrong_model = model.filter(|own| self.model.is_some_and(|wanted| wanted != own));
+        wrong_type.cloned().or(wrong_model.map(|own| own.to_string().into())).or(self.version())
+    }
+}
+
+fn problem(view: &View, snapshot: &Snapshot, knobs: &Knobs, now: Time) -> Option<String> {
+    if view.cluster["autoScaler"]["isEnabled"] == false {
+        return Some("Ocean's autoscaler is switched off; set autoScaler.isEnabled".to_owned());
+    }
+    let heartbeat = view
+        .heartbeat
+        .as_ref()
+        .filter(|beat| !text(beat, "status").eq_ignore_ascii_case("ACTIVE"))?;
+    let is_asleep = knobs
+        .get(&Knob::ShutdownHours)
+        .is_some_and(|off| hours::window_during(off, now - CONTROLLER_START_UP, now).is_some());
+    let is_new =
+        |node: &Node| node.launched.is_some_and(|launched| now - launched < CONTROLLER_START_UP);
+    let is_waking = !snapshot.nodes.is_empty() && snapshot.nodes.values().all(is_new);
+    let since = heartbeat["lastHeartbeat"].as_str().map(|time| format!(" since {time:.40}"));
+    (!is_asleep && !is_waking).then(|| {
+        format!(
+            "Ocean's controller has been silent{}; check its pod in the cluster",
+            since.unwrap_or_default()
+        )
+    })
+}
+
+fn shutdown_refusal(snapshot: &Snapshot, host: &Host, bystander: Option<&Value>) -> Option<String> {
+    if let Some(node) = snapshot.nodes.values().find(|node| node.hosts_daemon) {
+        return Some(format!(
+            "headroomd runs on {}, which Ocean would stop; run it outside Ocean's nodes",
+            node.id
+        ));
+    }
+    if matches!(host, Host::Unknown) {
+        return Some("headroomd runs in a pod, which may be on Ocean's nodes; set NODE_NAME from spec.nodeName".to_owned());
+    }
+    bystander.map(|group| {
+        format!(
+            "Ocean would also stop virtual node group {}; list it as a pool",
+            text(group, "name")
+        )
+    })
+}

@@ -1,0 +1,113 @@
+//! What Ocean's replies say, in Ocean's terms.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::fields::list;
+use crate::model::{Name, NativeRoll, RollOrder, RollState, Rolled, Time};
+use crate::policy::did_you_mean;
+
+const TAG_OPENS: &str = "[headroomd ";
+
+/// One full read.
+#[derive(Debug, Default)]
+pub(super) struct View {
+    pub cluster: Value,
+    pub groups: Vec<Value>,
+    pub nodes: Vec<OceanNode>,
+    pub rolls: Vec<NativeRoll>,
+    pub heartbeat: Option<Value>,
+    /// The parts that could not be read.
+    pub faults: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct OceanNode {
+    pub instance_name: Name,
+    pub node_name: Option<Name>,
+    pub instance_type: Option<Name>,
+    pub availability_zone: Option<Name>,
+    pub launch_spec_id: Option<String>,
+    pub life_cycle: Option<String>,
+    pub registration_status: Option<String>,
+    pub created_at: Option<Time>,
+    pub workload_requested_milli_cpu: Option<f64>,
+    #[serde(rename = "workloadRequestedMemoryInMiB")]
+    pub workload_requested_mib: Option<f64>,
+    pub workload_requested_gpu: Option<f64>,
+    pub allocatable_milli_cpu: Option<f64>,
+    #[serde(rename = "allocatableMemoryInMiB")]
+    pub allocatable_mib: Option<f64>,
+    pub allocatable_gpu: Option<f64>,
+}
+
+impl View {
+    pub fn group_of(&self, node: &OceanNode) -> Option<&Value> {
+        let id = node.launch_spec_id.as_deref()?;
+        self.groups.iter().find(|group| group["id"] == id)
+    }
+}
+
+pub(super) fn text<'a>(object: &'a Value, key: &str) -> &'a str {
+    object[key].as_str().unwrap_or_default()
+}
+
+/// The description wraps a cluster in one more object than the SDK does.
+pub(super) fn unwrapped(mut item: Value) -> Value {
+    item.get_mut("cluster").map(Value::take).unwrap_or(item)
+}
+
+/// The one of `items` that has this id or name, or what to tell the user. `kind` is what they are.
+pub(super) fn find<'a>(items: &'a [Value], kind: &str, wanted: &str) -> Result<&'a Value, String> {
+    let is_wanted = |item: &&Value| {
+        ["id", "name", "controllerClusterId"].iter().any(|&key| item[key] == wanted)
+    };
+    match items.iter().filter(is_wanted).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => {
+            let names: Vec<&str> = items.iter().map(|item| text(item, "name")).collect();
+            Err(format!("Ocean has no {kind} `{wanted}`{}", did_you_mean(wanted, &names)))
+        }
+        ref several => {
+            let ids: Vec<&str> = several.iter().map(|item| text(item, "id")).collect();
+            Err(format!("more than one {kind} is called `{wanted}`; use one of {}", ids.join(", ")))
+        }
+    }
+}
+
+/// A roll has no name of our choosing, so its tag travels in its comment.
+pub(super) fn comment(order: &RollOrder) -> String {
+    let said = order.comment.as_deref().unwrap_or_default();
+    format!("{TAG_OPENS}{}] {said}", order.tag).trim_end().to_owned()
+}
+
+/// A list of rolls and a single roll name the same things differently.
+pub(super) fn roll(item: &Value) -> NativeRoll {
+    let either = |one: &str, other: &str| item.get(one).unwrap_or(&item[other]);
+    let number = |value: &Value| u32::try_from(value.as_u64()?).ok();
+    let tag = text(item, "comment").strip_prefix(TAG_OPENS).and_then(|rest| rest.split_once(']'));
+    let outcome = |node: &Value| {
+        let rolled = match text(node, "status") {
+            "REPLACED" => Rolled::Replaced,
+            "NOT_REPLACED_DUE_TO_PDB" => Rolled::Blocked,
+            "COULD_NOT_BE_REPLACED" => Rolled::Failed,
+            _ => return None,
+        };
+        Some((text(node, "instanceName").into(), rolled))
+    };
+    NativeRoll {
+        id: either("rollId", "id").as_str().unwrap_or_default().into(),
+        tag: tag.map(|(tag, _)| tag.into()),
+        state: match text(item, "status") {
+            "COMPLETED" => RollState::Finished,
+            "FAILED" => RollState::Failed,
+            "STOPPED" => RollState::Stopped,
+            _ => RollState::Running,
+        },
+        batch: number(either("batchNumber", "currentBatch")).zip(number(&item["numOfBatches"])),
+        nodes: list(&item["progress"]["detailedStatus"]["oldInstances"])
+            .filter_map(outcome)
+            .collect(),
+    }
+}

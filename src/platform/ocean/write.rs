@@ -1,0 +1,137 @@
+//! Each write is one partial update, or one call about a roll.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::api::Route;
+use super::translate::target;
+use super::view::{self, text};
+use super::{Ocean, fields, hours};
+use crate::model::{
+    Knob, KnobValue, Name, NativeRoll, Op, RollOrder, RollState, Time, WHOLE_CLUSTER,
+};
+use crate::platform::Outcome;
+
+impl Ocean {
+    pub(super) async fn write(&self, op: &Op) -> Result<(), Outcome> {
+        let id = self.id().await.map_err(|error| Outcome::Refused(error.0))?;
+        match op {
+            Op::Set { pool, knob, value } => match self.group_id(pool)? {
+                None => self.set_on_cluster(id, *knob, value).await,
+                Some(group) => self.set_on_group(&group, *knob, value).await,
+            },
+            Op::StartRoll { roll } => self.start_roll(id, roll).await,
+            Op::StopRoll { tag } => self.stop_roll(id, tag).await,
+            _ => Err(Outcome::Refused("Ocean alone adds and removes nodes".to_owned())),
+        }
+    }
+
+    /// `None` for the cluster, and for a pool that is all of it.
+    fn group_id(&self, pool: &Name) -> Result<Option<String>, Outcome> {
+        if *pool == WHOLE_CLUSTER {
+            return Ok(None);
+        }
+        let listed = self.settings.pool(pool);
+        let listed =
+            listed.ok_or_else(|| Outcome::Refused(format!("the policy has no pool `{pool}`")))?;
+        let Some(name) = &listed.virtual_node_group else { return Ok(None) };
+        let view = self.last_read().unwrap_or_default();
+        let group =
+            view::find(&view.groups, "virtual node group", name).map_err(Outcome::Refused)?;
+        Ok(Some(text(group, "id").to_owned()))
+    }
+
+    /// What the update depends on is read afresh, since Ocean has no check against a stale write.
+    async fn present(&self, route: Route<'_>, needed: bool) -> Result<Value, Outcome> {
+        if !needed {
+            return Ok(Value::Null);
+        }
+        let item = self.api.look(route).await?.into_iter().next().map(view::unwrapped);
+        item.ok_or_else(|| Outcome::Refused("Spot's reply is empty".to_owned()))
+    }
+
+    async fn set_on_cluster(&self, id: &str, knob: Knob, value: &KnobValue) -> Result<(), Outcome> {
+        let depends = matches!(
+            knob,
+            Knob::MinSize | Knob::MaxSize | Knob::ShutdownHours | Knob::ScheduledTasks
+        );
+        let cluster = self.present(Route::Cluster(id), depends).await?;
+        let update =
+            cluster_update(&cluster, knob, value, self.clock.now()).map_err(Outcome::Refused)?;
+        self.api.write(Method::PUT, Route::Cluster(id), json!({"cluster": update})).await
+    }
+
+    async fn set_on_group(&self, id: &str, knob: Knob, value: &KnobValue) -> Result<(), Outcome> {
+        let group = self.present(Route::Group(id), knob == Knob::ScheduledTasks).await?;
+        let update = fields::update(fields::GROUP, &group, knob, value);
+        let update = update
+            .ok_or_else(|| Outcome::Refused(format!("a virtual node group has no {knob}")))?;
+        self.api.write(Method::PUT, Route::Group(id), json!({"launchSpec": update})).await
+    }
+
+    async fn tagged(&self, id: &str, tag: &Name) -> Result<Option<NativeRoll>, Outcome> {
+        let rolls = self.api.look(Route::Rolls(id)).await?;
+        Ok(rolls.iter().map(view::roll).find(|roll| roll.tag.as_ref() == Some(tag)))
+    }
+
+    async fn start_roll(&self, id: &str, order: &RollOrder) -> Result<(), Outcome> {
+        if self.tagged(id, &order.tag).await?.is_some() {
+            return Ok(());
+        }
+        let mut roll = json!({
+            "batchSizePercentage": order.batch_size_percentage,
+            "batchMinHealthyPercentage": order.batch_min_healthy_percentage,
+            "respectPdb": order.respect_pdb,
+            "comment": view::comment(order),
+        });
+        let groups = order.pools.iter().filter_map(|pool| self.group_id(pool).transpose());
+        let groups: Vec<String> = groups.collect::<Result<_, _>>()?;
+        if !order.nodes.is_empty() {
+            roll["instanceNames"] = json!(order.nodes);
+        } else if !groups.is_empty() {
+            roll["launchSpecIds"] = json!(groups);
+        }
+        self.api.write(Method::POST, Route::Rolls(id), json!({"roll": roll})).await
+    }
+
+    async fn stop_roll(&self, id: &str, tag: &Name) -> Result<(), Outcome> {
+        let roll = self.tagged(id, tag).await?;
+        let roll =
+            roll.ok_or_else(|| Outcome::Refused("Ocean does not list the roll yet".to_owned()))?;
+        if roll.state != RollState::Running {
+            return Ok(());
+        }
+        self.api
+            .write(Method::PUT, Route::Roll(id, &roll.id), json!({"roll": {"status": "STOPPED"}}))
+            .await
+    }
+}
+
+/// The target is Ocean's own. It is raised only where the knob would otherwise have no effect.
+fn cluster_update(
+    cluster: &Value,
+    knob: Knob,
+    value: &KnobValue,
+    now: Time,
+) -> Result<Value, String> {
+    let mut update = fields::update(fields::CLUSTER, cluster, knob, value)
+        .ok_or_else(|| format!("an Ocean cluster has no {knob}"))?;
+    let (target, present) = (target(cluster), fields::read(fields::CLUSTER, cluster));
+    let least = match (knob, value.number()) {
+        (Knob::MaxSize, Some(most)) if most < target => {
+            return Err(format!("the cluster has grown to a target of {target}"));
+        }
+        (Knob::MinSize, Some(least)) => least,
+        // Ocean stays asleep when its hours are lifted, and with no node its controller cannot run.
+        (Knob::ShutdownHours, _) => {
+            let was_on = present.get(&knob).is_some_and(KnobValue::is_enabled);
+            let has_room = present.get(&Knob::MaxSize) != Some(&KnobValue::Number(0));
+            u32::from(was_on && has_room && hours::at_hand(value, now).is_none())
+        }
+        _ => 0,
+    };
+    if target < least {
+        update["capacity"]["target"] = json!(least);
+    }
+    Ok(update)
+}
