@@ -69,7 +69,9 @@ impl KnobRecord {
 }
 
 pub(super) fn fleet_key(settings: &Settings, pool: &str) -> String {
-    let group = settings.pool(pool).map_or(pool, |pool| &pool.auto_scaling_group);
+    let group = settings
+        .pool(pool)
+        .map_or(pool, |pool| pool.virtual_node_group.as_ref().unwrap_or(&pool.auto_scaling_group));
     format!("{}/{group}", settings.cluster())
 }
 
