@@ -218,6 +218,8 @@ pub struct Node {
     pub reclaim_at: Option<Time>,
     /// The cloud recommends replacing this spot node before it is reclaimed.
     pub at_risk: bool,
+    /// It is cordoned because another autoscaler is removing it.
+    pub condemned: bool,
     /// Its tasks were listed before our drain took hold, so the list may be short.
     pub unconfirmed: bool,
     tasks: Vec<Task>,

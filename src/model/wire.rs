@@ -68,6 +68,8 @@ struct WireNode {
     reclaim_at: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     at_risk: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    condemned: bool,
 }
 
 /// A task as a snapshot lists it.
@@ -145,6 +147,7 @@ impl WireNode {
         (node.launched, node.zone, node.version) = (self.launched, self.zone, self.version);
         (node.lifecycle, node.labels, node.taints) = (self.lifecycle, self.labels, self.taints);
         (node.protected, node.hosts_daemon) = (self.protected, self.hosts_daemon);
+        node.condemned = self.condemned;
         (node.reclaim_at, node.at_risk, node.extended) =
             (self.reclaim_at, self.at_risk, self.extended);
         Ok(node)
@@ -168,6 +171,7 @@ impl WireNode {
             hosts_daemon: node.hosts_daemon,
             reclaim_at: node.reclaim_at,
             at_risk: node.at_risk,
+            condemned: node.condemned,
         }
     }
 }

@@ -104,7 +104,9 @@ fn tallies(draft: &Draft<'_>) -> Vec<Tally> {
         tally.with_tasks_or_headroom += u32::from(bin.stage.stays() && (has_tasks || has_headroom));
         tally.with_tasks_or_spare +=
             u32::from(bin.stage.stays() && (has_tasks || !bin.placed.is_empty()));
-        tally.being_replaced += u32::from(matches!(bin.stage, Stage::Leaving | Stage::Cordoned));
+        // A minimum that made up for a node which the native autoscaler is removing would stop it.
+        let is_idled = bin.stage == Stage::Cordoned && bin.node.is_some_and(|node| !node.condemned);
+        tally.being_replaced += u32::from(bin.stage == Stage::Leaving || is_idled);
         let Some(node) = bin.node else { continue };
         tally.spot_nodes += u32::from(bin.lifecycle == Lifecycle::Spot);
         tally.requested += node.used();

@@ -92,11 +92,12 @@ def update(group: Group, original: Method, **changes: Any) -> None:
     )
     if least > most:
         raise ValidationError(f"Max bound, {most}, must be at least min bound, {least}")
-    changes["desired_capacity"] = min(max(desired, least), most)
+    changes["desired_capacity"] = desired = min(max(desired, least), most)
     changes["mixed_instances_policy"] = (
         changes["mixed_instances_policy"] or group.mixed_instances_policy
     )
-    record_request(group, "update of AutoScalingGroup constraints", changes["desired_capacity"])
+    constraints = f"min: {least}, max: {most}, desired: {desired}"
+    record_request(group, f"update of AutoScalingGroup constraints to {constraints}", desired)
     if not changes["launch_template"] and (policy := changes["mixed_instances_policy"]):
         # moto has put both the id and the name there, and refuses the two together.
         policy["LaunchTemplate"]["LaunchTemplateSpecification"].pop("LaunchTemplateName", None)

@@ -75,7 +75,9 @@ fn raises_by(request: &str, cause: &str) -> impl Iterator<Item = Time> {
         let (_, change) = deed.split_once("changing the desired capacity from ")?;
         let (from, to) = change.split_once(" to ")?;
         let to = to.split(|c: char| !c.is_ascii_digit()).next()?;
-        (to.parse::<u32>().ok()? > from.parse().ok()?).then(|| time.parse().ok())?
+        // A size that only follows a raised minimum is told by the minimum, which may be ours.
+        let is_dragged = deed.contains(&format!("min: {to},"));
+        (to.parse::<u32>().ok()? > from.parse().ok()? && !is_dragged).then(|| time.parse().ok())?
     })
 }
 
@@ -137,6 +139,8 @@ mod tests {
         ] {
             assert_eq!(raises(&deed), ["2026-03-02T09:00:00Z"]);
         }
+        let dragged = "update of AutoScalingGroup constraints to min: 10, max: 20, desired: 10";
+        assert!(raises(&format!("a user request {dragged} {up}")).is_empty());
         assert!(
             raises(&format!("a monitor alarm High in state ALARM triggered policy Up {up}"))
                 .is_empty()

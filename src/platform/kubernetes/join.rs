@@ -105,6 +105,10 @@ fn add_nodes<'a>(
             node.launched = kube.created.map(|created| clock.at_wall_time(created));
             node.protected = kube.is_protected;
             describe(&mut node, kube, kube.takes_pods(false));
+            // It may yet turn out to be one of ours, and its room would then count twice.
+            if !roster.was_read_after(name) {
+                node.state = NodeState::Cordoned;
+            }
             joined.insert(name, node);
         }
     }
@@ -192,6 +196,7 @@ fn describe(node: &mut Node, kube: &KubeNode, takes_pods: bool) {
         (false, true) => NodeState::Ready,
         (false, false) => NodeState::Unhealthy,
     };
+    node.condemned = kube.is_condemned;
     (node.allocatable, node.extended) = (Some(kube.allocatable), kube.extended.clone());
     (node.labels, node.taints) = (Some(kube.labels.clone()), Some(kube.taints.clone()));
     node.zone = node.zone.take().or_else(|| kube.labels.get(ZONE_LABEL).cloned());

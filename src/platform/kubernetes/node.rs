@@ -56,6 +56,7 @@ pub struct Facts {
     pub is_ready: bool,
     has_start_up_taint: bool,
     pub is_cordoned: bool,
+    pub is_condemned: bool,
     /// The machine that it stood for when we cordoned it.
     pub drained_machine: Option<Name>,
     pub is_protected: bool,
@@ -142,6 +143,7 @@ impl Kind for KubeNode {
             is_ready,
             has_start_up_taint: has_taint(&START_UP_TAINTS),
             is_cordoned: spec.unschedulable || has_taint(&REMOVAL_TAINTS),
+            is_condemned: has_taint(&REMOVAL_TAINTS),
             is_protected: says(&notes.scale_down_disabled, "true")
                 || says(&notes.do_not_disrupt, "true"),
             drained_machine: notes.drained_machine.filter(|_| spec.unschedulable),

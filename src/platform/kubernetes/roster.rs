@@ -1,9 +1,10 @@
 //! Which Node stands for which machine. A Node can outlive its machine, and a cloud can give a new
 //! machine the name of an old one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::KubeNode;
 use crate::model::{Clock, Name, Span, Time};
@@ -20,6 +21,10 @@ pub struct Roster {
     /// By `address`. A record outlasts its machine for a while.
     records: FxHashMap<Name, Record>,
     has_read_all: bool,
+    /// The Nodes that there were when the latest read of the fleet began.
+    pub nodes_before_read: Arc<FxHashSet<Name>>,
+    /// The same for the read that gave `inventory`.
+    nodes_before_inventory: Arc<FxHashSet<Name>>,
 }
 
 #[derive(Clone)]
@@ -63,6 +68,7 @@ impl Roster {
         self.records.retain(|_, record| clock.real(now - record.last_listed) < READY_AFTER_DEATH);
         self.has_read_all |= !inventory.partial;
         self.inventory = Some(inventory);
+        self.nodes_before_inventory = self.nodes_before_read.clone();
     }
 
     /// Says whether it is the first in this inventory with its address.
@@ -86,6 +92,11 @@ impl Roster {
             Record { last_listed: now, is_listed: true, ..record },
         );
         true
+    }
+
+    /// Whether the inventory is new enough to list this Node's machine, if it has one.
+    pub fn was_read_after(&self, node: &Name) -> bool {
+        self.nodes_before_inventory.contains(node)
     }
 
     pub fn lists(&self, provider_id: &Name) -> bool {

@@ -22,6 +22,7 @@ pub fn headroom_becomes_the_native_minimum<Cloud: TestCloud>() {
     stage.scale_web(4);
     stage.wait_for_size(3, 4);
     stage.wait_for_bounds("general", (3, 8));
+    assert!(!daemon.log().contains("set min_size of general to 0"), "the minimum never dips");
 
     stage.scale_web(0);
     stage.wait_for_bounds("general", (1, 8));

@@ -145,7 +145,9 @@ fn add_pod(snapshot: &mut Snapshot, pod: &Value) {
 }
 
 fn drain(api: &Api, node: &str, pods: &[Value]) {
-    api.try_patch(&format!("/api/v1/nodes/{node}"), &json!({"spec": {"unschedulable": true}})).ok();
+    let taint = json!({"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"});
+    let cordon = json!({"spec": {"unschedulable": true, "taints": [taint]}});
+    api.try_patch(&format!("/api/v1/nodes/{node}"), &cordon).ok();
     for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"] == node && !is_daemon(pod)) {
         api.try_delete(&path_of(pod)).ok();
     }
