@@ -35,6 +35,7 @@ done
 
 # A slurmd stands for an instance. It boots unless the test holds it up with the file `slow`.
 script resume "cd $folder
+./suspend \"\$1\" 2>/dev/null
 for node in \$(scontrol show hostnames \"\$1\"); do
   echo \"\$node\" >>boots
   (while [[ -e slow ]]; do sleep 0.1; done
@@ -42,7 +43,7 @@ for node in \$(scontrol show hostnames \"\$1\"); do
 done"
 script suspend "cd $folder
 for node in \$(scontrol show hostnames \"\$1\"); do
-  kill \$(cat \"slurmd-\$node.pid\") && rm -f \"slurmd-\$node.pid\"
+  kill -KILL \$(cat \"slurmd-\$node.pid\") && rm -f \"slurmd-\$node.pid\"
 done"
 
 (umask 077 && head -c 32 /dev/urandom >jwt.key && head -c 64 /dev/urandom >munge.key)

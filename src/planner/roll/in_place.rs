@@ -15,6 +15,8 @@ pub(super) struct Comeback {
     since: Time,
     starting: BTreeSet<Name>,
     failed: u32,
+    /// Whatever starts from now on is not for the batch.
+    all_shown: bool,
 }
 
 /// The name is the same, and the machine is a new one.
@@ -44,15 +46,16 @@ pub(super) fn follow(
         run.detail = format!("powering down {nodes} of pool {name} as their jobs end");
         return Progress::Underway;
     }
-    let begun = Comeback { since: draft.now, starting: BTreeSet::new(), failed: 0 };
-    let Comeback { since, starting, failed } = batch.comeback.get_or_insert(begun);
+    let begun =
+        Comeback { since: draft.now, starting: BTreeSet::new(), failed: 0, all_shown: false };
+    let Comeback { since, starting, failed, all_shown } = batch.comeback.get_or_insert(begun);
     let overdue = draft.is_due(*since + draft.pools[pool].policy.scaling.launch_timeout);
-    // One plan asks for the nodes that are needed again, and a later read shows them.
-    let all_shown = draft.is_due(*since + draft.settings.platform.poll_interval().times(2))
-        && (overdue || draft.pools[pool].actual() == draft.pools[pool].listed);
-    if !all_shown {
+    if !*all_shown {
         let nodes = snapshot.nodes_of(name).filter(|node| node.state == NodeState::Starting);
         starting.extend(nodes.map(|node| node.id.clone()));
+        // One plan asks for the nodes that are needed again, and a later read shows them.
+        *all_shown = draft.is_due(*since + draft.settings.platform.poll_interval().times(2))
+            && (overdue || draft.pools[pool].actual() == draft.pools[pool].listed);
     }
     starting.retain(|id| match snapshot.nodes.get(id).map(|node| node.state) {
         Some(NodeState::Starting) if !overdue => true,
@@ -62,7 +65,7 @@ pub(super) fn follow(
         }
         Some(_) => false,
     });
-    if !all_shown || !starting.is_empty() {
+    if !*all_shown || !starting.is_empty() {
         run.detail = format!("waiting for the nodes of pool {name} to come back");
         return Progress::Underway;
     }
