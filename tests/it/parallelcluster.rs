@@ -1,0 +1,71 @@
+//! ParallelCluster: against a real Slurm 22.05, and against a stand-in for what came after it.
+
+mod on_slurm;
+mod policy;
+mod reading;
+mod rolls;
+mod shutdown;
+mod warm;
+
+use serde_json::Value;
+
+use crate::rig::{Daemon, Home, TestClock, wait_for};
+
+/// A Monday morning, and a time inside `WEEKEND`.
+const MONDAY: &str = "2026-03-02T09:00:00Z";
+const SATURDAY: &str = "2026-03-07T09:00:00Z";
+const WEEKEND: &str = "[shutdown_hours]\ntime_windows = [\"Fri:20:00-Mon:06:00\"]\n";
+/// Room for one job that fills a node of `q1`.
+const ONE_SPARE: &str = "[headroom]\nunits = [{ cpu = 2, count = 1, pool = \"q1\" }]\n";
+
+fn home(platform: &[String], tables: &str) -> Home {
+    Home::with_policy(&format!(
+        "name = \"hpc\"\nmode = \"steer\"\n[platform]\nkind = \"parallelcluster\"\npoll_interval = \"1s\"\n{}\n{tables}",
+        platform.join("\n")
+    ))
+}
+
+fn start(home: &Home, time: &str) -> Daemon {
+    home.start(&TestClock::hurried(time, 1.0), &[]).once_ready()
+}
+
+#[track_caller]
+fn until(wanted: &str, seen: impl Fn() -> String) {
+    wait_for(wanted, || Some(seen()).filter(|seen| seen == wanted).ok_or_else(&seen));
+}
+
+#[track_caller]
+fn until_explained(daemon: &Daemon, text: &str) {
+    wait_for(text, || {
+        let explained = daemon.ask(&["explain"]).exits(0);
+        if explained.contains(text) { Ok(()) } else { Err(explained) }
+    });
+}
+
+fn set(daemon: &Daemon, setting: &str) {
+    daemon.ask(&["set", setting, "--for", "1h"]).exits(0);
+}
+
+/// Like `running 1/3: what it waits for`.
+fn roll(daemon: &Daemon) -> String {
+    fn find(value: &Value) -> Option<&Value> {
+        let inner = value.as_array().into_iter().flatten();
+        let mut inner = inner.chain(value.as_object().into_iter().flat_map(|map| map.values()));
+        value.get("roll").filter(|roll| roll.is_object()).or_else(|| inner.find_map(find))
+    }
+    let status = daemon.ask(&["status", "--json"]).json();
+    let Some(roll) = find(&status) else { return "none".to_owned() };
+    let (state, detail) = (roll["state"].as_str().unwrap(), roll["detail"].as_str().unwrap());
+    format!("{state} {}/{}: {detail}", roll["replaced"], roll["total"])
+}
+
+/// One field of each node or task of a snapshot, after its id.
+fn listed(records: &Value, field: &str) -> Vec<String> {
+    let line = |record: &Value| {
+        let value = record.pointer(field).unwrap_or(&Value::Null);
+        format!("{} {}", record["id"], value).replace('"', "")
+    };
+    let mut lines: Vec<String> = records.as_array().into_iter().flatten().map(line).collect();
+    lines.sort();
+    lines
+}
