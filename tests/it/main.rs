@@ -16,6 +16,8 @@ mod kubernetes;
 mod kubernetes_rig;
 mod layering;
 mod objective;
+#[cfg(feature = "aws")]
+mod parallelcluster;
 mod plan;
 mod policy;
 mod properties;
