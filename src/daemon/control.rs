@@ -1,12 +1,16 @@
 //! One cluster's loop, as a function of time and inputs. Whoever runs it performs the effects.
 
+mod brakes;
 mod commands;
+mod lag;
 mod reads;
 mod writes;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+pub use super::gate::Gate;
+pub use brakes::BrakeReport;
 pub use writes::{Batch, Write};
 
 use super::demands::Demands;
@@ -17,7 +21,7 @@ use super::latches;
 use super::ledger::Ledger;
 use super::recent::{Epoch, RecentWrites};
 use super::trend::Trend;
-use crate::model::{Name, NodeState, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
+use crate::model::{Name, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
 use crate::planner::{self, Memory};
 use crate::platform::{self, Outcome, PlatformError};
 use crate::policy::{Override, Policy, Settings};
@@ -47,6 +51,8 @@ pub enum Input {
         outcomes: Vec<Option<Outcome>>,
     },
     Reload(Policy),
+    /// The clock was set, or the machine slept. `now` is by the new clock.
+    ClockJumped(Span),
     /// Start nothing more, and store what there is.
     Stop,
 }
@@ -92,6 +98,7 @@ pub struct Report {
     pub read_error: Option<String>,
     pub samples: Vec<(Name, Sample)>,
     pub drifts: Vec<Drift>,
+    pub brakes: [BrakeReport; 3],
     pub trend: Trend,
 }
 
@@ -107,6 +114,10 @@ pub struct Control {
     demands: Demands,
     reads: Reads,
     recent: RecentWrites,
+    /// The nodes that the last full read showed as drained.
+    listed_drains: BTreeSet<Name>,
+    vanishing: Option<brakes::Vanishing>,
+    brakes: [BrakeReport; 3],
     retries: Retries,
     epoch: Epoch,
     /// The entries of the batch that is being written.
@@ -128,7 +139,12 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(policy: Policy, memory: Memory, ledger: Ledger, now: Time) -> Control {
+    pub fn new(policy: Policy, mut memory: Memory, mut ledger: Ledger, now: Time) -> Control {
+        if let Some(stored) = ledger.stored_at.filter(|&stored| stored > now) {
+            memory.shift(now - stored);
+            ledger.shift(now - stored);
+        }
+        ledger.lately.restart(now);
         Control {
             policy,
             memory,
@@ -140,6 +156,9 @@ impl Control {
             demands: Demands::default(),
             reads: Reads::new(now),
             recent: RecentWrites::default(),
+            listed_drains: BTreeSet::new(),
+            vanishing: None,
+            brakes: BrakeReport::all(),
             retries: Retries::default(),
             epoch: 0,
             writing: None,
@@ -164,6 +183,7 @@ impl Control {
         match input {
             Input::Tick => {}
             Input::Read(read) => {
+                read.iter().for_each(|listing| self.note_listed_drains(listing));
                 self.unseen =
                     self.reads.finish(read, now, self.poll_interval()).or(self.unseen.take())
             }
@@ -177,6 +197,7 @@ impl Control {
                 self.finish_writes(journalled, outcomes, now, &mut effects)
             }
             Input::Reload(policy) => self.next_policy = Some(policy),
+            Input::ClockJumped(by) => self.follow_clock(by, now),
             Input::Stop => self.stopping = true,
         }
         if let Some(policy) = self.next_policy.take_if(|_| self.writing.is_none()) {
@@ -236,6 +257,7 @@ impl Control {
                 .filter_map(|(name, series)| Some((name.clone(), latest(series)?)))
                 .collect(),
             drifts: self.drifts.iter().cloned().collect(),
+            brakes: self.brakes,
             trend: self.trend.clone(),
         }
     }
@@ -254,6 +276,7 @@ impl Control {
 
     fn documents(&mut self, now: Time) -> Documents {
         (self.last_save, self.has_unsaved_changes) = (now, false);
+        self.ledger.stored_at = Some(now);
         if self.is_dry_run() {
             self.ledger.documents_with(&self.memory.without_timers())
         } else {
@@ -293,13 +316,8 @@ impl Control {
     /// Makes the platform's latest word the view.
     fn see(&mut self, mut view: Snapshot, now: Time, effects: &mut Vec<Effect>) {
         view.time = now;
-        self.recent.correct(&mut view, self.reads.epoch(), now);
-        // A drain whose outcome is unknown may yet show, so only a later read can disown one.
-        let trusted = !view.partial && self.reads.epoch() == self.epoch;
-        self.ledger.drains.retain(|id| {
-            let in_service = view.nodes.get(id).is_none_or(|node| node.state == NodeState::Ready);
-            !(trusted && in_service) || self.recent.concerns_drain_of(id)
-        });
+        self.allow_for_lag(&mut view, now);
+        self.count_tasks(&view, now);
         handback::claim_drains(&self.ledger, &mut view);
 
         let is_first = self.view.is_none();
@@ -356,6 +374,8 @@ impl Control {
         (view.time, view.metrics) = (now, std::mem::take(&mut self.samples));
         view.partial |= self.reads.is_stale(now, self.poll_interval());
         view.pending.extend(self.demands.pending(now));
+        view.tasks_vanished = self.vanishing.map(|vanishing| vanishing.counts);
+        let listed_targets = self.ledger.lately.assume_launches(&mut view);
 
         let plan = self.plan_for(&view);
         self.plan_due = plan.wake;
@@ -364,9 +384,13 @@ impl Control {
             self.plan_due = now + HELD_BACK_FOR;
         }
         self.trend.record(&plan);
+        self.brakes.iter_mut().for_each(|brake| brake.follow(&plan));
         self.plan = Some(Arc::new(plan));
 
         view.pending.truncate(listed_pending);
+        for (pool, target) in listed_targets {
+            view.pools.entry(pool).and_modify(|state| state.target = target);
+        }
         (view.partial, self.samples) = (listed_partial, std::mem::take(&mut view.metrics));
         view.events.clear();
         self.view = Some(view);

@@ -24,7 +24,11 @@ struct Entry {
 impl Demands {
     pub fn add(&mut self, demand: Demand, now: Time) {
         self.0.retain(|entry| entry.id != demand.id);
-        let shape = Arc::new(Shape { pool: demand.pool, ..Shape::requesting(demand.requests) });
+        let shape = Arc::new(Shape {
+            pool: demand.pool,
+            announced: true,
+            ..Shape::requesting(demand.requests)
+        });
         let task = |number: u32| Task {
             id: format!("{}/{number}", demand.id).into(),
             group: demand.group.clone().unwrap_or_else(|| demand.id.clone()),
@@ -74,6 +78,10 @@ impl Demands {
                 entry.tasks.pop();
             }
         }
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.0.iter_mut().map(|entry| &mut entry.expires)
     }
 
     pub fn pending(&mut self, now: Time) -> impl Iterator<Item = Task> {

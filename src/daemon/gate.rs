@@ -58,7 +58,7 @@ fn first_fault<const N: usize>(faults: [(bool, &str); N]) -> Result<(), String> 
 }
 
 /// Follows a plan's actions in order, so that each is judged on the sizes that the earlier ones leave.
-pub(super) struct Gate<'a> {
+pub struct Gate<'a> {
     view: &'a Snapshot,
     in_force: &'a InForce,
     plan: &'a Plan,

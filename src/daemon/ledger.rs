@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::latches::Latches;
+use super::lately::Lately;
 use crate::model::{Knob, KnobValue, Name, Op, Snapshot, Span, Time, WHOLE_CLUSTER};
 use crate::planner::Memory;
 use crate::policy::Settings;
@@ -24,6 +24,11 @@ pub struct Ledger {
     /// Nodes that we drained, as opposed to those that someone else did.
     pub(super) drains: BTreeSet<Name>,
     pub(super) latches: Latches,
+    pub(super) lately: Lately,
+    /// In the last whole view, so that the first after a restart has something to be compared with.
+    pub(super) running_tasks: u32,
+    /// If the clock shows less at a restart, it has been set back.
+    pub(super) stored_at: Option<Time>,
     pub(super) pause: Option<Pause>,
     commands: VecDeque<(Time, String)>,
 }
@@ -68,6 +73,11 @@ impl KnobRecord {
     }
 }
 
+#[expect(clippy::expect_used, reason = "only a map whose keys are not text could fail")]
+fn as_json(document: &impl Serialize) -> String {
+    serde_json::to_string(document).expect("a document is JSON")
+}
+
 pub(super) fn fleet_key(settings: &Settings, pool: &str) -> String {
     let group = settings
         .pool(pool)
@@ -92,10 +102,7 @@ impl Ledger {
 
     /// All that is stored of a cluster, but for its journal and history.
     pub fn documents_with(&self, memory: &Memory) -> Documents {
-        vec![
-            (Document::Memory, json!(memory).to_string()),
-            (Document::Ledger, json!(self).to_string()),
-        ]
+        vec![(Document::Memory, as_json(memory)), (Document::Ledger, as_json(self))]
     }
 
     pub(super) fn fleet(&mut self, settings: &Settings, pool: &str) -> &mut FleetRecord {
@@ -127,6 +134,7 @@ impl Ledger {
     /// Notes a write that is about to be made.
     pub(super) fn intend(&mut self, op: &Op, view: &Snapshot, settings: &Settings) {
         self.has_written = true;
+        self.lately.intend(op, view);
         match op {
             Op::Drain { node } => _ = self.drains.insert(node.clone()),
             Op::Resize { pool, to, .. } => self.doubt_size(pool, *to, view, settings),
@@ -191,6 +199,19 @@ impl Ledger {
             .for_each(|fleet| _ = fleet.unsure_size.take_if(|(_, since)| *since == time));
     }
 
+    /// As `Memory::shift`.
+    pub(super) fn shift(&mut self, by: Span) {
+        let of_fleets = self.fleets.values_mut().flat_map(|fleet| {
+            fleet.unsure_size.iter_mut().map(|(_, since)| since).chain(&mut fleet.raised_minimum)
+        });
+        (of_fleets.chain(self.lately.times()))
+            .chain(self.commands.iter_mut().map(|(at, _)| at))
+            .for_each(|time| *time = *time + by);
+        if let Some(Pause { until: Some(until) }) = &mut self.pause {
+            *until = *until + by.min(Span::ZERO);
+        }
+    }
+
     pub(super) fn has_obeyed(&self, id: &str, now: Time) -> bool {
         self.commands.iter().any(|(at, seen)| seen == id && now - *at < COMMANDS_REMEMBERED_FOR)
     }
@@ -211,6 +232,7 @@ impl Ledger {
                 FleetRecord { knobs: std::mem::take(&mut fleet.knobs), ..FleetRecord::default() };
         }
         self.drains.clear();
+        self.lately = Lately::default();
         self.latches = Latches::default();
         self.pause = None;
     }

@@ -10,6 +10,7 @@ pub mod handback;
 mod hub;
 mod inbox;
 mod latches;
+mod lately;
 mod ledger;
 mod page;
 mod recent;

@@ -7,7 +7,7 @@ use crate::model::{
 };
 
 /// How long a listing that still shows the old value is taken to be behind.
-const LAG: Span = Span::seconds(30);
+pub(super) const LAG: Span = Span::seconds(30);
 /// Termination is asynchronous, and a node may be listed as it was for minutes.
 const TERMINATION_LAG: Span = Span::minutes(5);
 
@@ -55,8 +55,10 @@ impl<T: PartialEq> Written<T> {
         writes.insert(key, Written { value, superseded, epoch, at });
     }
 
-    fn outranks(&self, listed: &T, read: Epoch, now: Time) -> bool {
-        read < self.epoch || self.superseded.contains(listed) && now - self.at < LAG
+    /// A listing that bears the write out does not end this, since the next may lag further.
+    fn outranks(&self, listed: &T, (read, began): (Epoch, Time)) -> bool {
+        let is_ours = *listed == self.value || self.superseded.contains(listed);
+        read < self.epoch || is_ours && began - self.at < LAG
     }
 }
 
@@ -106,8 +108,8 @@ impl RecentWrites {
         }
     }
 
-    /// Corrects a view whose full read began in `read`, and forgets the writes that it confirms.
-    pub fn correct(&mut self, view: &mut Snapshot, read: Epoch, now: Time) {
+    /// Corrects a view whose full read began in `read` at `began`, and forgets the writes that it must show.
+    pub fn correct(&mut self, view: &mut Snapshot, read: Epoch, began: Time, now: Time) {
         self.possible_drains.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
@@ -126,14 +128,16 @@ impl RecentWrites {
             }
         }
         self.targets.retain(|pool, write| {
-            let state =
-                view.pools.get_mut(pool).filter(|state| write.outranks(&state.target, read, now));
+            let state = view
+                .pools
+                .get_mut(pool)
+                .filter(|state| write.outranks(&state.target, (read, began)));
             state.map(|state| state.target = write.value).is_some()
         });
         self.knobs.retain(|(pool, knob), write| {
             let listed = view.knobs_of_mut(pool).and_then(|knobs| knobs.get_mut(knob));
             listed
-                .filter(|listed| write.outranks(listed, read, now))
+                .filter(|listed| write.outranks(listed, (read, began)))
                 .map(|listed| *listed = write.value.clone())
                 .is_some()
         });
@@ -142,15 +146,25 @@ impl RecentWrites {
                 .nodes
                 .get_mut(id)
                 .filter(|node| matches!(node.state, NodeState::Ready | NodeState::Cordoned));
-            let Some(node) =
-                node.filter(|node| write.outranks(&(node.state == NodeState::Cordoned), read, now))
+            let Some(node) = node
+                .filter(|node| write.outranks(&(node.state == NodeState::Cordoned), (read, began)))
             else {
                 return false;
             };
+            let lags = read < write.epoch || node.state == NodeState::Ready;
             node.state = if write.value { NodeState::Cordoned } else { NodeState::Ready };
-            node.unconfirmed = write.value;
+            node.unconfirmed = write.value && (lags || node.unconfirmed);
             true
         });
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        (self.targets.values_mut().map(|write| &mut write.at))
+            .chain(self.knobs.values_mut().map(|write| &mut write.at))
+            .chain(self.drains.values_mut().map(|write| &mut write.at))
+            .chain(self.terminations.values_mut())
+            .chain(self.possible_drains.values_mut())
+            .chain(self.rolls.iter_mut().map(|(_, at)| at))
     }
 
     pub fn doubt(&mut self, op: &Op, now: Time) {

@@ -26,6 +26,8 @@ pub const METRICS: &[(&str, &str)] = &[
     ("reads_total", "Full reads of the cluster, by outcome."),
     ("actions_total", "Actions, by kind and outcome."),
     ("gate_blocked_total", "Actions that the gate stopped as unsafe. Any is a bug."),
+    ("brake_on", "1 while the brake holds."),
+    ("brake_engagements_total", "How often the brake has come on."),
     ("drift_total", "Changes that someone else made to a pool's settings or size."),
     ("decisions_dropped_total", "Outgoing events that a receiver never got."),
     ("cluster_info", "The cluster's platform and mode."),

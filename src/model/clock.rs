@@ -1,6 +1,6 @@
 //! The one place that reads the time.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Span, Time};
 
@@ -35,5 +35,43 @@ impl Clock {
     /// How long `span` takes by the wall clock.
     pub fn real(&self, span: Span) -> Duration {
         Span::from_millis((span.millis() as f64 / self.speed).ceil() as i64).to_std()
+    }
+}
+
+/// Notices that the wall clock was set, or that the machine slept.
+#[derive(Debug, Default)]
+pub struct JumpWatch(Option<(Instant, Time)>);
+
+impl JumpWatch {
+    /// Less is the play between the two clocks.
+    const LEAST: Duration = Duration::from_secs(2);
+
+    /// How far `clock` has jumped since the last call.
+    pub fn check(&mut self, clock: &Clock) -> Option<Span> {
+        self.compare(Instant::now(), Clock::WALL.now(), clock)
+    }
+
+    fn compare(&mut self, steady: Instant, wall: Time, clock: &Clock) -> Option<Span> {
+        let (steady_before, wall_before) = self.0.replace((steady, wall))?;
+        let expected = wall_before + Span::from_seconds((steady - steady_before).as_secs_f64());
+        let is_jump = (wall - expected).max(expected - wall).to_std() >= Self::LEAST;
+        is_jump.then(|| clock.at_wall_time(wall) - clock.at_wall_time(expected))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jump_is_what_the_steady_clock_does_not_explain() {
+        let (mut watch, steady, wall) = (JumpWatch::default(), Instant::now(), Clock::WALL.now());
+        let mut after = |passed: u64, shown: i64| {
+            let steady = steady + Duration::from_secs(passed);
+            watch.compare(steady, wall + Span::seconds(shown), &Clock::WALL)
+        };
+        assert_eq!([after(0, 0), after(600, 601)], [None, None]);
+        assert_eq!(after(605, 6), Some(Span::seconds(-600)));
+        assert_eq!(after(610, 71), Some(Span::seconds(60)));
     }
 }

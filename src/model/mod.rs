@@ -17,7 +17,7 @@ mod topology;
 pub mod wire;
 
 pub use capabilities::{Capabilities, Mode};
-pub use clock::Clock;
+pub use clock::{Clock, JumpWatch};
 pub use cluster::{ClusterState, NativeRoll, RollOrder, Rolled};
 pub use knob::{Knob, KnobValue, Knobs, Turn, WHOLE_CLUSTER, scope_of};
 pub use latch::{Latch, LatchOp, LatchState, Position};

@@ -224,6 +224,18 @@ pub enum Reason {
     #[display("it is unneeded, but max_scale_down_percentage allows no more removals this minute")]
     Paced,
 
+    // Brakes.
+    #[display("limits.max_removals_per_hour is {_0}, and allows no more nodes with tasks to go")]
+    RemovalCap(u32),
+    #[display(
+        "pool {pool} launches nothing until {until}, as nodes bought for pending tasks joined and took none"
+    )]
+    LaunchesInVain { pool: Name, until: Time },
+    #[display(
+        "running tasks fell from {before} to {after} at once, so no node goes before another read"
+    )]
+    TasksVanished { before: u32, after: u32 },
+
     // The steps of a removal.
     #[display("it has been unneeded for {}", Span::seconds(_0.millis() / 1000))]
     UnneededFor(Span),
@@ -231,6 +243,8 @@ pub enum Reason {
     Leaving(Cause),
     #[display("{_0}; it waits for its replacement")]
     AwaitsReplacement(Cause),
+    #[display("{_0}; it cannot be drained until it is ready")]
+    AwaitsDrain(Cause),
     #[display("{cause}, but {why}")]
     RemovalHeld { cause: Cause, why: Arc<Reason> },
     #[display("{cause}; it is draining, with {} left", counted(*tasks, "task"))]

@@ -47,6 +47,9 @@ pub struct Shape {
     /// It has been told to stop. It holds its room until it has, but needs no other place.
     #[serde(skip_serializing_if = "super::wire::is_default")]
     pub stopping: bool,
+    /// A caller has told of it, and starts it when it likes. The scheduler does not know it.
+    #[serde(skip)]
+    pub announced: bool,
     /// The only pool that may take it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Name>,

@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub capabilities: Capabilities,
     /// Part of the read failed or is out of date, so nothing may shrink on its word.
     pub partial: bool,
+    /// Set by the loop until another read bears it out: how many tasks ran before, and how many now.
+    pub tasks_vanished: Option<(u32, u32)>,
     pub cluster: ClusterState,
     pub pools: BTreeMap<Name, PoolState>,
     pub nodes: BTreeMap<Name, Node>,
@@ -426,6 +428,11 @@ impl Series {
 }
 
 impl Snapshot {
+    /// Whether it may lack tasks that exist.
+    pub fn is_doubted(&self) -> bool {
+        self.partial || self.tasks_vanished.is_some()
+    }
+
     /// Every task, with its node if it has one.
     pub fn tasks(&self) -> impl Iterator<Item = (&Task, Option<&Node>)> {
         let placed = self

@@ -192,6 +192,7 @@ impl WireTask {
             pool: self.pool,
             anchor: self.anchor,
             stopping: self.stopping,
+            announced: false,
         };
         shape.selector.extend(
             self.node_selector.into_iter().map(|(key, value)| LabelExpr::equals(key, value)),

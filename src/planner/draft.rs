@@ -254,7 +254,9 @@ impl<'a> Draft<'a> {
         let revivable =
             self.managed_where(|bin, _| bin.pool == Some(pool) && bin.stage == Stage::Draining);
         let mut added = 0;
-        for (bin, ..) in revivable.into_iter().take(nodes as usize) {
+        for (bin, ..) in
+            revivable.into_iter().take(nodes.min(self.pools[pool].below_max()) as usize)
+        {
             self.put_back(bin, Reason::NeededAgain);
             added += 1;
         }

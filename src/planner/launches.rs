@@ -47,6 +47,11 @@ impl LaunchRecord {
         });
     }
 
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        let backoff = self.backoff.iter_mut().flat_map(|it| [&mut it.since, &mut it.until]);
+        self.requests.iter_mut().map(|(at, _)| at).chain(backoff).chain(&mut self.last_scale_up)
+    }
+
     pub fn oldest_request(&self) -> Option<Time> {
         self.requests.iter().map(|&(at, _)| at).min()
     }
@@ -175,9 +180,9 @@ fn failure(draft: &mut Draft<'_>, index: usize, outstanding: u32) -> Option<Reas
 }
 
 fn give_up_on_stragglers(draft: &mut Draft<'_>) {
-    for (bin, node, pool) in
-        draft.managed_where(|bin, node| node.state == NodeState::Starting && bin.cause.is_none())
-    {
+    for (bin, node, pool) in draft.managed_where(|bin, node| {
+        node.state == NodeState::Starting && matches!(bin.cause, None | Some(Cause::Shutdown))
+    }) {
         let launched = draft.memory.timers.starting.get(&node.id).copied().unwrap_or(draft.now);
         if draft.is_due(launched + draft.pools[pool].policy.scaling.launch_timeout)
             && !draft.snapshot.partial

@@ -8,7 +8,7 @@ use super::extras::Extras;
 use super::memory::Memory;
 use crate::model::{
     Capabilities, Extended, Labels, Name, Node, NodeState, PoolState, Resources, Snapshot, Span,
-    Taint, TaskKind,
+    Taint, TaskKind, Time,
 };
 use crate::policy::{Pool, Settings, usable_part};
 
@@ -194,13 +194,16 @@ fn shared_taints<'a>(mut nodes: impl Iterator<Item = &'a Node> + Clone) -> Vec<T
 
 pub(super) fn from_nodes(settings: &Settings, snapshot: &Snapshot, memory: &mut Memory) {
     let now = snapshot.time;
-    let watched =
-        memory.last_plan.replace(now).is_some_and(|last| now - last <= LONGEST_USEFUL_GAP);
+    let last_plan = memory.last_plan.replace(now).filter(|&last| now - last <= LONGEST_USEFUL_GAP);
+    let watched = last_plan.is_some();
+    // A launch is timed by the cloud's clock, which ours may be far from.
+    let earliest = last_plan.map_or(Time::MIN, |last| last - LONGEST_USEFUL_GAP);
     let mut ready: Vec<Vec<&Node>> = vec![Vec::new(); settings.pools.len()];
     for node in snapshot.nodes.values() {
         let Some(pool) = settings.pool_index(&node.pool) else { continue };
         if node.state == NodeState::Starting {
-            memory.timers.starting.entry(node.id.clone()).or_insert(node.launched.unwrap_or(now));
+            let launched = node.launched.map_or(now, |at| at.max(earliest).min(now));
+            memory.timers.starting.entry(node.id.clone()).or_insert(launched);
         } else if node.state == NodeState::Ready {
             ready[pool].push(node);
             let Some(launched) = memory.timers.starting.remove(&node.id) else { continue };

@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::brakes::Brakes;
 use super::launches::LaunchRecord;
 use super::learn::LearnedPool;
 use super::metrics::Reading;
 use super::objective::LearnedLoad;
 use super::removal::Removal;
 use super::roll::{DueRoll, Halt, RollRun};
-use crate::model::{Name, Resources, RollState, Snapshot, Time};
+use crate::model::{Name, Resources, RollState, Snapshot, Span, Time};
 use crate::policy::{InForce, Override, Policy, RollRequest, Settings};
+
+/// A clock that goes back by less repeats no scheduled roll. By more, it had the wrong date.
+const LONGEST_CORRECTION: Span = Span::hours(24);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,6 +80,7 @@ pub(super) struct Commitments {
     pub halted_rolls: BTreeMap<Name, Halt>,
     /// Nodes that a roll put back in service.
     pub skipped_by_roll: BTreeSet<Name>,
+    pub brakes: Brakes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +116,30 @@ impl Memory {
         self.timers.unhealthy.clear();
         self.timers.too_dear.clear();
         self.timers.mix_off = None;
+    }
+
+    /// The clock has jumped `by`, and that time has not passed. What follows the calendar stays.
+    pub fn shift(&mut self, by: Span) {
+        self.restart_waiting_periods();
+        let (timers, commitments) = (&mut self.timers, &mut self.commitments);
+        timers.metrics.clear();
+        (timers.starting.values_mut())
+            .chain(timers.before_loss.values_mut().map(|(since, _)| since))
+            .chain(commitments.launches.values_mut().flat_map(LaunchRecord::times))
+            .chain(commitments.removals.values_mut().flat_map(Removal::times))
+            .chain(commitments.recent_removals.iter_mut().map(|(at, _)| at))
+            .chain(commitments.resting.values_mut())
+            .chain(commitments.last_mix_swap.iter_mut().map(|(at, ..)| at))
+            .chain(commitments.roll.iter_mut().flat_map(RollRun::times))
+            .chain(commitments.brakes.times())
+            .chain(&mut self.last_plan)
+            .for_each(|time| *time = *time + by);
+        // A machine's sleep also looks like a jump forward, and must not prolong an override.
+        self.overrides.iter_mut().for_each(|one| one.expires = one.expires + by.min(Span::ZERO));
+        if by + LONGEST_CORRECTION < Span::ZERO {
+            timers.rolls_due.clear();
+        }
+        self.in_force = None;
     }
 
     pub fn last_plan(&self) -> Option<Time> {

@@ -3,6 +3,7 @@
 //! The rules would fight if each made its own actions. They fill one [`Draft`] in stages instead,
 //! and only the last stage turns it into a plan.
 
+mod brakes;
 mod census;
 mod demand;
 mod draft;
@@ -54,6 +55,7 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
     objective::learn(&mut draft);
     health::mark(&mut draft);
     launches::review(&mut draft);
+    brakes::apply(&mut draft);
     roll::advance(&mut draft);
 
     // What needs room. Tasks come first, since limits may not leave enough for everything.
@@ -80,6 +82,7 @@ pub fn plan(policy: &Policy, snapshot: &Snapshot, memory: &mut Memory) -> Plan {
 
     resize::decide(&mut draft);
     removal::advance(&mut draft);
+    brakes::record(&mut draft);
     report::finish(draft)
 }
 
@@ -101,5 +104,6 @@ fn advise(mut draft: Draft<'_>) -> Plan {
         bin.verdict = Some(Reason::LeftToPlatform);
     }
     resize::decide(&mut draft);
+    brakes::record(&mut draft);
     report::finish(draft)
 }

@@ -152,7 +152,16 @@ impl<'a> Draft<'a> {
     }
 
     fn place_on_existing(&mut self, range: Range<usize>) {
-        let order = self.bins_in_filling_order();
+        let mut order = self.bins_in_filling_order();
+        if self.demands[range.clone()].iter().all(|demand| demand.purpose.is_spare()) {
+            let mut revivable: Vec<u32> = self.pools.iter().map(|pool| pool.below_max()).collect();
+            order.retain(|&bin| match (self.bins[bin].stage, self.bins[bin].pool) {
+                (Stage::Draining, Some(pool)) => {
+                    revivable[pool].checked_sub(1).map(|left| revivable[pool] = left).is_some()
+                }
+                _ => true,
+            });
+        }
         let (mut cursor, anywhere) = (0, Openings::default());
         for index in range.clone() {
             let demand = &self.demands[index];

@@ -33,6 +33,13 @@ pub(super) struct Removal {
     pub moves_tasks: bool,
 }
 
+impl Removal {
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        let steps = [&mut self.cleared, &mut self.drained, &mut self.evicted];
+        steps.into_iter().flatten().chain([&mut self.since])
+    }
+}
+
 /// Where a leaving node's tasks are meant to go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -137,6 +144,7 @@ impl Draft<'_> {
         };
         why_pinned(node)
             .or_else(resting)
+            .or_else(|| self.why_capped(node))
             .or_else(|| budget::spent(&self.snapshot.budgets, node).map(Reason::Budget))
     }
 
@@ -182,6 +190,7 @@ impl Draft<'_> {
     pub fn drain(&mut self, bin: usize, reason: Reason) {
         let Some(node) = self.bins[bin].node else { return };
         self.spend_budget(node);
+        self.count_removal(node);
         if let Some(removal) = self.memory.commitments.removals.get_mut(&node.id) {
             removal.drained = Some(self.now);
         }

@@ -66,6 +66,10 @@ impl RollRun {
         }
     }
 
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.batch.iter_mut().map(|batch| &mut batch.launching_since)
+    }
+
     pub fn abandon_batch(&mut self) {
         self.batch = None;
         self.following.suspend();

@@ -156,6 +156,9 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
     {
         return hold;
     }
+    if let Some(brake) = draft.why_braked(node) {
+        return brake;
+    }
     if !draft.take_turn(pool) {
         return Reason::Paced;
     }

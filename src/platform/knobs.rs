@@ -28,7 +28,7 @@ pub fn translate(plan: &mut Plan, snapshot: &Snapshot, mode: Mode) {
                 _ => (false, false),
             };
             let cuts_surge = knob == Knob::MaxSize && narrows && state.upgrading;
-            if !(shrinks && snapshot.partial || cuts_surge) {
+            if !(shrinks && snapshot.is_doubted() || cuts_surge) {
                 let action =
                     Action { op: Op::Set { pool: pool.name.clone(), knob, value }, reason };
                 if narrows { &mut after } else { &mut before }.push(action);

@@ -211,6 +211,8 @@ pub struct LimitsLayer {
     pub min_nodes: Option<u32>,
     pub max_nodes: Option<u32>,
     pub max_hourly_cost: Option<f64>,
+    /// Of nodes that hold tasks, how many may be removed in any hour. Reclaims do not count.
+    pub max_removals_per_hour: Option<u32>,
     /// By the pools' `gpu_model`.
     pub gpus: Option<BTreeMap<String, GpuBounds>>,
 }

@@ -324,6 +324,7 @@ fn limits(check: &mut Checker, limits: LimitsLayer, pools: &[Pool]) -> Limits {
         min_nodes: limits.min_nodes,
         max_nodes: limits.max_nodes,
         max_hourly_cost: check.amount("max_hourly_cost", limits.max_hourly_cost),
+        max_removals_per_hour: limits.max_removals_per_hour,
         gpus: limits
             .gpus
             .into_iter()

@@ -206,6 +206,7 @@ pub struct Limits {
     pub min_nodes: Option<u32>,
     pub max_nodes: Option<u32>,
     pub max_hourly_cost: Option<f64>,
+    pub max_removals_per_hour: Option<u32>,
     pub gpus: BTreeMap<Name, GpuBounds>,
 }
 

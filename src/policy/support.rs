@@ -196,6 +196,17 @@ pub const FEATURES: &[Feature] = &[
         )],
     },
     Feature {
+        title: "Hourly cap on removals",
+        keys: &["limits.max_removals_per_hour"],
+        exceptions: &[
+            (&[Ocean], No("Ocean removes nodes itself; use scale_down.max_scale_down_percentage")),
+            (
+                &[Parallelcluster],
+                Partly("it counts the nodes that a roll drains, and not a stop of the fleet"),
+            ),
+        ],
+    },
+    Feature {
         title: "Scale-down switched off",
         keys: &["scale_down.is_enabled=false"],
         exceptions: &[

@@ -77,6 +77,17 @@ impl Reads {
         }
     }
 
+    pub fn begin_by(&mut self, time: Time) {
+        if self.failures == 0 && self.underway.is_none_or(|(began, _)| began < time) {
+            self.due = self.due.min(time);
+        }
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        let began = self.underway.iter_mut().chain(&mut self.last).map(|(began, _)| began);
+        began.chain([&mut self.due, &mut self.last_hurried])
+    }
+
     /// After a write whose outcome is unknown.
     pub fn await_one_from(&mut self, epoch: Epoch) {
         self.awaited = epoch;

@@ -139,6 +139,7 @@ impl Control {
         };
         let in_force = self.memory.in_force(&self.policy, now);
         self.epoch += 1;
+        self.ledger.lately.settle(&outcomes, now);
         if journalled {
             self.journalled = self.ledger.clone();
         }

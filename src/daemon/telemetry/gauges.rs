@@ -39,6 +39,14 @@ fn of_cluster(readings: &mut Readings, cluster: Label<'_>, report: &Report) {
     );
     readings.add("dry_run", &[cluster], settings.dry_run);
     readings.add("paused", &[cluster], report.paused);
+    for brake in report.brakes {
+        readings.add("brake_on", &[cluster, ("brake", brake.name)], brake.is_on);
+        readings.add(
+            "brake_engagements_total",
+            &[cluster, ("brake", brake.name)],
+            brake.engagements,
+        );
+    }
     if let Some(read) = report.last_read {
         readings.add("last_read_timestamp_seconds", &[cluster], read.epoch_seconds());
     }

@@ -135,6 +135,11 @@ impl<'a> PoolDraft<'a> {
         self.state.map_or(0, |state| state.target).max(self.listed)
     }
 
+    /// How many more nodes may stay. One that is put back beyond those would be let go again at once.
+    pub fn below_max(&self) -> u32 {
+        self.policy.max_nodes.saturating_sub(self.staying)
+    }
+
     /// The largest ask for a number of nodes, by the rules that `counts` selects.
     pub fn largest_ask(&self, counts: impl Fn(Rule) -> bool) -> Option<&Ask> {
         self.asks.iter().filter(|ask| counts(ask.rule)).max_by_key(|ask| ask.nodes)

@@ -1,7 +1,9 @@
 //! Takes each removal one step further.
 
+use std::collections::BTreeSet;
+
 use super::{Destination, Removal};
-use crate::model::{Cause, Node, NodeState, Op, Reason, Span, TaskKind, Time};
+use crate::model::{Cause, Name, Node, NodeState, Op, Reason, Span, TaskKind, Time};
 use crate::planner::draft::{Draft, Stage, because};
 use crate::planner::packing::Purpose;
 use crate::planner::roll;
@@ -51,17 +53,24 @@ pub(in crate::planner) fn advance(draft: &mut Draft<'_>) {
             rooms[bin] = Room::Missing;
         }
     }
+    let undrains =
+        draft.plan.actions.iter().filter(|action| matches!(action.op, Op::Undrain { .. }));
+    let put_back: BTreeSet<Name> =
+        undrains.filter_map(|action| action.op.node().cloned()).collect();
     for (bin, node, pool) in leaving {
         let Some(removal) = draft.memory.commitments.removals.get(&node.id).cloned() else {
             continue;
         };
         let cause = removal.cause;
-        if removal.drained.is_some() && node.state == NodeState::Ready {
-            // This plan has just drained it.
+        if removal.drained.is_some() && node.state == NodeState::Ready
+            || put_back.contains(&node.id)
+        {
+            // This plan has just changed its state, which the snapshot does not show.
             continue;
         }
         let step = next_step(draft, node, pool, &removal, rooms[bin]);
-        match unless_upgrading(draft, pool, cause, step) {
+        let step = unless_upgrading(draft, pool, cause, step);
+        match unless_braked(draft, node, cause, step) {
             Step::Evict(reason) => {
                 if let Some(removal) = draft.memory.commitments.removals.get_mut(&node.id) {
                     removal.evicted = Some(draft.now);
@@ -73,6 +82,7 @@ pub(in crate::planner) fn advance(draft: &mut Draft<'_>) {
             Step::Drain => draft.drain(bin, Reason::Leaving(cause)),
             Step::Terminate(reason) => {
                 draft.pools[pool].terminated += 1;
+                draft.count_removal(node);
                 draft.bins[bin].verdict = Some(reason.clone());
                 draft.act(Op::Terminate { node: node.id.clone() }, reason);
             }
@@ -99,6 +109,12 @@ fn unless_upgrading(draft: &Draft<'_>, pool: usize, cause: Cause, step: Step) ->
         Step::Wait(_) | Step::Undo(_) => false,
     };
     draft.pools[pool].upgrade().filter(|_| disrupts).map_or(step, |why| held(cause, &why))
+}
+
+fn unless_braked(draft: &Draft<'_>, node: &Node, cause: Cause, step: Step) -> Step {
+    let removes = matches!(step, Step::Terminate(_))
+        || matches!(step, Step::Drain) && cause != Cause::Reclaim;
+    draft.why_braked(node).filter(|_| removes).map_or(step, |why| held(cause, &why))
 }
 
 fn next_step(
@@ -152,6 +168,9 @@ fn must_outlive(draft: &Draft<'_>, node: &Node, cause: Cause) -> Option<Reason> 
 
 /// A node that is starting or unhealthy cannot be drained.
 fn out_of_service(draft: &Draft<'_>, node: &Node, pool: usize, cause: Cause, room: Room) -> Step {
+    if cause == Cause::Shutdown && !is_given_up(draft, node, pool) {
+        return Step::Wait(Reason::AwaitsDrain(cause));
+    }
     let many_unhealthy =
         draft.pools[pool].many_unhealthy.clone().filter(|_| node.state == NodeState::Unhealthy);
     match many_unhealthy.or_else(|| must_outlive(draft, node, cause)) {
@@ -159,6 +178,13 @@ fn out_of_service(draft: &Draft<'_>, node: &Node, pool: usize, cause: Cause, roo
         None if room == Room::OnItsWay => Step::Wait(Reason::AwaitsReplacement(cause)),
         None => Step::Terminate(Reason::Leaving(cause)),
     }
+}
+
+/// Until then it may come up and take a job at any moment, unseen.
+fn is_given_up(draft: &Draft<'_>, node: &Node, pool: usize) -> bool {
+    let since = draft.memory.timers.unhealthy.get(&node.id);
+    since
+        .is_some_and(|&since| since + draft.pools[pool].policy.scaling.unhealthy_after <= draft.now)
 }
 
 fn replacing(

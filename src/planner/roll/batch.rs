@@ -25,7 +25,7 @@ pub(super) struct Batch {
     /// The pool's nodes that the roll does not cover, as counted before the batch.
     fresh_before: u32,
     /// Since when replacements have been able to launch.
-    launching_since: Time,
+    pub launching_since: Time,
     judged: bool,
 }
 

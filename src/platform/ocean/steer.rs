@@ -238,7 +238,7 @@ impl<'a> Wanted<'a> {
     fn actions(&self) -> Vec<Action> {
         let snapshot = self.snapshot;
         // While Ocean cannot act, or we cannot see, all that is written is the end of our own shutdown.
-        let holds_back = snapshot.partial || snapshot.cluster.problem.is_some();
+        let holds_back = snapshot.is_doubted() || snapshot.cluster.problem.is_some();
         let mut sets = Vec::new();
         for ((pool, knob), (value, reason)) in &self.values {
             let Some(present) = snapshot.knob(pool, *knob).filter(|&present| present != value)

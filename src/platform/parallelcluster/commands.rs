@@ -65,7 +65,7 @@ impl PartitionState {
 }
 
 impl Config {
-    fn parse(text: &str) -> Option<Config> {
+    pub fn parse(text: &str) -> Option<Config> {
         let value = |key: &str| {
             let mut pairs = text.lines().filter_map(|line| line.split_once('='));
             pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())

@@ -68,7 +68,7 @@ fn holds(plan: &Plan, snapshot: &Snapshot) -> Vec<Action> {
         |name: &Name| plan.pools.iter().any(|pool| pool.name == *name && pool.hands_off);
     for (hold, state) in cluster.latches.iter().filter(|(hold, _)| cluster.is_ours(hold)) {
         if let Latch::Hold(node) = hold
-            && !(kept.contains(node) || snapshot.partial || state.pools.iter().any(hands_off))
+            && !(kept.contains(node) || snapshot.is_doubted() || state.pools.iter().any(hands_off))
         {
             actions.push(latch(LatchOp::Unhold { node: node.clone() }, Reason::NoLongerWarm));
         }

@@ -256,8 +256,10 @@ fn a_drain_that_timed_out_and_shows_late_is_still_ours() {
             view: Some(snapshot(&one_node("cordoned"))),
             ..Events::default()
         })),
-        ["terminate n1"]
+        NONE,
+        "an event does not show what is on the node"
     );
+    assert_eq!(driver.read(&one_node("cordoned")), ["terminate n1"]);
 }
 
 #[test]

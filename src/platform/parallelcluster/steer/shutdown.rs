@@ -28,7 +28,7 @@ pub(super) fn steer(plan: &mut Plan, snapshot: &Snapshot, settings: &Settings) -
     if !fleet_sleeps && cluster.is_ours(&Latch::Fleet) {
         plan.notes.extend(cluster.obstacle(&Latch::Fleet).cloned().map(Reason::FleetNotStarted));
     }
-    if asleep.is_empty() || snapshot.partial {
+    if asleep.is_empty() || snapshot.is_doubted() {
         return actions;
     }
 
