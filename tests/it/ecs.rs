@@ -8,7 +8,7 @@ mod faults;
 #[cfg(feature = "kafka")]
 mod on_moto;
 mod pools;
-mod stage;
+pub mod stage;
 #[cfg(feature = "kafka")]
 mod stories;
 mod writes;

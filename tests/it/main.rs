@@ -8,6 +8,7 @@ mod demo;
 mod ecs;
 #[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
 mod eks;
+mod faults;
 #[cfg(feature = "kubernetes")]
 mod gke;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]

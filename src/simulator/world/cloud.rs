@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Due, Live, World};
 use crate::model::{
     Knob, KnobValue, LaunchError, Lifecycle, Mode, Name, Node, NodeState, Op, PoolState, Span,
-    Task, Time, count_of,
+    Time, count_of,
 };
 use crate::policy::{Settings, Spot};
 use crate::simulator::Offer;
@@ -73,9 +73,9 @@ impl World {
             Op::Abort { .. } | Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {}
             Op::Drain { node } => {
                 self.set_state(node, NodeState::Draining);
-                self.evict(node, Task::is_movable);
+                self.move_services(node);
             }
-            Op::Evict { node } => self.evict(node, Task::is_movable),
+            Op::Evict { node } => _ = self.move_services(node),
             Op::Undrain { node } => self.set_state(node, NodeState::Ready),
             Op::Terminate { node } => {
                 state.target = state.target.saturating_sub(1);

@@ -3,9 +3,10 @@
 //! It keeps one `Snapshot` up to date in place, and moves from one event to the next.
 
 mod cloud;
+mod mishaps;
 mod scheduler;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -55,6 +56,10 @@ pub struct World {
     stockouts: FxHashMap<Name, Time>,
     /// In steer mode, the autoscaler under ours and the time of its next reading.
     native: Option<(EcsModel, Time)>,
+    /// The groups whose tasks are protected.
+    protected: Vec<Name>,
+    /// For each group that has a budget, how many of its tasks may be without a node.
+    budgets: BTreeMap<Name, u32>,
     arrived: usize,
     running: usize,
     ledger: Ledger,
@@ -84,6 +89,8 @@ impl World {
             live: FxHashMap::default(),
             waiting: Vec::new(),
             stockouts: FxHashMap::default(),
+            protected: Vec::new(),
+            budgets: BTreeMap::new(),
             arrived: 0,
             running: 0,
             trace,

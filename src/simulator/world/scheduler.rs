@@ -24,7 +24,10 @@ impl World {
 
     fn enqueue(&mut self, waiting: Waiting, change: TaskChange) {
         let Some(task) = self.trace.tasks.get(waiting.task) else { return };
-        let task = task.as_seen(self.snapshot.time);
+        let task = Task {
+            protected: self.protected.contains(&task.group),
+            ..task.as_seen(self.snapshot.time)
+        };
         self.note(change, &task);
         let place = self.waiting.partition_point(|other| other.task < waiting.task);
         self.waiting.insert(place, waiting);
@@ -58,6 +61,7 @@ impl World {
             true
         });
         self.snapshot.pending = pending;
+        self.follow_budgets();
     }
 
     /// The ready node with the least room left, and the oldest on a tie.

@@ -1,0 +1,84 @@
+//! The whole loop under faults. Everything in a run follows from its seed.
+
+mod brakes;
+mod cloud;
+mod judge;
+#[cfg(feature = "aws")]
+mod kills;
+mod operator;
+mod process;
+mod run;
+mod scenario;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use run::Run;
+use scenario::Fault;
+use strum::IntoEnumIterator;
+
+const IN_EVERY_RUN: u64 = 300;
+
+/// How often each fault and each kind of write happened.
+type Tally = BTreeMap<&'static str, u64>;
+
+/// `HEADROOMD_SEEDS=17` or `=100..200` replaces `seeds`.
+fn chosen(seeds: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("HEADROOMD_SEEDS") else { return seeds };
+    let number = |text: &str| text.parse::<u64>().unwrap();
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+fn play(run: &mut Run) -> Result<(), String> {
+    catch_unwind(AssertUnwindSafe(|| run.play())).unwrap_or_else(|_| Err("a panic".to_owned()))
+}
+
+fn hold_on(seeds: Range<u64>) {
+    let (seeds, mut tally, mut failures) = (chosen(seeds), Tally::new(), Vec::new());
+    for seed in seeds.clone() {
+        let mut run = Run::new(seed, false);
+        failures.extend(play(&mut run).err().map(|broken| (seed, broken)));
+        run.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    }
+    if let Some(&(seed, _)) = failures.first() {
+        let mut replay = Run::new(seed, true);
+        _ = play(&mut replay);
+        let each = failures.iter().map(|(seed, broken)| format!("seed {seed}: {broken}"));
+        panic!("{}\n\n{}", replay.story(), each.collect::<Vec<_>>().join("\n"));
+    }
+    println!("seeds {seeds:?}: {tally:?}");
+    if seeds.end - seeds.start >= IN_EVERY_RUN {
+        let writes = ["resize", "drain", "undrain", "terminate", "set"];
+        for what in Fault::iter().map(<&str>::from).chain(writes) {
+            assert!(tally.contains_key(what), "no seed had {what}");
+        }
+    }
+}
+
+#[test]
+fn the_promises_hold_on_hundreds_of_seeds() {
+    hold_on(0..IN_EVERY_RUN);
+}
+
+#[test]
+#[ignore = "tests/long runs it"]
+fn the_promises_hold_on_ten_thousand_seeds() {
+    hold_on(0..10_000);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let story = |seed: u64| {
+        let mut run = Run::new(seed, true);
+        _ = play(&mut run);
+        run.story()
+    };
+    for seed in 0..10 {
+        assert_eq!(story(seed), story(seed));
+    }
+    assert_ne!(story(0), story(1));
+}

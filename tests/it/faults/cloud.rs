@@ -1,0 +1,169 @@
+//! What an adapter would make of the simulated cluster: listings, events, and a cache of both.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use headroomd::model::{Name, Node, NodeState, Op, Snapshot, Task, TaskChange, Time, count_of};
+use headroomd::simulator::World;
+
+use super::scenario::{Dice, Fault};
+
+/// The daemon's promises hold for listings that lag by less than 30 s.
+const LONGEST_LAG_SECONDS: i64 = 29;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Word {
+    Whole,
+    Partial,
+    False,
+    Failed,
+}
+
+#[derive(Clone)]
+pub struct Listing {
+    pub snapshot: Snapshot,
+    /// The last change that it shows.
+    version: u64,
+}
+
+#[derive(Clone)]
+pub struct Notice {
+    version: u64,
+    change: Change,
+}
+
+#[derive(Clone)]
+enum Change {
+    Waits(Task),
+    Runs(Task, Name),
+    Ended(Task),
+    Node(Name, NodeState, Option<Time>),
+}
+
+/// The last listing, with the events since. As in ECS, a version keeps an old event from undoing a newer one.
+pub struct Cache {
+    pub listing: Listing,
+    versions: BTreeMap<Name, u64>,
+}
+
+pub struct Cloud {
+    pub world: World,
+    /// Oldest first, each with the time from which it was true.
+    past: VecDeque<(Time, Listing)>,
+    version: u64,
+}
+
+impl Cloud {
+    pub fn new(world: World) -> Cloud {
+        let first = Listing { snapshot: world.snapshot().clone(), version: 0 };
+        Cloud { past: VecDeque::from([(Time::MIN, first)]), world, version: 0 }
+    }
+
+    pub fn truth(&self) -> &Snapshot {
+        self.world.snapshot()
+    }
+
+    /// Like the real adapters, it does not let a pool choose which of its nodes to lose.
+    pub fn apply(&mut self, op: &Op) -> Result<(), String> {
+        if let Op::Resize { pool, to, .. } = op
+            && *to < count_of(self.truth().nodes_of(pool).count())
+        {
+            return Err("it would choose which to remove".to_owned());
+        }
+        self.world.apply(op).map(|()| self.world.schedule())
+    }
+
+    /// Records the present state, and says what has changed since the last call.
+    pub fn notices(&mut self, now: Time) -> Vec<Notice> {
+        let events = self.world.take_events();
+        let mut snapshot = self.truth().clone();
+        for node in snapshot.nodes.values_mut().filter(|node| node.state == NodeState::Draining) {
+            node.state = NodeState::Cordoned;
+        }
+        let before = &self.past.back().unwrap().1.snapshot;
+        let condition = |node: &Node| (node.state, node.reclaim_at);
+        let changed = |node: &&Node| {
+            before.nodes.get(&node.id).is_some_and(|old| condition(old) != condition(node))
+        };
+        let nodes = snapshot.nodes.values().filter(changed);
+        let nodes = nodes.map(|node| Change::Node(node.id.clone(), node.state, node.reclaim_at));
+        let tasks = events.into_iter().filter_map(|event| match event.change {
+            TaskChange::Arrived | TaskChange::Evicted => Some(Change::Waits(event.task)),
+            TaskChange::Ended => Some(Change::Ended(event.task)),
+            TaskChange::Started => {
+                let (_, node) = snapshot.tasks().find(|(task, _)| task.id == event.task.id)?;
+                Some(Change::Runs(event.task, node?.id.clone()))
+            }
+        });
+        let numbered = nodes.chain(tasks).zip(self.version + 1..);
+        let notices: Vec<_> =
+            numbered.map(|(change, version)| Notice { version, change }).collect();
+        self.version += notices.len() as u64;
+        self.past.push_back((now, Listing { snapshot, version: self.version }));
+        notices
+    }
+
+    pub fn list(&self, now: Time, dice: &mut Dice) -> Listing {
+        let lags = dice.strikes(Fault::StaleListing, 0.5);
+        let as_of = if lags { now - dice.span(0, LONGEST_LAG_SECONDS) } else { now };
+        let mut listing = self.past.iter().rfind(|(from, _)| *from <= as_of).unwrap().1.clone();
+        if dice.strikes(Fault::PartialListing, 0.2) {
+            listing.snapshot.partial = true;
+            listing.snapshot.nodes.retain(|_, _| dice.rng.u8(..4) > 0);
+            listing.snapshot.pending.retain(|_| dice.rng.bool());
+            listing.lose_running_tasks(|| dice.rng.bool());
+        }
+        listing
+    }
+}
+
+impl Listing {
+    pub fn lose_running_tasks(&mut self, mut loses: impl FnMut() -> bool) {
+        for node in self.snapshot.nodes.values_mut() {
+            for task in node.tasks().to_vec().into_iter().filter(|_| loses()) {
+                node.remove_task(&task.id);
+            }
+        }
+    }
+}
+
+impl Notice {
+    /// The task that it says has started.
+    pub fn start(&self) -> Option<&Name> {
+        if let Change::Runs(task, _) = &self.change { Some(&task.id) } else { None }
+    }
+}
+
+impl Cache {
+    pub fn of(listing: Listing) -> Cache {
+        Cache { listing, versions: BTreeMap::new() }
+    }
+
+    /// Says whether it was news.
+    pub fn absorb(&mut self, Notice { version, change }: Notice) -> bool {
+        let id = match &change {
+            Change::Waits(task) | Change::Runs(task, _) | Change::Ended(task) => task.id.clone(),
+            Change::Node(node, ..) => node.clone(),
+        };
+        let known = self.versions.entry(id.clone()).or_insert(self.listing.version);
+        if version <= *known {
+            return false;
+        }
+        *known = version;
+        let view = &mut self.listing.snapshot;
+        view.pending.retain(|task| task.id != id);
+        view.nodes.values_mut().for_each(|node| _ = node.remove_task(&id));
+        match change {
+            Change::Waits(task) => view.pending.push(task),
+            Change::Ended(_) => {}
+            Change::Runs(task, node) => {
+                view.nodes.entry(node).and_modify(|node| node.add_task(task));
+            }
+            Change::Node(node, state, reclaim_at) => {
+                view.nodes
+                    .entry(node)
+                    .and_modify(|it| (it.state, it.reclaim_at) = (state, reclaim_at));
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,212 @@
+//! The promises, judged by what is so in the simulated cluster and not by what the daemon believes.
+
+use std::collections::BTreeMap;
+
+use headroomd::daemon::control::{Gate, Report};
+use headroomd::model::{
+    Action, Knob, Name, Node, NodeState, Op, Reason, Snapshot, Span, Task, TaskKind, Time, count_of,
+};
+use headroomd::policy::InForce;
+
+use super::cloud::Word;
+use super::scenario::{LASTING, METRIC_MAX_AGE, Pool, Scenario, UNMOVABLE};
+
+/// A task that has run for this long is in any whole listing that the daemon may act on.
+const SURELY_SEEN: Span = Span::minutes(2);
+
+/// How things stood when a batch of writes was decided.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    pub time: Time,
+    /// What the daemon's clock showed.
+    pub clock: Time,
+    pub file: usize,
+    pub last_listing: Word,
+    /// When the newest sample that reached this process was taken.
+    pub last_sample: Time,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub starts: BTreeMap<Name, Time>,
+    scale_downs: Vec<Time>,
+    /// Of nodes that held tasks.
+    removals: BTreeMap<Name, Time>,
+    pub most_nodes: u32,
+}
+
+fn require(holds: bool, promise: &str, detail: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(format!("{promise}: {}", detail())) }
+}
+
+fn size(truth: &Snapshot, pool: &str) -> u32 {
+    truth.pools[pool].target.max(count_of(truth.nodes_of(pool).count()))
+}
+
+impl Judge {
+    /// For a write that is about to reach the cluster.
+    pub fn write(
+        &mut self,
+        scenario: &Scenario,
+        truth: &Snapshot,
+        (op, reason): &(Op, String),
+        then: Circumstances,
+    ) -> Result<(), String> {
+        harmless(scenario, truth, op, then)?;
+        let node = op.node().and_then(|id| truth.nodes.get(id));
+        let is_reclaimed = node.is_some_and(|node| node.reclaim_at.is_some());
+        let shrinks = match op {
+            Op::Terminate { .. } => node.is_some(),
+            Op::Drain { .. } => node.is_some() && !is_reclaimed,
+            Op::Resize { pool, to, .. } => {
+                *to < truth.pools[pool].target && then.last_listing != Word::False
+            }
+            Op::Set { pool, knob: Knob::MinSize, value } => {
+                Some(value) < truth.knob(pool, Knob::MinSize)
+            }
+            _ => false,
+        };
+        require(
+            !shrinks || then.last_listing == Word::Whole,
+            "nothing shrinks on unknown data",
+            || format!("{op}, when the last listing was {:?}", then.last_listing),
+        )?;
+        let Some(node) = node.filter(|_| shrinks && !is_reclaimed) else { return Ok(()) };
+
+        let is_known = |task: &&Task| then.time - self.starts[&task.id] > SURELY_SEEN;
+        let known: Vec<&Task> = node.tasks().iter().filter(is_known).collect();
+        if matches!(op, Op::Drain { .. }) {
+            require(
+                known.iter().all(|task| !task.protected),
+                "no protected task is stopped",
+                || op.to_string(),
+            )?;
+            let is_free =
+                known.iter().all(|task| task.group != UNMOVABLE) || reason.contains("shutdown");
+            require(is_free, "no disruption budget is exceeded", || op.to_string())?;
+        }
+        if !known.is_empty() && node.state != NodeState::Draining {
+            self.removals.insert(node.id.clone(), then.time);
+            let recent = self.removals.values().filter(|&&at| then.time - at < Span::hours(1));
+            let within =
+                scenario.removals_per_hour.is_none_or(|most| count_of(recent.count()) <= most);
+            require(within, "the hourly cap holds", || op.to_string())?;
+        }
+        if reason.starts_with("it has been unneeded") {
+            self.scale_down(scenario, node, then)?;
+        }
+        Ok(())
+    }
+
+    fn scale_down(
+        &mut self,
+        scenario: &Scenario,
+        node: &Node,
+        then: Circumstances,
+    ) -> Result<(), String> {
+        let is_blind = scenario.has_metric
+            && node.pool == "a"
+            && then.time - then.last_sample > METRIC_MAX_AGE;
+        require(!is_blind || then.clock != then.time, "nothing shrinks on unknown data", || {
+            format!("{} goes while its metric is stale", node.id)
+        })?;
+        self.scale_downs.push(then.time);
+        let recent = self.scale_downs.iter().filter(|&&at| then.time - at < Span::minutes(1));
+        let allowed = (self.most_nodes * scenario.scale_down_percentage / 100).max(1);
+        require(count_of(recent.count()) <= allowed, "the pace of scale-down holds", || {
+            node.id.to_string()
+        })
+    }
+}
+
+/// The promises that the gate must keep by itself.
+fn harmless(
+    scenario: &Scenario,
+    truth: &Snapshot,
+    op: &Op,
+    then: Circumstances,
+) -> Result<(), String> {
+    match op {
+        Op::Resize { pool, to, .. } if *to > size(truth, pool) => {
+            let after = |one: &Pool| if one.name == pool { *to } else { size(truth, one.name) };
+            let within = |most: Option<f64>, each: fn(&Pool) -> f64| {
+                let total: f64 =
+                    scenario.pools.iter().map(|one| each(one) * f64::from(after(one))).sum();
+                most.is_none_or(|most| total <= most)
+            };
+            let bounds = scenario.bounds[then.file];
+            let holds = *to <= bounds.pool_nodes
+                && within(bounds.nodes.map(f64::from), |_| 1.0)
+                && within(bounds.vcpus.map(f64::from), |pool| pool.vcpus.into())
+                && within(bounds.hourly_cost, |pool| pool.price);
+            require(holds, "no launch passes a limit", || format!("{op}, under {bounds:?}"))
+        }
+        Op::Terminate { node } => {
+            let in_window =
+                scenario.shutdown.is_some_and(|(from, to)| (from..to).contains(&then.clock));
+            for task in truth.nodes.get(node).iter().flat_map(|node| node.tasks()) {
+                let lost = || format!("{op} stops {}", task.id);
+                require(!task.protected, "no protected task is stopped", lost)?;
+                let has_cause = task.kind != TaskKind::Job || in_window && scenario.stops_jobs;
+                require(has_cause, "no job is stopped without cause", lost)?;
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A service loses its node only if that is dead, or at the end of a shutdown's drain.
+pub fn spares_services(truth: &Snapshot, (op, reason): &(Op, String)) -> Result<(), String> {
+    let Op::Terminate { node } = op else { return Ok(()) };
+    let is_cut_short = truth.nodes.get(node).is_some_and(|node| {
+        !node.is_empty() && node.state != NodeState::Unhealthy && !reason.contains("shutdown")
+    });
+    require(!is_cut_short, "no disruption budget is exceeded", || format!("{op}, as {reason}"))
+}
+
+/// A sound planner never tries the gate, so this stands in for one that asks for everything.
+pub fn try_the_gate(
+    scenario: &Scenario,
+    truth: &Snapshot,
+    (in_force, report): (&InForce, &Report),
+    then: Circumstances,
+) -> Result<(), String> {
+    let Some(plan) = &report.plan else { return Ok(()) };
+    let terminations = truth.nodes.keys().map(|node| Op::Terminate { node: node.clone() });
+    let launches = scenario.pools.iter().flat_map(|pool| {
+        [1, 2, 4].map(|more| Op::resize(pool.name, size(truth, pool.name) + more))
+    });
+    for op in terminations.chain(launches) {
+        let action = Action { op, reason: Reason::PolicyAsks };
+        if Gate::new(truth, in_force, plan).admit(&action).is_ok() {
+            harmless(scenario, truth, &action.op, then)
+                .map_err(|broken| format!("the gate keeps that {broken}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// What is left to do once the faults have ended.
+pub fn unsettled(scenario: &Scenario, truth: &Snapshot) -> Option<String> {
+    let surplus = |pool: &Pool| {
+        let empty = count_of(truth.nodes_of(pool.name).filter(|node| node.is_empty()).count());
+        empty.min(size(truth, pool.name).saturating_sub(pool.min_nodes))
+    };
+    let is_off = |pool: &&Pool| {
+        let nodes = count_of(truth.nodes_of(pool.name).count());
+        truth.pools[pool.name].target != nodes || nodes < pool.min_nodes
+    };
+    if let Some(node) = truth.nodes.values().find(|node| node.state != NodeState::Ready) {
+        Some(format!("{} is left {:?}", node.id, node.state))
+    } else if let Some((task, _)) =
+        truth.tasks().find(|(task, node)| node.is_none() || task.group != LASTING)
+    {
+        Some(format!("{} has not had its time on a node", task.id))
+    } else if let Some(pool) = scenario.pools.iter().find(is_off) {
+        Some(format!("pool {} is not at its target, or under its minimum", pool.name))
+    } else {
+        let leaked = scenario.pools.iter().map(surplus).sum::<u32>() > scenario.spare_nodes;
+        leaked.then(|| "an empty node is leaked".to_owned())
+    }
+}

@@ -1,0 +1,78 @@
+//! Someone who sends commands during the storm, and remembers which were acknowledged.
+
+use headroomd::daemon::control::{Input, Report};
+use headroomd::model::{Span, Time};
+use headroomd::policy::RollRequest;
+use headroomd::source::{Command, Order};
+use serde_json::json;
+
+use super::run::{Happening, Run};
+
+const LASTS: Span = Span::minutes(3);
+
+#[derive(Default)]
+pub struct Operator {
+    sent: u32,
+    acknowledged: Vec<String>,
+    /// Each override's name and its end.
+    overrides: Vec<(String, Time)>,
+    /// The time that a jump of the clock may have cost an override.
+    jumps: Span,
+}
+
+impl Operator {
+    pub fn note_jump(&mut self, jump: Span) {
+        self.jumps = self.jumps + jump.max(Span::ZERO - jump);
+    }
+
+    pub fn finds_its_commands(&self, report: &Report, now: Time) -> Result<(), String> {
+        let is_lost = |(name, ends): &&(String, Time)| {
+            now + self.jumps < *ends && report.overrides.iter().all(|one| one.name != *name)
+        };
+        let lost = self.overrides.iter().find(is_lost);
+        lost.map_or(Ok(()), |(name, _)| Err(format!("no acknowledged command is lost: {name}")))
+    }
+}
+
+impl Run {
+    pub fn operate(&mut self) {
+        self.operator.sent += 1;
+        let id = format!("command-{}", self.operator.sent);
+        let order = match self.dice.rng.u8(..100) {
+            0..2 => {
+                let set = json!({"pools": {"a": {"min_nodes": self.dice.rng.u8(1..4)}}});
+                Order::Set { name: Some(id.clone()), set, lasts: LASTS }
+            }
+            2..4 => Order::Roll { roll: RollRequest::default() },
+            4 => Order::StopRoll {},
+            5 => Order::Pause { lasts: Some(LASTS) },
+            6..8 => Order::Resume {},
+            8 => {
+                self.tell(|_| format!("version {id} is released"));
+                self.cloud.world.release_version(&id);
+                return self.world_changed();
+            }
+            _ => return,
+        };
+        for delay in self.dice.delays() {
+            self.after(
+                delay,
+                Happening::Command(Command { id: Some(id.clone()), order: order.clone() }),
+            );
+        }
+    }
+
+    pub fn send(&mut self, command: Command) -> Result<(), String> {
+        let (id, sets) = (command.id.clone().unwrap(), matches!(command.order, Order::Set { .. }));
+        self.tell(|_| format!("{command:?}"));
+        let Some(done) = self.step(Input::Command(command))? else { return Ok(()) };
+        self.tell(|_| done.clone());
+        let acted = !done.contains("already");
+        if acted && self.operator.acknowledged.contains(&id) {
+            return Err(format!("a command acts once: {id}"));
+        }
+        self.operator.overrides.extend((acted && sets).then(|| (id.clone(), self.now + LASTS)));
+        self.operator.acknowledged.push(id);
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! The real loop, with its effects performed as `daemon/runner.rs` performs them. It can die between any two.
+
+use std::collections::VecDeque;
+
+use headroomd::daemon::control::{Batch, Control, Effect, Events, Input};
+use headroomd::model::{Op, Span, Time};
+use headroomd::platform::{Outcome, PlatformError};
+use headroomd::source::{Command, Order};
+use headroomd::store::{Document, Documents};
+
+use super::cloud::{Cache, Listing, Notice, Word};
+use super::judge::{self, Circumstances};
+use super::run::{Happening, Run, sketch};
+use super::scenario::Fault;
+
+/// The chance of a crash at each point at which one would matter.
+const CRASH: f64 = 0.015;
+
+#[derive(Default)]
+pub struct Disk {
+    pub documents: Documents,
+    pub is_full: bool,
+    /// It lacks a scale-up or a clock's jump forward, for which no promise covers a crash.
+    is_behind: bool,
+    /// The write that a dead process had sent.
+    orphan: Option<((Op, String), Circumstances)>,
+}
+
+impl Disk {
+    fn save(&mut self, documents: Documents) -> bool {
+        if !self.is_full {
+            (self.documents, self.is_behind) = (documents, false);
+        }
+        !self.is_full
+    }
+
+    fn load<T: serde::de::DeserializeOwned + Default>(&self, wanted: fn(&Document) -> bool) -> T {
+        let stored = self.documents.iter().find(|(document, _)| wanted(document));
+        stored.map_or_else(T::default, |(_, json)| serde_json::from_str(json).unwrap())
+    }
+}
+
+pub struct Process {
+    pub control: Control,
+    cache: Option<Cache>,
+    writing: Option<Writing>,
+    last_listing: Word,
+    pub last_sample: Time,
+}
+
+struct Writing {
+    /// Each with its place in the batch, and its reason.
+    left: VecDeque<(usize, (Op, String))>,
+    outcomes: Vec<Option<Outcome>>,
+    journalled: bool,
+    cut_short: bool,
+    then: Circumstances,
+}
+
+impl Run {
+    pub fn restart(&mut self) -> Result<(), String> {
+        self.tell(|_| "start".to_owned());
+        let memory = self.disk.load(|document| matches!(document, Document::Memory));
+        let ledger = self.disk.load(|document| matches!(document, Document::Ledger));
+        let mut control =
+            Control::new(self.policies[self.file].clone(), memory, ledger, self.clock());
+        self.operator.finds_its_commands(&control.report(self.clock()), self.now)?;
+        let (last_listing, last_sample) = (Word::Failed, Time::MIN);
+        self.process =
+            Some(Process { control, cache: None, writing: None, last_listing, last_sample });
+        Ok(())
+    }
+
+    /// Says whether the process is dead.
+    pub fn may_crash(&mut self, chance: f64) -> bool {
+        if self.process.is_some() && !self.disk.is_behind && self.dice.strikes(Fault::Crash, chance)
+        {
+            self.tell(|_| "crash".to_owned());
+            let writing = self.process.take().and_then(|process| process.writing);
+            self.disk.orphan = writing.and_then(|mut it| Some((it.left.pop_front()?.1, it.then)));
+            self.agenda.retain(|_, it| {
+                !matches!(it, Happening::ReadEnds(_) | Happening::WriteAnswered(_))
+            });
+            let longest = [5, 20, 200][self.dice.rng.usize(..3)];
+            let down = self.dice.span(2, longest);
+            self.after(down, Happening::Restart);
+        }
+        self.process.is_none()
+    }
+
+    pub fn set_clock(&mut self, skew: Span) -> Result<(), String> {
+        let jump = skew - std::mem::replace(&mut self.skew, skew);
+        if jump == Span::ZERO {
+            return Ok(());
+        }
+        self.tell(|_| format!("the clock jumps by {jump}"));
+        self.operator.note_jump(jump);
+        self.disk.is_behind |= jump > Span::ZERO;
+        self.step(Input::ClockJumped(jump)).map(drop)
+    }
+
+    fn circumstances(&self, process: &Process) -> Circumstances {
+        let Process { last_listing, last_sample, .. } = *process;
+        Circumstances {
+            time: self.now,
+            clock: self.clock(),
+            file: self.file,
+            last_listing,
+            last_sample,
+        }
+    }
+
+    pub fn try_the_gate(&mut self) -> Result<(), String> {
+        let clock = self.clock();
+        let Some(process) = self.process.as_mut().filter(|_| self.dice.rng.u8(..8) == 0) else {
+            return Ok(());
+        };
+        let report = process.control.report(clock);
+        let in_force = self.policies[self.file].in_force(clock, &[]);
+        let then = self.circumstances(self.process.as_ref().unwrap());
+        judge::try_the_gate(&self.scenario, self.cloud.truth(), (&in_force, &report), then)
+    }
+
+    /// Returns the acknowledgement, if the input was a command and got one.
+    pub fn step(&mut self, input: Input) -> Result<Option<String>, String> {
+        let clock = self.clock();
+        let Some(process) = &mut self.process else { return Ok(None) };
+        if let Input::Reload(_) | Input::Command(Command { order: Order::Pause { .. }, .. }) = input
+        {
+            process.writing.iter_mut().for_each(|writing| writing.cut_short = true);
+        }
+        let (mut stored, mut acknowledgement) = (true, None);
+        for effect in process.control.step(clock, input) {
+            let matters = matches!(effect, Effect::Write(_) | Effect::Save(..) | Effect::Reply(_));
+            if self.may_crash(if matters { CRASH } else { 0.0 }) {
+                break;
+            }
+            match effect {
+                Effect::Read => self.begin_read(),
+                Effect::Write(batch) => self.begin_batch(batch),
+                Effect::Save(documents, _) => stored = self.disk.save(documents),
+                Effect::Reply(reply) => acknowledgement = reply.ok().filter(|_| stored),
+                Effect::Blocked(op, why) => {
+                    return Err(format!("the planner passes the gate: {op}: {why}"));
+                }
+                Effect::Drift(drift) => {
+                    return Err(format!(
+                        "no write of ours passes for a person's: {}",
+                        drift.message
+                    ));
+                }
+                Effect::Decided(_) | Effect::History(_) => {}
+            }
+        }
+        Ok(acknowledgement)
+    }
+
+    fn begin_read(&mut self) {
+        let listing = (!self.dice.strikes(Fault::Throttling, 0.2))
+            .then(|| self.cloud.list(self.now, &mut self.dice));
+        let longest = if self.dice.strikes(Fault::SlowRead, 0.15) { 25 } else { 1 };
+        let takes = self.dice.span(0, longest);
+        self.after(takes, Happening::ReadEnds(listing.map(Box::new)));
+    }
+
+    pub fn end_read(&mut self, listing: Option<Listing>) -> Result<(), String> {
+        let process = self.process.as_mut().unwrap();
+        let Some(mut listing) = listing else {
+            process.last_listing = Word::Failed;
+            self.tell(|_| "a read fails".to_owned());
+            return self.step(Input::Read(Err(PlatformError("throttled".into())))).map(drop);
+        };
+        // The promise is for one false listing, which takes away tasks that the daemon knew of.
+        let knows_tasks = process
+            .control
+            .view()
+            .is_some_and(|view| view.nodes.values().any(|node| !node.is_empty()));
+        let may_lie =
+            knows_tasks && process.last_listing == Word::Whole && process.writing.is_none();
+        process.last_listing = if listing.snapshot.partial {
+            Word::Partial
+        } else if may_lie && self.dice.strikes(Fault::FalseListing, 0.2) {
+            listing.lose_running_tasks(|| true);
+            Word::False
+        } else {
+            Word::Whole
+        };
+        let (snapshot, word) = (listing.snapshot.clone(), process.last_listing);
+        process.cache = Some(Cache::of(listing));
+        self.tell(|_| format!("  read  {} ({word:?})", sketch(&snapshot)));
+        self.step(Input::Read(Ok(snapshot))).map(drop)
+    }
+
+    pub fn take_notice(&mut self, notice: Notice) -> Result<(), String> {
+        let cache = self.process.as_mut().and_then(|process| process.cache.as_mut());
+        let Some(view) =
+            cache.and_then(|it| it.absorb(notice).then(|| it.listing.snapshot.clone()))
+        else {
+            return Ok(());
+        };
+        self.tell(|_| format!("  event {}", sketch(&view)));
+        self.step(Input::Events(Events { view: Some(view), ..Events::default() })).map(drop)
+    }
+
+    fn begin_batch(&mut self, batch: Batch) {
+        let journalled = self.disk.save(batch.documents);
+        if self.may_crash(CRASH) {
+            return;
+        }
+        let outcomes = vec![None; batch.writes.len()];
+        let writes = batch.writes.into_iter().zip(batch.decision.entries).enumerate();
+        let allowed = writes.filter(|(_, (write, _))| journalled || write.may_go_unjournalled);
+        let left: VecDeque<_> =
+            allowed.map(|(place, (write, entry))| (place, (write.op, entry.reason))).collect();
+        self.disk.is_behind |= !journalled && !left.is_empty();
+        let then = self.circumstances(self.process.as_ref().unwrap());
+        self.process.as_mut().unwrap().writing =
+            Some(Writing { left, outcomes, journalled, cut_short: false, then });
+        self.send_write();
+    }
+
+    fn send_write(&mut self) {
+        let takes = self.dice.span(0, 1);
+        self.after(takes, Happening::WriteLands);
+        self.may_crash(CRASH);
+    }
+
+    pub fn land_write(&mut self) -> Result<(), String> {
+        let Some(writing) = self.process.as_mut().and_then(|process| process.writing.as_mut())
+        else {
+            let orphan = self.disk.orphan.take();
+            return orphan.map_or(Ok(()), |(write, then)| self.apply(&write, then).map(drop));
+        };
+        let (Some((_, write)), then) = (writing.left.front().cloned(), writing.then) else {
+            return self.end_batch();
+        };
+        let (outcome, takes) = if self.dice.strikes(Fault::Throttling, 0.15) {
+            (Outcome::Refused("throttled".into()), Span::ZERO)
+        } else if self.dice.strikes(Fault::Timeout, 0.15) {
+            if self.dice.rng.u8(..4) > 0 {
+                self.apply(&write, then)?;
+            }
+            let longest = [1, 60][self.dice.rng.usize(..2)];
+            (Outcome::Unknown("timed out".into()), self.dice.span(0, longest))
+        } else {
+            (self.apply(&write, then)?, Span::ZERO)
+        };
+        self.tell(|_| format!("{}: {outcome:?}", write.0));
+        self.after(takes, Happening::WriteAnswered(outcome));
+        self.may_crash(CRASH);
+        Ok(())
+    }
+
+    fn apply(&mut self, write: &(Op, String), then: Circumstances) -> Result<Outcome, String> {
+        self.tell(|_| format!("WRITE {}, as {}", write.0, write.1));
+        self.judge.write(&self.scenario, self.cloud.truth(), write, then)?;
+        judge::spares_services(self.cloud.truth(), write)?;
+        *self.tally.entry((&write.0).into()).or_default() += 1;
+        let applied = self.cloud.apply(&write.0);
+        self.last_write = self.now;
+        self.world_changed();
+        Ok(applied.map_or_else(Outcome::Refused, |()| Outcome::Accepted))
+    }
+
+    pub fn take_answer(&mut self, outcome: Outcome) -> Result<(), String> {
+        let writing = self.process.as_mut().unwrap().writing.as_mut().unwrap();
+        let (place, _) = writing.left.pop_front().unwrap();
+        let goes_on =
+            outcome == Outcome::Accepted && !writing.cut_short && !writing.left.is_empty();
+        writing.outcomes[place] = Some(outcome);
+        if !goes_on {
+            return self.end_batch();
+        }
+        self.send_write();
+        Ok(())
+    }
+
+    fn end_batch(&mut self) -> Result<(), String> {
+        let Writing { journalled, outcomes, .. } =
+            self.process.as_mut().unwrap().writing.take().unwrap();
+        self.step(Input::Written { journalled, outcomes }).map(drop)
+    }
+}

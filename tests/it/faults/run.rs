@@ -1,0 +1,296 @@
+//! One seed's run: a storm of faults, and then a calm in which the cluster must settle.
+
+use std::collections::BTreeMap;
+
+use headroomd::daemon::control::{Events, Input};
+use headroomd::model::{Name, NodeState, Sample, Snapshot, Span, Time, count_of};
+use headroomd::platform::Outcome;
+use headroomd::policy::Policy;
+use headroomd::source::Command;
+
+use super::Tally;
+use super::cloud::{Cloud, Listing, Notice};
+use super::judge::{self, Judge};
+use super::operator::Operator;
+use super::process::{Disk, Process};
+use super::scenario::{Dice, Fault, START, STORM, Scenario};
+
+/// The hourly cap can stretch a roll over hours.
+const PATIENCE: Span = Span::hours(12);
+/// How long a settled cluster must stay so, with no write.
+const QUIET: Span = Span::minutes(2);
+const MISCHIEF_EVERY: Span = Span::seconds(20);
+const SAMPLE_EVERY: Span = Span::seconds(50);
+
+#[derive(Clone)]
+pub enum Happening {
+    Mischief,
+    Calm,
+    Restart,
+    Recovery(Name),
+    DiskFreed,
+    Notice(Notice),
+    Measurement,
+    Sample(Sample),
+    Command(Command),
+    /// The rest belong to one process, and all but a write under way die with it.
+    ReadEnds(Option<Box<Listing>>),
+    WriteLands,
+    WriteAnswered(Outcome),
+}
+
+pub struct Run {
+    pub scenario: Scenario,
+    pub policies: [Policy; 2],
+    /// Which of them is on the disk.
+    pub file: usize,
+    pub cloud: Cloud,
+    pub process: Option<Process>,
+    pub disk: Disk,
+    pub operator: Operator,
+    pub judge: Judge,
+    pub dice: Dice,
+    /// The true time, and how far the daemon's clock is ahead of it.
+    pub now: Time,
+    pub skew: Span,
+    pub agenda: BTreeMap<(Time, u64), Happening>,
+    scheduled: u64,
+    is_calm: bool,
+    /// Nodes that have had their chance of never joining.
+    launched: Vec<Name>,
+    pub last_write: Time,
+    pub tally: Tally,
+    story: Option<Vec<String>>,
+}
+
+impl Run {
+    pub fn new(seed: u64, keeps_story: bool) -> Run {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let scenario = Scenario::new(&mut rng);
+        let first = scenario.policy(0);
+        let reloads = scenario.faults.contains(&Fault::Reload);
+        let second = if reloads { scenario.policy(1) } else { first.clone() };
+        Run {
+            cloud: Cloud::new(scenario.world(&first, &mut rng)),
+            dice: Dice { rng, faults: scenario.faults.clone(), struck: Vec::new() },
+            story: keeps_story
+                .then(|| vec![format!("seed {seed}, {:?}\n{}", scenario.faults, scenario.text(0))]),
+            scenario,
+            policies: [first, second],
+            file: 0,
+            process: None,
+            disk: Disk::default(),
+            operator: Operator::default(),
+            judge: Judge::default(),
+            now: START,
+            skew: Span::ZERO,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            is_calm: false,
+            launched: Vec::new(),
+            last_write: START,
+            tally: Tally::new(),
+        }
+    }
+
+    pub fn tell(&mut self, line: impl FnOnce(&Run) -> String) {
+        if self.story.is_some() {
+            let line = format!("{:>9.3} {}", (self.now - START).as_seconds(), line(self));
+            self.story.as_mut().unwrap().push(line);
+        }
+    }
+
+    pub fn story(&self) -> String {
+        let lines = self.story.as_deref().unwrap_or_default().join("\n");
+        format!("{lines}\nstored: {:?}", self.disk.documents)
+    }
+
+    pub fn clock(&self) -> Time {
+        self.now + self.skew
+    }
+
+    pub fn after(&mut self, delay: Span, happening: Happening) {
+        self.scheduled += 1;
+        self.agenda.insert((self.now + delay, self.scheduled), happening);
+    }
+
+    /// The error names the promise that was broken.
+    pub fn play(&mut self) -> Result<(), String> {
+        self.after(Span::ZERO, Happening::Restart);
+        self.after(MISCHIEF_EVERY, Happening::Mischief);
+        self.after(STORM, Happening::Calm);
+        if self.scenario.has_metric {
+            self.after(Span::seconds(1), Happening::Measurement);
+        }
+        let (mut busy_until, mut was_unsettled, mut steps_at_this_time) = (START + STORM, true, 0);
+        while !self.is_calm || self.now < busy_until.max(self.last_write) + QUIET {
+            let before = self.now;
+            self.advance()?;
+            steps_at_this_time = if self.now == before { steps_at_this_time + 1 } else { 0 };
+            if steps_at_this_time > 1000 {
+                return Err("the loop rests: it asks to be woken at once, for ever".to_owned());
+            }
+            if !self.is_calm {
+                continue;
+            }
+            let left = judge::unsettled(&self.scenario, self.cloud.truth());
+            if self.now > START + PATIENCE {
+                let left = left.unwrap_or_else(|| "the writes go on".to_owned());
+                return Err(format!("the cluster converges: {left}"));
+            }
+            // It has been as it was since the step before.
+            busy_until = if left.is_some() || was_unsettled { self.now } else { busy_until };
+            was_unsettled = left.is_some();
+        }
+        for fault in std::mem::take(&mut self.dice.struck) {
+            *self.tally.entry(fault.into()).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<(), String> {
+        let in_world = self.cloud.world.next_event();
+        let on_agenda = self.agenda.first_key_value().map_or(Time::MAX, |((at, _), _)| *at);
+        let wake = self.process.as_ref().map_or(Time::MAX, |it| it.control.next_wake() - self.skew);
+        self.now = self.now.max(in_world.min(on_agenda).min(wake));
+        self.cloud.world.advance(self.now);
+        if in_world <= self.now {
+            self.world_changed();
+            Ok(())
+        } else if on_agenda <= self.now {
+            let (_, happening) = self.agenda.pop_first().unwrap();
+            self.happen(happening)
+        } else {
+            self.step(Input::Tick).map(drop)
+        }
+    }
+
+    pub fn world_changed(&mut self) {
+        let nodes = self.cloud.truth().nodes.keys();
+        let new: Vec<Name> = nodes.filter(|node| !self.launched.contains(node)).cloned().collect();
+        for node in new {
+            if self.dice.strikes(Fault::NodeNeverJoins, 0.08) {
+                self.cloud.world.strand(&node);
+            }
+            self.launched.push(node);
+        }
+        self.judge.most_nodes = self.judge.most_nodes.max(count_of(self.cloud.truth().nodes.len()));
+        for notice in self.cloud.notices(self.now) {
+            self.judge.starts.extend(notice.start().map(|task| (task.clone(), self.now)));
+            for delay in if self.scenario.has_events { self.dice.delays() } else { Vec::new() } {
+                self.after(delay, Happening::Notice(notice.clone()));
+            }
+        }
+        self.tell(|run| format!("  is    {}", sketch(run.cloud.truth())));
+    }
+
+    fn happen(&mut self, happening: Happening) -> Result<(), String> {
+        match happening {
+            Happening::Mischief if self.now < START + STORM => {
+                self.after(MISCHIEF_EVERY, Happening::Mischief);
+                return self.make_mischief();
+            }
+            Happening::Mischief => {}
+            Happening::Calm if self.process.is_none() => {
+                self.after(Span::seconds(5), Happening::Calm)
+            }
+            Happening::Calm => {
+                self.dice.faults.clear();
+                self.is_calm = true;
+                self.disk.is_full = false;
+
+                return self.set_clock(Span::ZERO);
+            }
+            Happening::Restart => return self.restart(),
+            Happening::Recovery(node) => {
+                self.cloud.world.set_health(&node, true);
+                self.world_changed();
+            }
+            Happening::DiskFreed => self.disk.is_full = false,
+            Happening::Notice(notice) => return self.take_notice(notice),
+            Happening::Measurement => {
+                let value =
+                    if self.now < START + STORM { self.dice.rng.u8(..40).into() } else { 0.0 };
+                for delay in self.dice.delays() {
+                    self.after(delay, Happening::Sample(Sample { value, time: self.now }));
+                }
+                self.after(SAMPLE_EVERY, Happening::Measurement);
+            }
+            Happening::Sample(sample) => {
+                let (clock, mut events) = (self.clock(), Events::default());
+                let Some(process) = &mut self.process else { return Ok(()) };
+                process.last_sample = process.last_sample.max(sample.time);
+                let series = events.samples.entry("backlog".into()).or_default();
+                series.record(None, Sample { time: sample.time.min(clock), ..sample });
+                return self.step(Input::Events(events)).map(drop);
+            }
+            Happening::Command(command) => return self.send(command),
+            Happening::ReadEnds(listing) => return self.end_read(listing.map(|it| *it)),
+            Happening::WriteLands => return self.land_write(),
+            Happening::WriteAnswered(outcome) => return self.take_answer(outcome),
+        }
+        Ok(())
+    }
+
+    fn make_mischief(&mut self) -> Result<(), String> {
+        self.harm_nodes();
+        self.operate();
+        if !self.disk.is_full && self.dice.strikes(Fault::FullDisk, 0.04) {
+            self.tell(|_| "the disk fills".to_owned());
+            self.disk.is_full = true;
+            let lasts = self.dice.span(10, 120);
+            self.after(lasts, Happening::DiskFreed);
+        }
+        if self.dice.strikes(Fault::Reload, 0.06) {
+            self.tell(|run| format!("reload to {:?}", run.scenario.bounds[1 - run.file]));
+            self.file = 1 - self.file;
+            self.step(Input::Reload(self.policies[self.file].clone()))?;
+        }
+        if self.dice.strikes(Fault::ClockJump, 0.05) {
+            let most = [60, 600, 20_000][self.dice.rng.usize(..3)];
+            let skew = self.dice.span(-most, most);
+            // Nothing tells a clock that went forward while the daemon was down from time that passed.
+            if skew < self.skew || self.process.is_some() {
+                self.set_clock(skew)?;
+            }
+        }
+        self.may_crash(0.04);
+        self.try_the_gate()
+    }
+
+    fn harm_nodes(&mut self) {
+        let nodes = self.cloud.truth().nodes.values();
+        let ready = nodes.filter(|node| node.state == NodeState::Ready);
+        let ready: Vec<(Name, Name)> =
+            ready.map(|node| (node.id.clone(), node.pool.clone())).collect();
+        let spot: Vec<&Name> =
+            ready.iter().filter(|(_, pool)| pool == "spot").map(|(node, _)| node).collect();
+        if !spot.is_empty() && self.dice.strikes(Fault::MassReclaim, 0.08) {
+            spot.into_iter().for_each(|node| self.cloud.world.give_notice(node));
+            self.world_changed();
+        }
+        if !ready.is_empty() && self.dice.strikes(Fault::NodeFails, 0.03) {
+            let (node, _) = self.dice.rng.choice(ready).unwrap();
+            // Several dead nodes are kept on purpose, so only one stays dead.
+            let is_first =
+                self.cloud.truth().nodes.values().all(|it| it.state != NodeState::Unhealthy);
+            self.cloud.world.set_health(&node, false);
+            self.world_changed();
+            if self.dice.rng.bool() || !is_first {
+                let lasts = self.dice.span(5, 60);
+                self.after(lasts, Happening::Recovery(node));
+            }
+        }
+    }
+}
+
+pub fn sketch(snapshot: &Snapshot) -> String {
+    let pools = snapshot.pools.values().map(|pool| format!("{}={}", pool.name, pool.target));
+    let nodes = snapshot.nodes.values().map(|node| {
+        let tasks: Vec<&str> = node.tasks().iter().map(|task| task.id.as_str()).collect();
+        let notice = if node.reclaim_at.is_some() { "!" } else { "" };
+        format!("{}:{:?}{notice}[{}]", node.id, node.state, tasks.join(" "))
+    });
+    let pending = snapshot.pending.iter().map(|task| task.id.to_string());
+    pools.chain(nodes).chain(pending).collect::<Vec<_>>().join(" ")
+}
