@@ -124,3 +124,11 @@ groups:
         annotations:
           summary: "The gate stopped an unsafe action in {{ $labels.cluster }}."
           runbook_url: docs/runbook.md#headroomdgateblocked
+
+      - alert: HeadroomdBrakeOn
+        expr: max by (cluster, brake) (headroomd_brake_on) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.brake }} brake holds {{ $labels.cluster }}."
+          runbook_url: docs/runbook.md#headroomdbrakeon

@@ -57,6 +57,7 @@ const CASES: &[(&str, &[(&str, &str)])] = &[
     ("RollFailed", &[("roll_state{cluster='a',state='failed'}", "0x130 1x110")]),
     ("ReloadRefused", &[("policy_reload_ok", "1x130 0x110")]),
     ("GateBlocked", &[("gate_blocked_total{cluster='a'}", "0x230 1x10")]),
+    ("BrakeOn", &[("brake_on{cluster='a',brake='b'}", "0x110 1x130")]),
 ];
 
 fn alerts() -> Vec<Value> {
