@@ -140,10 +140,11 @@ fn ends_autoscaled(state: &PoolState, actions: &[Action]) -> bool {
 
 /// One failure does not stop the rest: as much as can be is handed back.
 async fn apply(platform: &dyn Platform, view: &Snapshot, clock: Clock, entries: &mut [Entry]) {
+    let mut is_patient = true;
     for run in entries.chunk_by_mut(|first, next| platform.shares_call(&first.op, &next.op)) {
         let ops: Vec<Op> = run.iter().map(|entry| entry.op.clone()).collect();
         if let Some(op) = ops.first().filter(|op| !view.pools_occupied_by(op).is_empty()) {
-            await_turn(platform, clock, op).await;
+            is_patient = is_patient && await_turn(platform, clock, op).await;
         }
         let outcome: Outcome = platform.apply_together(&ops).await;
         for entry in run {
@@ -153,13 +154,16 @@ async fn apply(platform: &dyn Platform, view: &Snapshot, clock: Clock, entries: 
     }
 }
 
-/// If the operation outlasts the wait, the write's own refusal says so.
-async fn await_turn(platform: &dyn Platform, clock: Clock, op: &Op) {
-    let deadline = clock.now() + LONGEST_WAIT;
-    let is_held = |view: Snapshot| {
-        view.pool_written_by(op).is_some_and(|pool| pool.holds_back(op) && !pool.upgrading)
-    };
-    while platform.observe().await.is_ok_and(is_held) && clock.now() < deadline {
+/// Says whether the turn came. If not, the write's own refusal gives the cause.
+async fn await_turn(platform: &dyn Platform, clock: Clock, op: &Op) -> bool {
+    let is_held = |view: Snapshot| view.pool_written_by(op).is_some_and(|pool| pool.holds_back(op));
+    for look in 0..LONGEST_WAIT.millis() / LOOK_EVERY.millis() {
+        if !platform.observe().await.is_ok_and(is_held) {
+            return true;
+        } else if look == 0 {
+            eprintln!("Waiting up to {LONGEST_WAIT} for an operation to end, to {op}");
+        }
         tokio::time::sleep(clock.real(LOOK_EVERY)).await;
     }
+    false
 }

@@ -4,7 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::ledger::{FleetRecord, KnobRecord, Ledger, Seen, fleet_key};
 use crate::model::{
-    Knob, KnobValue, Knobs, Mode, Name, PoolState, Snapshot, Span, Time, WHOLE_CLUSTER, scope_of,
+    Knob, KnobValue, Knobs, Lifecycle, Mode, Name, PoolState, Serial, Snapshot, Span, Time,
+    WHOLE_CLUSTER, scope_of,
 };
 use crate::planner::Memory;
 use crate::policy::{InForce, Override, Pool};
@@ -93,13 +94,13 @@ pub(super) fn review(
             );
             let outcome =
                 if stands { hold.notice() } else { "the policy decides what follows".to_owned() };
-            report(
-                "size",
-                format!(
-                    "someone set the size of pool {} to {}; {outcome}",
-                    pool.name, state.target
-                ),
-            );
+            // Such a pool's count goes down with each spot node that the cloud takes back.
+            let may_be_reclaim =
+                pool.lifecycle == Lifecycle::Spot && state.serial == Some(Serial::Writes);
+            if stands || !may_be_reclaim {
+                let (name, size) = (&pool.name, state.target);
+                report("size", format!("someone set the size of pool {name} to {size}; {outcome}"));
+            }
         }
         let explained = |&(_, since): &(u32, Time)| {
             state.target != seen.target || view.time - since > OWN_RAISE_ECHO

@@ -222,6 +222,8 @@ pub struct Node {
     pub at_risk: bool,
     /// It is cordoned because another autoscaler is removing it.
     pub condemned: bool,
+    /// It is starting, but the cloud has given up on it.
+    pub launch_failed: bool,
     /// Its tasks were listed before our drain took hold, so the list may be short.
     pub unconfirmed: bool,
     tasks: Vec<Task>,

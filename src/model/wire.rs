@@ -70,6 +70,8 @@ struct WireNode {
     at_risk: bool,
     #[serde(skip_serializing_if = "is_default")]
     condemned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    launch_failed: bool,
 }
 
 /// A task as a snapshot lists it.
@@ -150,6 +152,7 @@ impl WireNode {
         node.condemned = self.condemned;
         (node.reclaim_at, node.at_risk, node.extended) =
             (self.reclaim_at, self.at_risk, self.extended);
+        node.launch_failed = self.launch_failed;
         Ok(node)
     }
 
@@ -172,6 +175,7 @@ impl WireNode {
             reclaim_at: node.reclaim_at,
             at_risk: node.at_risk,
             condemned: node.condemned,
+            launch_failed: node.launch_failed,
         }
     }
 }

@@ -184,11 +184,10 @@ fn give_up_on_stragglers(draft: &mut Draft<'_>) {
         node.state == NodeState::Starting && matches!(bin.cause, None | Some(Cause::Shutdown))
     }) {
         let launched = draft.memory.timers.starting.get(&node.id).copied().unwrap_or(draft.now);
-        if draft.is_due(launched + draft.pools[pool].policy.scaling.launch_timeout)
-            && !draft.snapshot.partial
-        {
+        let is_overdue = draft.is_due(launched + draft.pools[pool].policy.scaling.launch_timeout);
+        if (is_overdue || node.launch_failed) && !draft.snapshot.partial {
             draft.mark(bin, Cause::NeverJoined);
-            draft.fail_pool(pool, true);
+            draft.fail_pool(pool, !node.launch_failed);
         }
     }
 }

@@ -92,4 +92,6 @@ pub struct Machine {
     pub is_protected: bool,
     pub reclaim_at: Option<Time>,
     pub at_risk: bool,
+    /// A launch has ended in failure, so if it has no Node by now it will get none.
+    pub launch_failed: bool,
 }

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::slice;
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 pub use node::{Reserved, usable_disk_gib};
@@ -31,19 +32,38 @@ pub struct Gke {
     api: Api,
     machine_types: Mutex<BTreeMap<String, MachineType>>,
     histories: Mutex<BTreeMap<Name, History>>,
+    /// By pool, and then by the group's URL.
+    last_seen: Mutex<BTreeMap<Name, BTreeMap<String, Group>>>,
 }
 
 impl Gke {
     pub fn connect(settings: Arc<Settings>, clock: Clock) -> Result<Gke, PlatformError> {
         let api = Api::new(&settings, clock)?;
-        Ok(Gke { settings, api, machine_types: Mutex::default(), histories: Mutex::default() })
+        let (machine_types, histories, last_seen) = Default::default();
+        Ok(Gke { settings, api, machine_types, histories, last_seen })
     }
 
+    /// One zone's outage must not keep the others from growing, so its group is taken as last seen.
     async fn groups(&self, pool: &NodePool) -> Result<Vec<Group>, Fault> {
-        let calls: Vec<_> =
-            pool.instance_group_urls.iter().map(|url| Group::read(&self.api, pool, url)).collect();
-        let groups = futures_util::future::try_join_all(calls).await?;
-        let mut groups: Vec<Group> = groups.into_iter().flatten().collect();
+        let links = &pool.instance_group_urls;
+        let read = join_all(links.iter().map(|link| Group::read(&self.api, pool, link))).await;
+        let mut all_seen = lock(&self.last_seen);
+        let seen = all_seen.entry(pool.name.clone()).or_default();
+        seen.retain(|link, _| links.contains(link));
+        let any_answers = read.iter().any(Result::is_ok);
+        for (link, read) in links.iter().zip(read) {
+            match (read, seen.get_mut(link)) {
+                (Ok(Some(group)), _) => _ = seen.insert(link.clone(), group),
+                (Ok(None), _) => _ = seen.remove(link),
+                (Err(fault), Some(last)) if any_answers => {
+                    if !std::mem::replace(&mut last.is_stale, true) {
+                        tracing::warn!(%fault, "a zone's instance group cannot be read");
+                    }
+                }
+                (Err(fault), _) => return Err(fault),
+            }
+        }
+        let mut groups: Vec<Group> = seen.values().cloned().collect();
         groups.sort_by(|a, b| a.zone.cmp(&b.zone));
         Ok(groups)
     }
@@ -68,6 +88,7 @@ impl Gke {
     ) -> Result<(PoolState, Vec<Machine>), Fault> {
         let Some(pool) = cluster.node_pools.iter().find(|pool| pool.name == *name) else {
             let names: Vec<&str> = cluster.node_pools.iter().map(|pool| &*pool.name).collect();
+            lock(&self.last_seen).remove(name);
             let problem = format!("there is no such node pool{}", did_you_mean(name, &names));
             let (name, problem) = (name.clone(), Some(problem.into()));
             return Ok((PoolState { name, problem, ..PoolState::default() }, Vec::new()));
@@ -103,7 +124,10 @@ impl Fleet for Gke {
             .map(|pool| self.read_pool(&pool.name, &cluster, &operations))
             .collect();
         let pools: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
-        Ok(pools.into_iter().collect::<Result<_, Fault>>()?)
+        let inventory = pools.into_iter().collect::<Result<Inventory, Fault>>()?;
+        let partial =
+            lock(&self.last_seen).values().flat_map(BTreeMap::values).any(|it| it.is_stale);
+        Ok(Inventory { partial, ..inventory })
     }
 
     async fn resize(&self, pool: &Name, to: u32, zone: Option<&Name>) -> Outcome {

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, Method, StatusCode, Url, redirect};
+use reqwest::{Client, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Outcome, PlatformError};
 use crate::model::{Clock, Span, Time};
+use crate::net;
 
 /// How many calls of one kind a read has in flight.
 pub const CALLS_AT_ONCE: usize = 8;
@@ -93,12 +94,8 @@ pub fn outcome(write: Result<(), Fault>) -> Outcome {
 
 impl Rest {
     pub fn new(clock: Clock, sign_in: SignIn) -> Result<Rest, PlatformError> {
-        let client = Client::builder()
-            .user_agent(concat!("headroomd/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .timeout(TIMEOUT);
         Ok(Rest {
-            client: client.build().map_err(|error| PlatformError(causes(&error)))?,
+            client: net::client(TIMEOUT).map_err(PlatformError)?,
             clock,
             credential: Mutex::new(Some(sign_in().map_err(PlatformError)?)),
             sign_in,
@@ -163,7 +160,7 @@ impl Rest {
         };
         let lost = |error: reqwest::Error| Fault {
             may_have_acted: !error.is_connect(),
-            ..Fault::new(format!("{call}: {}", causes(&error.without_url())))
+            ..Fault::new(format!("{call}: {}", net::describe(error)))
         };
         let response = request.send().await.map_err(lost)?;
         let (status, headers) = (response.status(), response.headers().clone());

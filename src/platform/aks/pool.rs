@@ -208,6 +208,10 @@ impl Live<'_> {
             Some(Work::Delete { names, .. }) => names,
             _ => &[],
         };
+        // A VM that could not be allocated stays in its scale set.
+        let launch_failed = self.pool.is_in("Failed")
+            && progress.underway.is_none()
+            && self.error(progress) != Some(LaunchError::Other);
         let machine = |listed: &VirtualMachine| {
             let resource = listed.properties.as_ref().and_then(|it| it.resource_id.as_ref());
             Machine {
@@ -221,6 +225,7 @@ impl Live<'_> {
                 zone: listed.zones.iter().flatten().next().map(|zone| self.zone(zone)),
                 lifecycle: Some(self.pool.lifecycle()),
                 is_leaving: deleted.contains(&listed.name),
+                launch_failed,
                 ..Machine::default()
             }
         };

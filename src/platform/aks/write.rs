@@ -100,6 +100,7 @@ impl Aks {
     /// `abort` ends whichever operation is the latest, and that must not be someone's upgrade.
     pub(super) async fn abort_launch(&self, pool: &str) -> Result<(), Fault> {
         let name = &self.live_name(pool)?;
+        self.follow_operations().await;
         let pool: AgentPool = self.api.rest.get(&self.api.pool_url(name, &[])).await?;
         let is_launching = {
             let all = lock(&self.progress);

@@ -10,6 +10,7 @@ use crate::platform::rest::{Fault, MOST_PAGES, under, with_query};
 /// Of an instance's 64-bit id, enough to tell it from the last of the same name.
 const ID_DIGITS: usize = 6;
 
+#[derive(Clone)]
 pub struct Group {
     /// On our own endpoint, whatever host the pool names.
     pub url: Url,
@@ -20,23 +21,25 @@ pub struct Group {
     pub instances: Vec<Instance>,
     /// A blue-green upgrade is about to delete it.
     pub is_retiring: bool,
+    /// Its zone does not answer, and this is how it was when it last did.
+    pub is_stale: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Manager {
     pub target_size: u32,
     pub instance_template: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Page {
     managed_instances: Vec<Instance>,
     next_page_token: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Instance {
     pub name: Name,
@@ -48,25 +51,25 @@ pub struct Instance {
     pub version: Version,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Version {
     pub instance_template: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct LastAttempt {
     errors: Errors,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Errors {
     pub errors: Vec<ErrorDetail>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct ErrorDetail {
     pub code: String,
@@ -109,7 +112,16 @@ impl Group {
             .iter()
             .any(|other| (after(other, "zones"), last_segment(other)) == (Some(zone), Some(name)));
         let (project, zone) = (project.to_owned(), zone.into());
-        Ok(Some(Group { url, zone_url, project, zone, manager, instances, is_retiring }))
+        Ok(Some(Group {
+            url,
+            zone_url,
+            project,
+            zone,
+            manager,
+            instances,
+            is_retiring,
+            is_stale: false,
+        }))
     }
 
     /// The requests that can be withdrawn without taking a VM away.

@@ -38,7 +38,10 @@ impl History {
     pub fn update(&mut self, live: &Live<'_>, clock: Clock) {
         let now = clock.now();
         self.stock_outs.retain(|_, at| now - *at < STOCK_OUT_LASTS);
-        let failing = live.groups.iter().filter(|group| group.launch_errors().next().is_some());
+        let failing = live
+            .groups
+            .iter()
+            .filter(|group| group.is_stale || group.launch_errors().next().is_some());
         self.stock_outs.extend(failing.map(|group| (group.zone.clone(), now)));
 
         // Neither the native autoscaler nor we resize the pool itself, so whoever did is a person.

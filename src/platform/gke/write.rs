@@ -49,8 +49,10 @@ impl Gke {
         zone: Option<&Name>,
     ) -> Result<(), Fault> {
         let groups = self.groups(&self.api.pool(pool).await?).await?;
-        let chosen: Vec<&Group> =
-            groups.iter().filter(|group| zone.is_none_or(|zone| *zone == group.zone)).collect();
+        let chosen: Vec<&Group> = groups
+            .iter()
+            .filter(|group| !group.is_stale && zone.is_none_or(|zone| *zone == group.zone))
+            .collect();
         let changes = match to.checked_sub(target(&groups)) {
             Some(more) => {
                 let histories = lock(&self.histories);
@@ -71,10 +73,11 @@ impl Gke {
         let is = |instance: &Instance, machine: &Machine| {
             instance.phase() == Phase::Live && instance.incarnation() == machine.id
         };
-        let instances = || groups.iter().flat_map(|group| &group.instances);
+        let instances =
+            || groups.iter().filter(|group| !group.is_stale).flat_map(|group| &group.instances);
         // Another VM may have taken the name since the plan, and has not been drained.
         if let Some(gone) = machines.iter().find(|one| !instances().any(|it| is(it, one))) {
-            return Err(Fault::new(format!("{} is already gone, or was recreated", gone.id)));
+            return Err(Fault::new(format!("{} is no longer listed, or was recreated", gone.id)));
         }
         let changes = groups.iter().filter_map(|group| {
             let doomed = group.instances.iter().filter(|it| machines.iter().any(|one| is(it, one)));
@@ -156,7 +159,11 @@ fn growth<'a>(
     is_stocked_out: impl Fn(&Name) -> bool,
 ) -> Result<Vec<(&'a Group, Change<'a>)>, String> {
     let rank = |group: &Group| (group.is_retiring, is_stocked_out(&group.zone));
-    let best = groups.iter().map(|group| rank(group)).min().ok_or("has no group in that zone")?;
+    let best = groups
+        .iter()
+        .map(|group| rank(group))
+        .min()
+        .ok_or("has no group that answers in that zone")?;
     let mut added: Vec<(&Group, u32)> =
         groups.iter().filter(|group| rank(group) == best).map(|&group| (group, 0)).collect();
     for _ in 0..more {

@@ -139,6 +139,7 @@ fn add_nodes<'a>(
                 joined.insert(name, node);
             }
             None => {
+                node.launch_failed = machine.launch_failed && !record.is_inherited;
                 if record.has_joined {
                     node.state = NodeState::Unhealthy;
                 }

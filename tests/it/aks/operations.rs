@@ -112,3 +112,34 @@ fn a_failed_launch_with_no_other_pool_is_asked_for_again() {
     let puts = stage.cloud.world().calls_of("PUT");
     assert!(puts.len() == 2 && puts[1].at - puts[0].at >= Span::minutes(5), "{puts:?}");
 }
+
+#[test]
+fn vms_that_are_listed_but_cannot_be_had_are_deleted_by_name() {
+    let waits = [(Shortage::Fails("ZonalAllocationFailed"), "2h", 0), (Shortage::Hangs, "1m", 1)];
+    for (shortage, timeout, aborts) in waits {
+        let stage = Stage::<FakeAks>::new(&[GENERAL, SPOT]);
+        stage.cloud.world().pool_mut("spot").lists_unborn = true;
+        stage.cloud.world().pool_mut("spot").shortage = Some(shortage);
+        let home = stage.home("");
+        let own = format!("[pools.spot]\nscaling.launch_timeout = '{timeout}'");
+        home.write("policy.toml", &home.read("policy.toml").replace("[pools.spot]", &own));
+        let _daemon = stage.start(&home);
+        stage.api.create(&web(2));
+        assert_eq!(stage.wait_for_size(1, 2).of("general"), 1);
+        let world = stage.cloud.world();
+        assert_eq!(world.statuses_of("POST /abort").len(), aborts);
+        assert_eq!(world.statuses_of("POST /deleteMachines").first(), Some(&202));
+        assert_eq!(world.arbitrary_victims, [""; 0]);
+    }
+}
+
+#[test]
+fn an_evicted_spot_node_is_replaced_and_is_nobody_s_change() {
+    let stage = Stage::<FakeAks>::full(PoolSpec { nodes: 1, ..SPOT }, &web(2));
+    let daemon = stage.start(&stage.home(""));
+    stage.let_pass(&daemon, Span::ZERO);
+    stage.cloud.remove(&stage.cloud.machines()[0]);
+    stage.wait_until("its successor", |census| census.launches == 2);
+    stage.wait_for_size(1, 2);
+    assert!(!daemon.log().contains("someone"));
+}

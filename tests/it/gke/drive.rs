@@ -101,3 +101,18 @@ fn throttles_failed_reads_and_lost_answers_neither_add_nor_remove_a_node() {
     stage.cloud.world().failing.clear();
     stage.wait_for_size(0, 0);
 }
+
+#[test]
+fn while_one_zone_does_not_answer_the_others_grow_and_nothing_shrinks() {
+    let stage = regional(&[GENERAL], 0);
+    let daemon = stage.start(&stage.home(""));
+    stage.cloud.world().fail("GET -0-grp", 503, Span::hours(24));
+    daemon.wait_for_log("a zone's instance group cannot be read");
+    stage.api.create(&web(4));
+    stage.wait_for_size(2, 4);
+    stage.scale_web(0);
+    stage.let_pass(&daemon, Span::minutes(2));
+    assert_eq!(stage.cloud.world().pool("general").targets(), [0, 1, 1]);
+    stage.cloud.world().failing.clear();
+    stage.wait_for_size(0, 0);
+}

@@ -191,6 +191,9 @@ impl Aks {
         }
         let scales = !is_on && count != Some(pool.vms.len() as u64) || resizes;
         pool.properties = asked.clone();
+        if scales {
+            pool.begin_launch();
+        }
         let link = self.begin(call, index, if scales { "Scaling" } else { "Updating" }, Vec::new());
         Answer::ok(show(&self.pools[index])).with("azure-asyncoperation", link)
     }

@@ -36,12 +36,16 @@ pub struct Pool {
     pub name: String,
     pub properties: Value,
     pub shortage: Option<Shortage>,
+    /// Whether the VMs of a launch are listed from its start, and also when they cannot be had.
+    pub lists_unborn: bool,
     /// The state in which someone else's operation keeps it.
     pub others_operation: Option<&'static str>,
     /// The PUTs that are allowed at once.
     pub puts_left: f64,
     /// Each one's number in the scale set, and its image.
     pub(super) vms: Vec<(u32, String)>,
+    /// Those that are listed and do not run.
+    unborn: Vec<u32>,
     pub(super) operation: Option<Operation>,
     pub(super) revision: u32,
     made: u32,
@@ -80,6 +84,8 @@ impl Aks {
                 "tags": {"terraform": "true"}, "upgradeSettings": {"maxSurge": "10%"},
             }),
             shortage: None,
+            lists_unborn: false,
+            unborn: Vec::new(),
             others_operation: None,
             puts_left: 20.0,
             vms: Vec::new(),
@@ -104,7 +110,8 @@ impl Aks {
         let minutes = (now - std::mem::replace(&mut self.time, now)).as_seconds() / 60.0;
         for pool in &mut self.pools {
             pool.puts_left = (pool.puts_left + minutes).min(20.0);
-            let is_short = pool.count() as usize > pool.vms.len();
+            let is_short = pool.count() as usize > pool.vms.len()
+                || pool.vms.iter().any(|vm| pool.unborn.contains(&vm.0));
             let hangs = is_short && matches!(pool.shortage, Some(Shortage::Hangs));
             let has_ended =
                 |it: &mut Operation| it.ends <= now && !(hangs && it.state == "Scaling");
@@ -119,6 +126,7 @@ impl Aks {
                     )
                 }
                 ("Scaling", _) => {
+                    pool.unborn.clear();
                     self.arbitrary_victims.extend(pool.fill());
                     ("Succeeded", None)
                 }
@@ -178,6 +186,14 @@ impl Pool {
         surplus.iter().map(|&(number, _)| self.vm_name(number)).collect()
     }
 
+    pub(super) fn begin_launch(&mut self) {
+        if self.lists_unborn {
+            let first = self.made;
+            self.fill();
+            self.unborn.extend(first..self.made);
+        }
+    }
+
     pub fn delete(&mut self, names: &[String]) {
         for name in names {
             if let Some(index) = self.vms.iter().position(|vm| self.vm_name(vm.0) == *name) {
@@ -225,6 +241,6 @@ impl Pool {
                     .unwrap_or_default(),
             }
         };
-        self.vms.iter().map(machine).collect()
+        self.vms.iter().filter(|vm| !self.unborn.contains(&vm.0)).map(machine).collect()
     }
 }
