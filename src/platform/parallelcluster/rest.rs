@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::header::HeaderValue;
 
 use super::commands::Config;
-use crate::aws::with_causes;
+use crate::net::describe;
 use crate::policy::{Slurmrestd, read_secret};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,7 +34,7 @@ impl Rest {
             Some(path) => (builder.unix_socket(path), "http://localhost"),
             None => (builder, settings.url.trim().trim_end_matches('/')),
         };
-        let http = builder.build().map_err(|error| with_causes(&error))?;
+        let http = builder.build().map_err(describe)?;
         Ok(Rest { http, base: base.to_owned(), settings: settings.clone() })
     }
 
@@ -59,11 +59,11 @@ impl Rest {
             token.set_sensitive(true);
             request = request.header("X-SLURM-USER-TOKEN", token);
         }
-        let failed = |error: reqwest::Error| with_causes(&error.without_url());
-        let response = request.send().await.map_err(failed)?;
+
+        let response = request.send().await.map_err(describe)?;
         let status = response.status();
         let advice = match status.as_u16() {
-            200..300 => return response.text().await.map_err(failed),
+            200..300 => return response.text().await.map_err(describe),
             404 => "set `version` to one that it serves",
             _ => "check `user`, and that the token in `token_file` has not expired",
         };
