@@ -24,7 +24,7 @@ use large::LargeCluster;
 use rig::aws::{FakeAws, Group};
 use rig::kubernetes::Kubelet;
 use rig::kubernetes::objects::{deployment, pod};
-use rig::{Daemon, Home, TestClock, wait_for};
+use rig::{Daemon, Home, TestClock};
 
 const LATENCY_GOAL: Duration = Duration::from_millis(250);
 const MEMORY_GOAL_MB: f64 = 300.0;
@@ -82,19 +82,15 @@ fn memory(shrink: u32) -> bool {
     home.write("policy.toml", &policy(&aws, &kubeconfig, &pools));
 
     let began = Instant::now();
-    let daemon = home.start(&aws.clock, &[]).once_ready();
-    wait_for("the first plan", || {
-        let ready = daemon.metric("pool_nodes", &[("state", "ready")]);
-        (ready == Some(nodes.into())).then_some(()).ok_or(format!("{ready:?} nodes"))
-    });
+    let daemon = home.start(&aws.clock, &[]);
+    wait_until_all_held(&daemon, &cluster);
     let (first_plan, listed) = (began.elapsed(), daemon.peak_mb());
-    assert_all_held(&daemon, &cluster);
     sleep(Duration::from_secs(60) / shrink);
     let churned = daemon.peak_mb();
     cluster.expire_watch();
-    daemon.wait_for_log("the watch of pods works again");
+    wait_long("the second list", || daemon.log().contains("the watch of pods works again"));
     sleep(Duration::from_secs(20) / shrink);
-    assert_all_held(&daemon, &cluster);
+    wait_until_all_held(&daemon, &cluster);
     let peak = daemon.peak_mb();
     println!(
         "memory, with {nodes} nodes and {} pods: peak {listed:.0} MB at the first plan, after \
@@ -106,12 +102,20 @@ fn memory(shrink: u32) -> bool {
 }
 
 /// Every pod requests the same, so what the daemon counts shows how many it holds.
-fn assert_all_held(daemon: &Daemon, cluster: &LargeCluster) {
-    wait_for("every pod to be counted", || {
+fn wait_until_all_held(daemon: &Daemon, cluster: &LargeCluster) {
+    wait_long("every pod to be counted on a ready node", || {
         let cores = daemon.metric("pool_cpu_cores", &[("kind", "requested")]).unwrap_or(0.0);
-        let pods = (cores / large::POD_CORES).round() as usize;
-        (pods == cluster.pods()).then_some(()).ok_or(pods)
+        (cores / large::POD_CORES).round() as usize == cluster.pods()
     });
+}
+
+/// A debug build takes minutes over one list.
+fn wait_long(what: &str, is_done: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !is_done() {
+        assert!(began.elapsed() < Duration::from_secs(900), "gave up waiting for {what}");
+        sleep(Duration::from_millis(250));
+    }
 }
 
 fn main() -> ExitCode {

@@ -322,11 +322,9 @@ impl Control {
 
         let is_first = self.view.is_none();
         view.succeed(self.view.take().unwrap_or(Snapshot { time: now, ..Snapshot::default() }));
-        effects.extend((!view.events.is_empty()).then(|| Effect::History(view.events.clone())));
-        if is_first {
-            // They belong in the history, but they did not arrive just now.
-            view.events.clear();
-        }
+        // Those of the first view belong in the history, but they did not arrive just now.
+        let events = if is_first { std::mem::take(&mut view.events) } else { view.events.clone() };
+        effects.extend((!events.is_empty()).then_some(Effect::History(events)));
         self.demands.settle(&view.events);
 
         let lifted = if view.partial { Vec::new() } else { self.ledger.latches.review(&view) };

@@ -229,6 +229,10 @@ impl Runner {
                             .save(&cluster.name, now, &batch.documents, Some(&batch.decision))
                             .await,
                     );
+                    if let Some(view) = self.control.view() {
+                        let ops: Vec<&Op> = batch.writes.iter().map(|write| &write.op).collect();
+                        cluster.platform().before_writes(&ops, view);
+                    }
                     self.cut_short = Arc::default();
                     self.calls.spawn(
                         write(cluster.platform(), batch, journalled, self.cut_short.clone())

@@ -479,7 +479,7 @@ impl Snapshot {
         if self.capabilities.sums_tasks {
             return;
         }
-        let mut events = std::mem::take(&mut earlier.events);
+        let events = std::mem::take(&mut earlier.events);
         let is_workload = |(task, _): &(&Task, Option<&Node>)| task.kind != TaskKind::Daemon;
         // A task that was given a node that has yet to boot is still waiting.
         let boots = self.capabilities.boots_for_tasks;
@@ -513,8 +513,8 @@ impl Snapshot {
         }
         before.values().for_each(|(task, _)| note(self.time, TaskChange::Ended, task));
         news.sort_by(|a, b| (a.at, &a.task.id).cmp(&(b.at, &b.task.id)));
-        events.append(&mut news);
-        self.events = events;
+        news.splice(..0, events);
+        self.events = news;
     }
 
     /// Shows the cluster as it will be once the platform has accepted `op`.

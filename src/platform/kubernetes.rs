@@ -157,6 +157,11 @@ impl Platform for Kubernetes {
         self.scheduler.snapshot(&self.settings)
     }
 
+    fn before_writes(&self, ops: &[&Op], view: &Snapshot) {
+        let terminated = ops.iter().filter(|op| matches!(op, Op::Terminate { .. }));
+        self.scheduler.expect_tasks(terminated.filter_map(|op| view.nodes.get(op.node()?)));
+    }
+
     fn note_plan(&self, plan: &Plan) {
         self.events.note_plan(plan, &self.scheduler.state().objects);
     }

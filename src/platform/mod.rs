@@ -54,6 +54,9 @@ pub trait Platform: Send + Sync {
     /// which drains are ours.
     async fn observe(&self) -> Result<Snapshot, PlatformError>;
 
+    /// Shows the view that a batch of writes was planned on, before the first of them.
+    fn before_writes(&self, _ops: &[&Op], _view: &Snapshot) {}
+
     /// Makes one write. It may run while a read is under way, but never beside another write.
     async fn apply(&self, op: &Op) -> Outcome;
 

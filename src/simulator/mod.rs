@@ -35,3 +35,17 @@ fn shares(used: &Resources, size: &Resources) -> [f64; 3] {
 fn fullest_share(used: &Resources, size: &Resources) -> f64 {
     shares(used, size).into_iter().fold(0.0, f64::max)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The figures of cluster-autoscaler's own test.
+    #[test]
+    fn utilization_is_the_fuller_share_of_what_daemons_leave() {
+        let node = Resources { memory: 2_000_000, ..Resources::offer(2.0, 0.0, 0.0) };
+        let two_pods = Resources { memory: 200_000, ..Resources::request(0.1, 0.0, 0.0) }.times(2);
+        assert_eq!(fullest_share(&two_pods, &node), 0.2);
+        assert_eq!(fullest_share(&two_pods, &(node - two_pods)), 0.25);
+    }
+}

@@ -37,6 +37,8 @@ pub async fn client(settings: &PlatformSettings) -> Result<Client, PlatformError
 async fn config(settings: &PlatformSettings) -> Result<Config, KubeconfigError> {
     let options = KubeConfigOptions { context: settings.context.clone(), ..Default::default() };
     if let Some(path) = &settings.kubeconfig {
+        let at_home = path.strip_prefix("~").ok().zip(dirs::home_dir());
+        let path = at_home.map_or_else(|| path.clone(), |(rest, home)| home.join(rest));
         return Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await;
     }
     match Config::from_kubeconfig(&options).await {

@@ -10,9 +10,9 @@ use uuid::Uuid;
 use super::api::{ApiError, parse};
 use super::node::KubeNode;
 use super::pod::Pod;
-use super::scheduler::Scheduler;
+use super::scheduler::{Scheduler, State};
 use super::watch::{Header, Kind, Page};
-use crate::model::{Clock, Name, TaskKind};
+use crate::model::{Clock, Name, Node, TaskKind};
 use crate::platform::Outcome;
 use crate::platform::fleet::Machine;
 
@@ -92,8 +92,15 @@ impl Scheduler {
         Ok(())
     }
 
-    /// The watch of pods may lag that of nodes, or have silently died. So the server itself must
-    /// confirm that the node runs nothing that the plan did not know of.
+    /// Keeps what the plan saw on each node that it terminates.
+    pub(super) fn expect_tasks<'a>(&self, nodes: impl Iterator<Item = &'a Node>) {
+        let tasks = nodes.flat_map(|node| node.workloads().map(|task| (node.id.clone(), task)));
+        self.state().expected =
+            tasks.map(|(node, task)| ((node, task.id.clone()), task.protected)).collect();
+    }
+
+    /// The watch of pods may lag, or have silently died, and a pod may have come since the plan. So
+    /// the server itself must confirm that the node runs nothing that the plan did not see.
     pub(super) async fn confirm_tasks_of(&self, id: &Name) -> Result<Machine, Outcome> {
         let (machine, node) = {
             let state = self.state();
@@ -107,17 +114,16 @@ impl Scheduler {
         let request = Request::new(Pod::PATH).list(&ListParams::default().fields(&fields));
         let answer = self.api.call(request).await.map_err(unconfirmed)?;
         let items = parse::<Page<'_>>(&answer).map_err(unconfirmed)?.items;
-        let objects = &mut self.state().objects;
+        let State { objects, expected, .. } = &mut *self.state();
         for json in items.into_iter().flatten().map(|item| item.get()) {
             let key = Header::of(json).map_err(unconfirmed)?.key();
             let live = Pod::read(json, objects).map_err(ApiError::new).map_err(unconfirmed)?;
-            let is_known = objects.pods.rows.get(&key).is_some_and(|known| {
-                (known.uid, &known.place, known.protected_until)
-                    == (live.uid, &live.place, live.protected_until)
-            });
+            let is_protected = live.protected_until > Clock::WALL.now();
+            let is_known =
+                expected.get(&(id.clone(), key.clone())).is_some_and(|&was| was || !is_protected);
             let is_leaving = live.profile.is_stopping || live.profile.is_expendable;
             if !is_known && !is_leaving && live.profile.kind != TaskKind::Daemon {
-                return Err(refused(&format!("pod {key} has just come to it, or changed")));
+                return Err(refused(&format!("pod {key} has just come to it, or been protected")));
             }
         }
         Ok(machine)

@@ -155,8 +155,8 @@ impl Kind for KubeNode {
         &mut objects.nodes
     }
 
-    fn differs_from(&self, earlier: &KubeNode) -> bool {
-        self.facts != earlier.facts
+    fn is_news(before: Option<&KubeNode>, after: Option<&KubeNode>) -> bool {
+        before.map(|node| &node.facts) != after.map(|node| &node.facts)
     }
 
     fn outdates_fleet(before: Option<&KubeNode>, after: Option<&KubeNode>, state: &State) -> bool {

@@ -132,6 +132,11 @@ impl Kind for Pod {
     fn table(objects: &mut Objects) -> &mut Table<Pod> {
         &mut objects.pods
     }
+
+    fn is_news(before: Option<&Pod>, after: Option<&Pod>) -> bool {
+        let is_shown = |pod: &&Pod| pod.place != Place::Undecided;
+        before.filter(is_shown) != after.filter(is_shown)
+    }
 }
 
 /// As much of a pod as says where it is, for one whose spec cannot be read.

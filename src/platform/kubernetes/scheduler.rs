@@ -18,7 +18,7 @@ use super::pod::Pod;
 use super::roster::Roster;
 use super::volume::{Claim, StorageClass, Volume};
 use super::watch::{Health, Kind, follow, plural};
-use crate::model::{Clock, Snapshot};
+use crate::model::{Clock, Name, Snapshot};
 use crate::platform::fleet::Inventory;
 use crate::platform::{Absorbed, PlatformError};
 use crate::policy::{PlatformSettings, Settings};
@@ -53,6 +53,8 @@ pub struct Scheduler {
 pub(super) struct State {
     pub objects: Objects,
     pub roster: Roster,
+    /// By machine and pod, for the terminations under way: whether the plan saw the pod protected.
+    pub expected: BTreeMap<(Name, Name), bool>,
 }
 
 #[derive(Default)]
@@ -149,7 +151,7 @@ impl Scheduler {
     /// With no API call. `None` until there is an inventory.
     pub fn snapshot(&self, settings: &Settings) -> Option<Snapshot> {
         let is_broken = self.shared.health.borrow().values().any(|health| health.fault.is_some());
-        let State { objects, roster } = &mut *self.state();
+        let State { objects, roster, .. } = &mut *self.state();
         objects.forget_unused();
         let mut snapshot = join(objects, roster, settings, &self.home, &self.clock)?;
         snapshot.partial |= is_broken || objects.has_unreadable();

@@ -38,9 +38,9 @@ pub trait Kind: PartialEq + Send + Sized + 'static {
 
     fn table(objects: &mut Objects) -> &mut Table<Self>;
 
-    /// Whether the planner could tell the two apart.
-    fn differs_from(&self, earlier: &Self) -> bool {
-        self != earlier
+    /// Whether the planner could see this change.
+    fn is_news(before: Option<&Self>, after: Option<&Self>) -> bool {
+        before != after
     }
 
     /// Whether this change shows that the list of machines is out of date.
@@ -179,7 +179,8 @@ async fn watch<K: Kind>(api: &Api, shared: &Shared, version: &mut String) -> Res
     if shared.set_health(K::PATH, None).is_some() {
         info!("the watch of {} works again", plural(K::PATH));
     }
-    while let Some(line) = lines.try_next().await.map_err(ApiError::new)? {
+    let lost = |_| ApiError::new("the connection to the API server was lost");
+    while let Some(line) = lines.try_next().await.map_err(lost)? {
         let Event { r#type, object } = parse(&line)?;
         if r#type == "ERROR" {
             return Err(kube::Error::Api(Box::new(parse::<Status>(object.get())?)).into());
@@ -201,8 +202,8 @@ fn update<K: Kind>(shared: &Shared, key: Name, json: Option<&str>) {
     let table = K::table(&mut state.objects);
     let (before, was_unreadable) = (table.rows.remove(&key), table.unreadable.contains(&key));
     let after = read.as_ref().and_then(|read| read.as_ref().ok());
-    let is_news = was_unreadable
-        || after.zip(before.as_ref()).is_none_or(|(after, before)| after.differs_from(before));
+    let is_unreadable = matches!(read, Some(Err(_)));
+    let is_news = was_unreadable != is_unreadable || K::is_news(before.as_ref(), after);
     let outdates_fleet = K::outdates_fleet(before.as_ref(), after, &state);
     let table = K::table(&mut state.objects);
     match read {

@@ -1,10 +1,13 @@
 //! Credentials and permissions.
 
+use std::path::Path;
+
+use headroomd::model::Clock;
 use serde_json::json;
 
-use super::stage::{GENERAL, Stage, policy};
-use crate::rig::Home;
+use super::stage::{GENERAL, Stage, policy, with};
 use crate::rig::kubernetes::path_of;
+use crate::rig::{Home, Ran};
 
 #[test]
 fn check_names_each_permission_that_is_missing_and_a_read_without_one_is_partial() {
@@ -53,7 +56,7 @@ fn a_credential_plugin_is_run_and_no_failure_shows_a_token() {
         let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]});
         stage.cluster.kubeconfig_of("plugin", &json!({"exec": exec}))
     };
-    let snapshot = |kubeconfig: &std::path::Path| {
+    let snapshot = |kubeconfig: &Path| {
         Home::with_policy(&policy(&stage.aws, kubeconfig, GENERAL)).run(&["snapshot"])
     };
     let granted = json!({"status": {"token": stage.cluster.token()}});
@@ -63,6 +66,14 @@ fn a_credential_plugin_is_run_and_no_failure_shows_a_token() {
     );
 
     let files = Home::with_policy("");
+    let (runs, expiry) = (files.write("runs", ""), Clock::WALL.now().to_string());
+    let expiring = with(granted, json!({"status": {"expirationTimestamp": expiry}}));
+    let kubeconfig = plugin(&format!("echo >> {runs:?}; echo '{expiring}'"));
+    let in_home = Path::new("~").join(kubeconfig.file_name().unwrap());
+    let home = Home::with_policy(&policy(&stage.aws, &in_home, GENERAL));
+    Ran::of(home.command(&["snapshot"]).env("HOME", kubeconfig.parent().unwrap())).exits(0);
+    assert!(files.read("runs").len() > 1, "an expired token was not renewed");
+
     let broken = "users:\n- name: me\n  user: {token: hunter2\nclusters: [";
     for (ran, cause) in [
         (snapshot(&plugin("echo hunter2; echo log in first >&2; exit 3")), "log in first"),

@@ -1,17 +1,25 @@
 //! Which Node is which machine's, and what state it is in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use headroomd::model::{Clock, NodeState, Snapshot, Span, Time};
+use headroomd::model::{Clock, NodeState, Op, Snapshot, Span, Time};
 use headroomd::platform::fleet::{Inventory, Machine};
 use headroomd::platform::kubernetes::Scheduler;
-use headroomd::policy::Policy;
+use headroomd::platform::{Outcome, Platform, eks};
+use headroomd::policy::{Policy, Settings};
 use serde_json::{Value, json};
 
 use super::stage::{GENERAL, Stage, find, plan, policy, with};
 use crate::rig::kubernetes::objects::{node, pod};
 use crate::rig::kubernetes::{Kubelet, path_of};
 use crate::rig::{Home, Ran, wait_for};
+
+fn settings(stage: &Stage) -> Arc<Settings> {
+    let home = Home::with_policy("");
+    let path = home.write("policy.toml", &policy(&stage.aws, &stage.cluster.kubeconfig(), GENERAL));
+    Policy::load(&path).unwrap().base().clone()
+}
 
 fn tainted(key: &str) -> Value {
     json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
@@ -109,10 +117,7 @@ fn a_node_that_outlives_its_machine_stands_for_no_other() {
     api.create(&kube);
     api.create(&with(pod("web", "1"), json!({"spec": {"nodeName": "vm"}})));
     stage.wait_until_untainted();
-    let home = Home::with_policy("");
-    let path = home.write("policy.toml", &policy(&stage.aws, &stage.cluster.kubeconfig(), GENERAL));
-    let (settings, runtime) =
-        (Policy::load(&path).unwrap().base().clone(), tokio::runtime::Runtime::new().unwrap());
+    let (settings, runtime) = (settings(&stage), tokio::runtime::Runtime::new().unwrap());
     let scheduler = runtime.block_on(Scheduler::connect(&settings.platform, Clock::WALL)).unwrap();
     runtime.block_on(scheduler.listed()).unwrap();
     let list = |id: Option<&str>, launched: Option<Time>, partial| {
@@ -166,4 +171,44 @@ fn a_node_that_outlives_its_machine_stands_for_no_other() {
     shows(&[("third", NodeState::Starting, 0)]);
     set_ready("True");
     shows(&[("third", NodeState::Draining, 1)]);
+}
+
+/// No run of the daemon can be made to pause between a plan and its writes.
+#[test]
+fn a_pod_that_comes_or_is_protected_after_the_plan_stops_a_termination() {
+    let stage = Stage::with_nodes(1, 1.0);
+    let (api, id) = (&stage.cluster.api, stage.machines().remove(0));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let platform = runtime.block_on(eks::connect(settings(&stage), Clock::WALL)).unwrap();
+    let terminate = Op::Terminate { node: id.as_str().into() };
+    let as_planned_on = |view: &Snapshot| {
+        platform.before_writes(&[&terminate], view);
+        runtime.block_on(platform.apply(&terminate))
+    };
+    let view_with_protected = |protected: u32| {
+        wait_for("the pod", || {
+            let view = platform.cached().unwrap();
+            let seen = (view.nodes[&*id].workload_count(), view.nodes[&*id].protected_count());
+            (seen == (1, protected)).then_some(view).ok_or(json!(seen))
+        })
+    };
+    let empty = runtime.block_on(platform.observe()).unwrap();
+    let late = with(pod("late", "1"), json!({"spec": {"nodeName": format!("node-{id}")}}));
+    api.create(&late);
+    let unprotected = view_with_protected(0);
+    assert!(as_planned_on(&empty).fault().unwrap().contains("default/late"));
+
+    let annotate = |value: Value| {
+        api.patch(
+            &path_of(&late),
+            &json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}}),
+        )
+    };
+    annotate(json!("true"));
+    view_with_protected(1);
+    assert!(as_planned_on(&unprotected).fault().unwrap().contains("default/late"));
+    assert_eq!(stage.machines().len(), 1);
+    annotate(Value::Null);
+    assert_eq!(as_planned_on(&unprotected), Outcome::Accepted);
+    assert_eq!(stage.machines().len(), 0);
 }
