@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures_util::{AsyncBufReadExt, TryStreamExt};
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{Request, Status};
+use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -62,6 +63,15 @@ impl<K> Default for Table<K> {
 }
 
 impl<K> Table<K> {
+    fn keys(&self) -> FxHashSet<Name> {
+        self.rows.keys().chain(&self.unreadable).cloned().collect()
+    }
+
+    fn remove_all(&mut self, keys: &FxHashSet<Name>) {
+        self.rows.retain(|key, _| !keys.contains(key));
+        self.unreadable.retain(|key| !keys.contains(key));
+    }
+
     fn put(&mut self, key: Name, read: serde_json::Result<K>) {
         match read {
             Ok(object) => {
@@ -152,18 +162,24 @@ async fn list_and_watch<K: Kind>(api: &Api, shared: &Shared) -> Result<Infallibl
     }
 }
 
-/// The earlier objects stay until the last page has come. Gives the version to watch from.
+/// In place, to hold no second copy, and nothing is dropped until the last page has come. Gives the
+/// version to watch from.
 async fn list<K: Kind>(api: &Api, shared: &Shared) -> Result<String, ApiError> {
-    let (mut table, mut params) = (Table::default(), ListParams::default().limit(PAGE));
+    let mut unlisted = K::table(&mut shared.state().objects).keys();
+    let mut params = ListParams::default().limit(PAGE);
     params.field_selector = K::FIELDS.map(str::to_owned);
     loop {
         let answer = api.call(Request::new(K::PATH).list(&params)).await?;
         let Page { metadata, items } = parse(&answer)?;
         for json in items.into_iter().flatten().map(RawValue::get) {
-            table.put(Header::of(json)?.key(), K::read(json, &mut shared.state().objects));
+            let key = Header::of(json)?.key();
+            unlisted.remove(&key);
+            let mut state = shared.state();
+            let read = K::read(json, &mut state.objects);
+            K::table(&mut state.objects).put(key, read);
         }
         if metadata.r#continue.is_empty() {
-            *K::table(&mut shared.state().objects) = table;
+            K::table(&mut shared.state().objects).remove_all(&unlisted);
             shared.set_listed(K::PATH);
             return Ok(metadata.resource_version);
         }
