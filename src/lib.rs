@@ -13,6 +13,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod daemon;
 #[doc(hidden)]
+pub mod import;
+#[doc(hidden)]
 pub mod model;
 mod net;
 #[doc(hidden)]

@@ -10,6 +10,7 @@ mod explain;
 mod failure;
 mod health;
 mod history;
+mod import;
 mod manual;
 mod options;
 mod output;
@@ -48,6 +49,8 @@ enum Command {
     Run(run::Args),
     /// Validate a policy
     Check(check::Args),
+    /// Print the policy that your Terraform or ParallelCluster YAML describes
+    Import(import::Args),
     /// Print the live cluster as a snapshot
     Snapshot(snapshot::Args),
     /// Plan offline, from a policy and a snapshot
@@ -88,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Import(args) => import::run(&args),
         Command::Snapshot(args) => snapshot::run(&args),
         Command::History(args) => history::run(&args),
         Command::Status(args) => status::run(&args),

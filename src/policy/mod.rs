@@ -3,6 +3,7 @@
 mod calendar;
 mod connections;
 mod error;
+mod gaps;
 mod in_force;
 mod instance;
 mod layer;
@@ -24,6 +25,7 @@ pub use connections::{
     Webhook,
 };
 pub use error::{PolicyError, Problem, did_you_mean, from_json};
+pub use gaps::GAP;
 pub use in_force::{CalendarEntry, CalendarKind, InForce};
 pub use instance::{InstanceSize, instance_size, usable_part};
 pub use layer::{Exclusion, GpuBounds, HeadroomUnit, Layer, RollRequest};
@@ -47,6 +49,7 @@ pub struct Policy {
 impl Policy {
     /// `origin` names the text in error messages.
     pub fn parse(text: &str, origin: &str) -> Result<Policy, PolicyError> {
+        gaps::refuse(text, origin)?;
         let file = error::from_toml(text, origin)?;
         Policy::from_layer(file).map_err(|problems| PolicyError::locate(problems, text, origin))
     }

@@ -1,0 +1,118 @@
+//! `headroomd import`
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::{Failure, output};
+use crate::import::{self, Imported, Inputs};
+use crate::model::counted;
+use crate::policy::GAP;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A Terraform folder, the output of `terraform show -json`, or ParallelCluster YAML. `-` is
+    /// standard input
+    path: PathBuf,
+    /// Set a variable of the root module. It outranks every file
+    #[arg(long, value_name = "NAME=VALUE")]
+    var: Vec<String>,
+    /// Read variables from a file. A later one wins
+    #[arg(long, env = "HEADROOMD_VAR_FILE", value_name = "FILE")]
+    var_file: Vec<PathBuf>,
+    /// The value of `terraform.workspace`. Default: $TF_WORKSPACE, then the folder's selected one
+    #[arg(long, env = "HEADROOMD_WORKSPACE", value_name = "NAME")]
+    workspace: Option<String>,
+    /// Write each cluster's policy to a file in this folder
+    #[arg(long, env = "HEADROOMD_OUT", value_name = "FOLDER")]
+    out: Option<PathBuf>,
+    /// Replace files that are already in that folder
+    #[arg(long, env = "HEADROOMD_FORCE", requires = "out")]
+    force: bool,
+    /// Print the policies, their gaps and the notes as JSON
+    #[arg(long, env = "HEADROOMD_JSON")]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let imported = import::import(&args.path, &inputs(args)?).map_err(Failure::bad_input)?;
+    if let Some(folder) = &args.out {
+        save(&imported, folder, args.force)?;
+    }
+    if args.json {
+        return output::json(&imported);
+    }
+    match (imported.policies.as_slice(), &args.out) {
+        (_, Some(_)) => {}
+        ([only], None) => io::stdout().write_all(only.text.as_bytes())?,
+        (several, None) => {
+            let names: Vec<&str> = several.iter().map(|policy| policy.name.as_str()).collect();
+            return Err(Failure::bad_input(format!(
+                "there are {} clusters ({}); add --out FOLDER to write one file for each",
+                names.len(),
+                names.join(", ")
+            )));
+        }
+    }
+    Ok(tell(&imported, args.out.as_deref())?)
+}
+
+fn inputs(args: &Args) -> Result<Inputs, Failure> {
+    let pair = |text: &String| {
+        // What was typed may be a secret, so it is not repeated.
+        let (name, value) =
+            text.split_once('=').ok_or(Failure::bad_input("write --var as NAME=VALUE"))?;
+        Ok((name.trim().to_owned(), value.to_owned()))
+    };
+    let environment = std::env::vars_os().filter_map(|(name, value)| {
+        Some((name.to_str()?.strip_prefix("TF_VAR_")?.to_owned(), value.into_string().ok()?))
+    });
+    Ok(Inputs {
+        vars: args.var.iter().map(pair).collect::<Result<_, Failure>>()?,
+        var_files: args.var_file.clone(),
+        environment: environment.collect(),
+        workspace: args.workspace.clone().or(std::env::var("TF_WORKSPACE").ok()),
+    })
+}
+
+fn file_in(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{name}.toml"))
+}
+
+fn save(imported: &Imported, folder: &Path, force: bool) -> Result<(), Failure> {
+    let files = || imported.policies.iter().map(|policy| (file_in(folder, &policy.name), policy));
+    if let Some((file, _)) = files().find(|(file, _)| file.exists() && !force) {
+        return Err(Failure::bad_input(format!(
+            "{} exists; add --force to replace it",
+            file.display()
+        )));
+    }
+    let failed = |error| Failure::failed(format!("cannot write to {}: {error}", folder.display()));
+    fs::create_dir_all(folder).map_err(failed)?;
+    files().try_for_each(|(file, policy)| fs::write(file, &policy.text)).map_err(failed)
+}
+
+/// The gaps come last, where they are seen.
+fn tell(imported: &Imported, folder: Option<&Path>) -> io::Result<()> {
+    let say = |label: &str, text: &str| {
+        let lines: Vec<String> = text.lines().map(output::printable).collect();
+        writeln!(io::stderr(), "{label}: {}", lines.join("\n  "))
+    };
+    if !imported.left_alone.is_empty() {
+        say("left alone", &imported.left_alone.join(", "))?;
+    }
+    imported.advice.iter().try_for_each(|advice| say("terraform", advice))?;
+    imported.warnings.iter().try_for_each(|warning| say("warning", warning))?;
+    for policy in &imported.policies {
+        policy.gaps.iter().try_for_each(|gap| say("gap", gap))?;
+        let gaps = match policy.gaps.len() as u64 {
+            0 => String::new(),
+            count => {
+                format!(", with {} marked {GAP}, which `check` refuses", counted(count, "gap"))
+            }
+        };
+        let file = folder.map(|folder| file_in(folder, &policy.name).display().to_string());
+        say("imported", &format!("{}{gaps}", file.as_ref().unwrap_or(&policy.name)))?;
+    }
+    Ok(())
+}

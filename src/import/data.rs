@@ -1,0 +1,181 @@
+//! JSON and YAML as values that know their lines.
+
+use std::fmt;
+use std::rc::Rc;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::value::RawValue;
+use serde_saphyr::Spanned;
+
+use super::limits::{NESTING, too_deep};
+use super::place::{Fault, Lines, Place};
+use super::sketch::Sketch;
+use super::value::{Entries, Form, Kind, Stop, Value};
+
+pub type Decoder = fn(&str, &Place) -> Result<Value, Fault>;
+
+/// One level of a document, whose members are `T`.
+enum Level<T> {
+    Scalar(Kind),
+    Sequence(Vec<T>),
+    Mapping(Vec<(String, T)>),
+}
+
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Yaml(Spanned<Level<Yaml>>);
+
+pub fn json(text: &str, file: &Place) -> Result<Value, Fault> {
+    let whole = serde_json::from_str(text).map_err(|error| not_json(&error, file))?;
+    json_part(whole, text, &Lines::new(text, file))
+}
+
+/// `part` is a slice of `text`.
+pub fn json_part(part: &RawValue, text: &str, lines: &Lines<'_>) -> Result<Value, Fault> {
+    from_json(part, text, lines, 0)
+}
+
+pub fn not_json(error: &serde_json::Error, file: &Place) -> Fault {
+    file.line(error.line()).fault(format!("it is not valid JSON: {error}"))
+}
+
+fn from_json(raw: &RawValue, text: &str, lines: &Lines<'_>, depth: u32) -> Result<Value, Fault> {
+    let place = lines.at(raw.get().as_ptr().addr().saturating_sub(text.as_ptr().addr()));
+    if depth > NESTING {
+        return too_deep().settle(&place);
+    }
+    let level: Level<&RawValue> =
+        serde_json::from_str(raw.get()).map_err(|error| not_json(&error, &place))?;
+    level.into_value(&place, |member| from_json(member, text, lines, depth + 1))
+}
+
+pub fn yaml(text: &str, file: &Place) -> Result<Value, Fault> {
+    // Terraform and ParallelCluster both let a repeated key win.
+    let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    let whole = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map_or(0, |location| location.line());
+        file.line(line as usize).fault(format!("it cannot be read as YAML: {error}"))
+    })?;
+    from_yaml(whole, file)
+}
+
+fn from_yaml(Yaml(node): Yaml, file: &Place) -> Result<Value, Fault> {
+    let place = file.line(node.defined.line() as usize);
+    node.value.into_value(&place, |member| from_yaml(member, file))
+}
+
+/// Decodes as much of a text as is known, and keeps its sensitive parts marked.
+pub fn decode(text: &Value, decoder: Decoder) -> Result<Value, Stop> {
+    match text.sketch.as_deref() {
+        Some(Sketch::Encoded(value)) => return as_decoded(value),
+        Some(Sketch::Holed(holed)) => {
+            if let Ok(decoded) = decoder(&holed.text, &text.place) {
+                return holed.restore(&decoded);
+            }
+        }
+        None => {}
+    }
+    match decoder(&text.text()?, &text.place) {
+        Ok(decoded) => Ok(decoded.hidden_if(text.sensitive)),
+        Err(fault) if text.sensitive => {
+            Err(Fault { cause: "this sensitive text cannot be decoded".into(), ..fault }.into())
+        }
+        Err(fault) => Err(fault.into()),
+    }
+}
+
+/// A document has only tuples and objects.
+fn as_decoded(value: &Value) -> Result<Value, Stop> {
+    Ok(match &value.kind {
+        Kind::Sequence(all) => {
+            let members = all.members.iter().map(as_decoded).collect::<Result<_, _>>()?;
+            value.with(Kind::sequence(Form::Tuple, members)?)
+        }
+        Kind::Mapping(all) => {
+            let members = all.members.iter().map(|(key, v)| Ok((key.clone(), as_decoded(v)?)));
+            value.with(Kind::mapping(Form::Object, members.collect::<Result<_, Stop>>()?)?)
+        }
+        _ => value.clone(),
+    })
+}
+
+impl<T> Level<T> {
+    fn into_value(
+        self,
+        place: &Place,
+        read: impl Fn(T) -> Result<Value, Fault>,
+    ) -> Result<Value, Fault> {
+        let kind = match self {
+            Level::Scalar(kind) => Ok(kind),
+            Level::Sequence(all) => {
+                Kind::sequence(Form::Tuple, all.into_iter().map(read).collect::<Result<_, _>>()?)
+            }
+            Level::Mapping(all) => {
+                let mut members = Entries::new();
+                for (key, member) in all {
+                    members.insert(Rc::from(key), read(member)?);
+                }
+                Kind::mapping(Form::Object, members)
+            }
+        };
+        kind.map(|kind| kind.at(place)).or_else(|stop| stop.settle(place))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Level<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(LevelVisitor(std::marker::PhantomData))
+    }
+}
+
+struct LevelVisitor<T>(std::marker::PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for LevelVisitor<T> {
+    type Value = Level<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Null))
+    }
+
+    fn visit_none<E>(self) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Null))
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Bool(flag)))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Number(number as f64)))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Number(number as f64)))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::Number(number)))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Level<T>, E> {
+        Ok(Level::Scalar(Kind::text(text)))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut all: A) -> Result<Level<T>, A::Error> {
+        let members = std::iter::from_fn(|| all.next_element().transpose());
+        members.collect::<Result<_, _>>().map(Level::Sequence)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut all: A) -> Result<Level<T>, A::Error> {
+        let members = std::iter::from_fn(|| all.next_entry().transpose());
+        members.collect::<Result<_, _>>().map(Level::Mapping)
+    }
+}

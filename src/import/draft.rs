@@ -1,0 +1,256 @@
+//! One cluster's policy while it is being put together, and what there is to say about it.
+
+use std::collections::BTreeMap;
+
+use toml_edit::{Array, InlineTable, Key, Value as Toml};
+
+use super::field::Field;
+use super::inventory::{Resource, split_keys};
+use super::setting::{Setting, State};
+use super::unknown::Why;
+use super::value::Value;
+use crate::policy::PlatformKind;
+
+pub struct Draft {
+    /// Ours to choose: it need not be the cluster's name on the platform.
+    pub name: String,
+
+    /// The address of the module that declares the cluster.
+    pub module: String,
+    pub tables: Vec<Table>,
+    pub warnings: Vec<String>,
+    /// What to change in Terraform.
+    pub advice: Vec<String>,
+    /// The cluster is only in an input that its module never reads.
+    pub unused: bool,
+}
+
+#[derive(Default)]
+pub struct Table {
+    pub path: Vec<String>,
+    /// One of an array of tables.
+    pub repeated: bool,
+    pub comment: String,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    /// As it is written, with any dots and quotes.
+    pub key: String,
+    pub setting: Setting<Toml>,
+    pub commented_out: bool,
+}
+
+/// What a policy can hold.
+pub trait ToToml {
+    fn to_toml(self) -> Toml;
+}
+
+macro_rules! as_they_are {
+    ($($kind:ty),*) => {$(
+        impl ToToml for $kind {
+            fn to_toml(self) -> Toml {
+                self.into()
+            }
+        }
+    )*};
+}
+as_they_are!(&str, String, i64, bool, InlineTable, Toml);
+
+impl<T: ToToml> ToToml for Vec<T> {
+    fn to_toml(self) -> Toml {
+        self.into_iter().map(T::to_toml).collect::<Array>().into()
+    }
+}
+
+impl ToToml for BTreeMap<String, String> {
+    fn to_toml(self) -> Toml {
+        self.into_iter().collect::<InlineTable>().into()
+    }
+}
+
+/// A dotted key, with quotes where a part needs them.
+pub fn dotted<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    parts.into_iter().map(|part| Key::new(part).to_string()).collect::<Vec<_>>().join(".")
+}
+
+/// As a policy or a pool may be called, and so also safe as a file's name.
+pub fn plain(name: &str) -> String {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let name = name.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+    let name: String = name.chars().take(100).map(|c| if allowed(c) { c } else { '-' }).collect();
+    if name.is_empty() { "cluster".to_owned() } else { name }
+}
+
+/// `name`, with a number after it if it is taken.
+pub fn distinct(name: String, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut numbered = (2..).map(|number| format!("{name}-{number}"));
+    if is_taken(&name) { numbered.find(|name| !is_taken(name)).unwrap_or_default() } else { name }
+}
+
+impl Table {
+    /// An unset setting writes nothing.
+    pub fn set<T: ToToml>(&mut self, key: &str, setting: Setting<T>) -> &mut Table {
+        self.push(key, setting.map(T::to_toml), false)
+    }
+
+    /// Writes the line as a comment, for the user to take or leave.
+    pub fn offer<T: ToToml>(
+        &mut self,
+        key: &str,
+        setting: Setting<T>,
+        why_not: &str,
+    ) -> &mut Table {
+        self.push(key, setting.map(T::to_toml).noting(why_not), true)
+    }
+
+    fn push(&mut self, key: &str, setting: Setting<Toml>, commented_out: bool) -> &mut Table {
+        if !setting.is_unset() {
+            self.lines.push(Line { key: key.to_owned(), setting, commented_out });
+        }
+        self
+    }
+
+    /// A gap that no key of the policy could fill. `task` says what to do before deleting the line.
+    pub fn todo<T>(&mut self, task: &str, setting: &Setting<T>) -> &mut Table {
+        let State::Gap(gap) = &setting.state else { return self };
+        let key = distinct("todo".to_owned(), |key| self.lines.iter().any(|line| line.key == key));
+        let gap = Setting { name: task.to_owned(), ..Setting::<Toml>::of(State::Gap(gap.clone())) };
+        self.push(&key, gap, false)
+    }
+
+    pub fn doubt(&mut self, resource: &Resource) -> &mut Table {
+        let Some(doubt) = resource.doubt.as_ref().and_then(Value::unknown) else { return self };
+        let block = if resource.described { &resource.module } else { &resource.address };
+        let task = format!("write this once for each instance of {}", split_keys(block).0);
+        self.todo(&task, &Setting::<()>::of(State::Gap(doubt.clone())))
+    }
+
+    pub fn bounds(&mut self, min: Setting<i64>, max: Setting<i64>) -> &mut Table {
+        self.set("min_nodes", min.at_most(&max)).set("max_nodes", max.required())
+    }
+
+    /// On one line, unless some are gaps.
+    pub fn labels(&mut self, map: &Field) -> &mut Table {
+        let labels = map.texts_by_key();
+        match labels.known().filter(|all| all.iter().any(|(_, value)| value.is_gap())) {
+            Some(all) => all.iter().fold(self, |table, (key, value)| {
+                table.set(&dotted(["labels", key]), value.clone())
+            }),
+            None => {
+                let known =
+                    |(key, value): (String, Setting<String>)| Some((key, value.known()?.clone()));
+                let labels =
+                    labels.map(|all| all.into_iter().filter_map(known).collect::<BTreeMap<_, _>>());
+                self.set("labels", labels.filter(|all| !all.is_empty()))
+            }
+        }
+    }
+
+    pub fn instance_types(&mut self, types: Setting<Vec<String>>) -> &mut Table {
+        match types.known().map(Vec::len) {
+            Some(0) => self,
+            Some(2..) => self.set("instance_types", types),
+            _ => self.set("instance_type", types.map(|types| types.concat())),
+        }
+    }
+}
+
+impl Draft {
+    /// `declared_by` names the policy if the cluster's name is not known.
+    pub fn new(kind: PlatformKind, cluster: Setting<String>, declared_by: &Resource) -> Draft {
+        let mut draft = Draft {
+            name: plain(&cluster.known().cloned().unwrap_or_else(|| declared_by.label())),
+            module: declared_by.module.clone(),
+            tables: Vec::new(),
+            warnings: Vec::new(),
+            advice: Vec::new(),
+            unused: false,
+        };
+        let platform = draft.table("platform");
+        platform.set("kind", Setting::ours(kind.to_string(), &declared_by.title()));
+        platform.set("cluster", cluster);
+        draft
+    }
+
+    /// The top level is "".
+    pub fn table(&mut self, name: &str) -> &mut Table {
+        self.table_at(vec![name.to_owned()])
+    }
+
+    pub fn pool(&mut self, name: &str) -> &mut Table {
+        self.table_at(vec!["pools".to_owned(), name.to_owned()])
+    }
+
+    fn table_at(&mut self, path: Vec<String>) -> &mut Table {
+        match self.tables.iter().position(|table| table.path == path) {
+            Some(at) => &mut self.tables[at],
+            None => self.tables.push_mut(Table { path, ..Table::default() }),
+        }
+    }
+
+    /// Adds a pool whose name is ours to choose, and returns that name.
+    pub fn add_pool(&mut self, wanted: &str, comment: String) -> String {
+        let is_taken = |name: &str| self.tables.iter().any(|table| table.path == ["pools", name]);
+        let name = distinct(plain(wanted), is_taken);
+        self.pool(&name).comment = comment;
+        name
+    }
+
+    /// Adds a pool that the platform finds by the table's name.
+    pub fn add_named_pool(&mut self, name: Setting<String>, resource: &Resource) -> String {
+        let name = name.or_gap(Why::Applied("the pool's name".to_owned()));
+        let added = self.add_pool(name.known().unwrap_or(&resource.label()), resource.title());
+        let name = name.checked(|name| match name == added {
+            true => Ok(()),
+            false => Err(format!("`{name}` is taken by another pool, or cannot be a pool's name")),
+        });
+        self.pool(&added).todo("give this table the pool's name", &name).doubt(resource);
+        added
+    }
+
+    pub fn add_schedule(&mut self, name: &str, source: &str) -> &mut Table {
+        let named = |line: &Line, name: &str| {
+            line.key == "name" && line.setting.known().and_then(Toml::as_str) == Some(name)
+        };
+        let lines = || self.tables.iter().flat_map(|table| &table.lines);
+        let name = distinct(plain(name), |name| lines().any(|line| named(line, name)));
+        let table = Table { path: vec!["schedule".to_owned()], repeated: true, ..Table::default() };
+        self.tables.push_mut(table).set("name", Setting::ours(name, source))
+    }
+
+    pub fn warn(&mut self, place: &impl std::fmt::Display, trap: impl AsRef<str>) {
+        self.warnings.push(format!("{place}: {}", trap.as_ref()));
+    }
+
+    /// Says how to keep Terraform from undoing what the daemon writes to these attributes.
+    pub fn share(&mut self, resource: &Resource, knobs: &[&str]) {
+        let ignored = resource.ignored.clone().unwrap_or_default();
+        let covers = |path: &String, knob: &str| {
+            let (path, knob) = (split_keys(path).0, split_keys(knob).0);
+            path == "all" || knob == path || knob.starts_with(&format!("{path}."))
+        };
+        let undone = knobs.iter().filter(|knob| !ignored.iter().any(|path| covers(path, knob)));
+        let undone: Vec<&str> = undone.copied().collect();
+        // The module's own advice speaks for a description.
+        if undone.is_empty() || resource.described {
+            return;
+        }
+        let block = split_keys(&resource.address).0;
+        let remedy = match (&resource.ignored, resource.editable) {
+            (None, true) => "Unless it has them, add these lines to it".to_owned(),
+            (_, true) => format!("Give it these lines, at {}", resource.place),
+            (_, false) => {
+                "A call cannot set them for a module, so patch a copy of the module".to_owned()
+            }
+        };
+        let all: Vec<&str> = ignored.iter().map(String::as_str).chain(undone.clone()).collect();
+        self.advice.push(format!(
+            "the next apply would undo the daemon's changes to {} of {block}. {remedy}:\n  \
+             lifecycle {{\n    ignore_changes = [{}]\n  }}",
+            undone.join(", "),
+            all.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,146 @@
+//! Reading a resource's attributes as settings. This is the only way from a value to the policy,
+//! and it lets nothing sensitive through.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::place::Place;
+use super::setting::{Setting, State};
+use super::unknown::{Unknown, Why};
+use super::value::{Kind, Stop, Value};
+
+pub type PathsRead = Rc<RefCell<BTreeSet<String>>>;
+
+/// An attribute or a block, which need not be there.
+#[derive(Clone)]
+pub struct Field {
+    value: Value,
+    path: String,
+    read: PathsRead,
+    /// Where the resource is declared, for a gap in what a description left unset.
+    home: Place,
+}
+
+impl Field {
+    pub fn top(value: Value, read: PathsRead) -> Field {
+        Field { home: value.place.clone(), value, path: String::new(), read }
+    }
+
+    pub fn named(value: Value, name: &str) -> Field {
+        Field { path: name.to_owned(), ..Field::top(value, PathsRead::default()) }
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    pub fn is_set(&self) -> bool {
+        match &self.value.kind {
+            Kind::Null => false,
+            Kind::Text(text) => !text.is_empty(),
+            Kind::Sequence(all) => !all.members.is_empty(),
+            _ => true,
+        }
+    }
+
+    pub fn or(self, other: Field) -> Field {
+        if self.is_set() { self } else { other }
+    }
+
+    /// `path` has dots between its steps. A list of blocks stands for its first.
+    pub fn get(&self, path: &str) -> Field {
+        path.split('.').fold(self.clone(), |field, key| field.child(key))
+    }
+
+    fn child(&self, key: &str) -> Field {
+        let path =
+            if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
+        self.read.borrow_mut().insert(path.clone());
+        let unset = || Kind::Null.at(&self.value.place);
+        let block = match &self.value.kind {
+            Kind::Sequence(all) => {
+                all.members.first().map_or_else(unset, |it| self.value.member(it))
+            }
+            _ => self.value.clone(),
+        };
+        let value = match &block.kind {
+            Kind::Mapping(_) => block.get(key).unwrap_or_else(|| Kind::Null.at(&block.place)),
+            Kind::Null | Kind::Unknown(_) => block.opaque(),
+            _ => Why::Broken(format!("{} should be a block or a map", self.path)).at(&block.place),
+        };
+        Field { value, path, ..self.clone() }
+    }
+
+    /// Each member of a list or each repeated block. A lone object counts as one.
+    pub fn each(&self) -> Setting<Vec<Field>> {
+        let member = |value| Field { value, ..self.clone() };
+        self.read_as(|value| match value.kind {
+            Kind::Mapping(_) => Ok(vec![member(value.clone())]),
+            _ => Ok(value.items()?.into_iter().map(member).collect()),
+        })
+    }
+
+    /// Reads each member, and is a gap if any of them is.
+    pub fn list<T>(&self, read: impl FnMut(&Field) -> Setting<T>) -> Setting<Vec<T>> {
+        self.each().then(|members| Setting::all(members.iter().map(read)))
+    }
+
+    pub fn text(&self) -> Setting<String> {
+        self.read_as(|value| Ok(value.text()?.trim().to_owned()))
+    }
+
+    pub fn texts(&self) -> Setting<Vec<String>> {
+        self.list(Field::text)
+    }
+
+    /// The same, in upper case, for the words of an API.
+    pub fn word(&self) -> Setting<String> {
+        self.text().map(|word| word.to_uppercase())
+    }
+
+    pub fn number(&self) -> Setting<i64> {
+        self.read_as(Value::whole)
+    }
+
+    pub fn count(&self) -> Setting<i64> {
+        self.number().within(0, u32::MAX.into())
+    }
+
+    /// A state has 0 or -1 for a number that was never set.
+    pub fn positive(&self) -> Setting<i64> {
+        self.number().filter(|number| *number > 0)
+    }
+
+    pub fn flag(&self) -> Setting<bool> {
+        self.read_as(Value::flag)
+    }
+
+    /// The members of a map of strings. A null one is unset.
+    pub fn texts_by_key(&self) -> Setting<Vec<(String, Setting<String>)>> {
+        let member = |(key, value): (Rc<str>, Value)| {
+            let is_null = value.is_null();
+            let text = Field { value, ..self.clone() }.text();
+            (key.to_string(), if is_null { text } else { text.or_default() })
+        };
+        self.read_as(Value::entries).map(|entries| entries.into_iter().map(member).collect())
+    }
+
+    fn read_as<T>(&self, read: impl FnOnce(&Value) -> Result<T, Stop>) -> Setting<T> {
+        let (value, name) = (&self.value, self.path.rsplit('.').next().unwrap_or_default());
+        let visible = value.place.or([&self.home]);
+        let gap = |why| State::Gap(Unknown { why, place: visible.clone() });
+        let state = match value.unknown() {
+            Some(unknown) => State::Gap(unknown.clone()),
+            None if !self.is_set() => State::Unset,
+            None if value.sensitive => gap(Why::Sensitive),
+            None => match read(value) {
+                Ok(known) => State::Known(known),
+                Err(Stop::Wrong(cause)) => gap(Why::Broken(format!("{name}: {cause}"))),
+                Err(_) => gap(Why::Broken(format!("{name} cannot be read"))),
+            },
+        };
+        let place = if matches!(state, State::Known(_)) { value.place.clone() } else { visible };
+        Setting { state, name: name.to_owned(), place, remark: None }
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading the input's files, within the limits of size.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytes;
+
+use super::limits::{FILE_MIB, TOTAL_MIB};
+use super::place::{Fault, Place};
+
+/// Paths are relative to `root`, as they are to Terraform's working directory.
+pub struct Files {
+    pub root: PathBuf,
+    bytes_read: u64,
+}
+
+impl Files {
+    pub fn under(root: &Path) -> Files {
+        Files { root: root.to_owned(), bytes_read: 0 }
+    }
+
+    /// The text, and the file as messages name it.
+    pub fn read(&mut self, path: &Path) -> Result<(String, Place), Fault> {
+        let (place, full) = (Place::file(&tidy(path).to_string_lossy()), self.root.join(path));
+        // Opening a pipe or a device could wait for ever.
+        if !full.is_file() {
+            return Err(place.fault("there is no such file"));
+        }
+        let text = read_text(File::open(full), FILE_MIB, &place)?;
+        self.bytes_read += text.len() as u64;
+        if self.bytes_read > TOTAL_MIB << 20 {
+            return Err(place.fatal(format!("an import reads {TOTAL_MIB} MiB at most")));
+        }
+        Ok((text, place))
+    }
+
+    /// The names of a folder's files, in order, without the hidden ones.
+    pub fn names(&self, folder: &Path) -> Result<Vec<String>, Fault> {
+        let full = self.root.join(folder);
+        let entries = fs::read_dir(&full).map_err(|error| {
+            Place::file(&full.to_string_lossy()).fatal(format!("cannot read the folder: {error}"))
+        })?;
+        let mut names: Vec<String> = entries
+            .flatten()
+            .filter(|entry| entry.path().is_file())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+}
+
+pub fn read_text(from: io::Result<impl Read>, mib: u64, place: &Place) -> Result<String, Fault> {
+    let mut bytes = Vec::new();
+    from.and_then(|from| {
+        DecodeReaderBytes::new(from).take((mib << 20) + 1).read_to_end(&mut bytes)
+    })
+    .map_err(|error| place.fault(format!("cannot read it: {error}")))?;
+    if bytes.len() as u64 > mib << 20 {
+        return Err(place.fatal(format!("the file may be {mib} MiB at most")));
+    }
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Without `.`, and without the `..` that can be taken out.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => _ = tidy.pop(),
+            part => tidy.push(part),
+        }
+    }
+    if tidy.as_os_str().is_empty() { ".".into() } else { tidy }
+}

@@ -1,0 +1,132 @@
+//! From Terraform, or ParallelCluster's YAML, to policies.
+//!
+//! `terraform` and `show` each list the resources that concern capacity. `platforms` turns those
+//! into one draft for each cluster, `modules` adds what it knows of particular modules, and `write`
+//! gives the text. Nothing is ever run.
+
+mod data;
+mod draft;
+mod field;
+mod files;
+mod inventory;
+mod limits;
+mod modules;
+mod place;
+mod platforms;
+mod report;
+mod setting;
+mod show;
+mod sketch;
+mod terraform;
+mod unknown;
+mod value;
+mod write;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use files::{Files, read_text};
+use inventory::Inventory;
+use limits::{FILE_MIB, SHOW_MIB, STACK_BYTES};
+use place::{Fault, Place};
+use platforms::parallelcluster;
+pub use report::Imported;
+
+/// What Terraform would take from its command line and its environment.
+#[derive(Default)]
+pub struct Inputs {
+    pub vars: Vec<(String, String)>,
+    pub var_files: Vec<PathBuf>,
+    /// The `TF_VAR_` variables, without that prefix.
+    pub environment: Vec<(String, String)>,
+    pub workspace: Option<String>,
+}
+
+/// The error says where the input is wrong and why. `-` is standard input.
+pub fn import(path: &Path, inputs: &Inputs) -> Result<Imported, String> {
+    on_a_deep_stack(|| {
+        let inventory = inventory(path, inputs).map_err(|fault| fault.to_string())?;
+        report::of(&inventory, &path.to_string_lossy())
+    })
+}
+
+/// The outputs of a folder's root module that can be known, to compare with Terraform's.
+pub fn outputs(folder: &Path, inputs: &Inputs) -> Result<serde_json::Value, String> {
+    on_a_deep_stack(|| {
+        let files = Files::under(folder);
+        let names = files.names(Path::new("."));
+        names
+            .and_then(|names| terraform::outputs(files, &names, inputs))
+            .map_err(|it| it.to_string())
+    })
+}
+
+fn on_a_deep_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let worker = worker.map_err(|error| format!("cannot start a thread: {error}"))?;
+        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn inventory(path: &Path, inputs: &Inputs) -> Result<Inventory, Fault> {
+    let (whole, name) =
+        (Place::file(&path.to_string_lossy()), path.file_name().unwrap_or_default());
+    let name = name.to_string_lossy();
+    if path.is_dir() {
+        return folder(Files::under(path), inputs, &whole);
+    }
+    if terraform::stem(&name).is_some() && path.is_file() {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let files = Files::under(folder.unwrap_or(Path::new(".")));
+        return terraform::evaluate(files, &[name.into_owned()], inputs);
+    }
+    if name.contains(".tfvars") {
+        return Err(whole.fault("this holds only values; import its folder, with --var-file"));
+    }
+    if !inputs.vars.is_empty() || !inputs.var_files.is_empty() {
+        return Err(whole.fault("--var and --var-file are for a Terraform folder; leave them out"));
+    }
+    match &*name {
+        "-" => {
+            let place = Place::file("stdin");
+            document(&read_text(Ok(io::stdin()), SHOW_MIB, &place)?, &place)
+        }
+        _ => document(&read_text(File::open(path), SHOW_MIB, &whole)?, &Place::file(&name)),
+    }
+}
+
+fn folder(mut files: Files, inputs: &Inputs, whole: &Place) -> Result<Inventory, Fault> {
+    let names = files.names(Path::new("."))?;
+    if names.iter().any(|name| terraform::stem(name).is_some()) {
+        return terraform::evaluate(files, &names, inputs);
+    }
+    let mut inventory = Inventory::default();
+    for name in names.iter().filter(|name| name.ends_with(".yaml") || name.ends_with(".yml")) {
+        let (text, place) = files.read(Path::new(name))?;
+        if text.contains("Scheduling") {
+            inventory.resources.push(parallelcluster::on_its_own(&text, &place)?);
+        }
+    }
+    if inventory.resources.is_empty() {
+        return Err(whole.fault("the folder has no .tf file and no ParallelCluster YAML"));
+    }
+    Ok(inventory)
+}
+
+fn document(text: &str, file: &Place) -> Result<Inventory, Fault> {
+    let is_json = text.trim_start().starts_with('{');
+    if is_json && text.contains("\"format_version\"") {
+        return show::read(text, file);
+    }
+    if text.starts_with("PK\u{3}") || (is_json && text.contains("\"lineage\"")) {
+        return Err(file.fault("import the output of `terraform show -json` for this file"));
+    }
+    if text.len() as u64 > FILE_MIB << 20 {
+        return Err(file.fault(format!("a cluster's YAML may be {FILE_MIB} MiB at most")));
+    }
+    let resources = vec![parallelcluster::on_its_own(text, file)?];
+    Ok(Inventory { resources, ..Inventory::default() })
+}

@@ -1,0 +1,83 @@
+//! The community modules from which ECS and EKS nodes are most often put together.
+
+use super::{Known, is_root_of};
+
+const GROUP_ADVICE: &str = "the next apply would undo the daemon's changes to the group's bounds, \
+    and the daemon would set them again; keep min_size and max_size equal to the policy's, and leave \
+    desired_capacity null. For `drive` on ECS, add AlarmNotification and AZRebalance to \
+    suspended_processes";
+
+pub const AUTOSCALING: Known = Known {
+    title: "the autoscaling module",
+    description: include_str!("descriptions/aws_autoscaling.tf"),
+    is_source: |source| {
+        is_root_of(
+            source,
+            &[
+                "terraform-aws-modules/autoscaling/aws",
+                "terraform-aws-modules/terraform-aws-autoscaling",
+            ],
+        )
+    },
+    advice: GROUP_ADVICE,
+    ..Known::PLAIN
+};
+
+pub const ECS: Known = Known {
+    title: "the terraform-aws-modules ECS module",
+    description: include_str!("descriptions/aws_ecs.tf"),
+    is_source: |source| {
+        let module = source.split_once("//modules/cluster").map_or(source, |(module, _)| module);
+        is_root_of(
+            module,
+            &["terraform-aws-modules/ecs/aws", "terraform-aws-modules/terraform-aws-ecs"],
+        )
+    },
+    advice: "the next apply would undo the daemon's changes to managed scaling, and the daemon would \
+             set them again; keep each provider's managed_scaling equal to the policy's [scaling]",
+    ..Known::PLAIN
+};
+
+pub const EKS: Known = Known {
+    title: "the EKS module",
+    description: include_str!("descriptions/aws_eks.tf"),
+    is_source: |source| {
+        is_root_of(
+            source,
+            &["terraform-aws-modules/eks/aws", "terraform-aws-modules/terraform-aws-eks"],
+        )
+    },
+    advice: "the module ignores drift only in desired_size, so the next apply would undo the daemon's \
+             changes to each group's bounds, and the daemon would set them again; keep min_size and \
+             max_size equal to the policy's",
+    review: |call, draft| {
+        if call.described && call.given.contains("self_managed_node_groups") {
+            draft.warn(&call.place, "self_managed_node_groups are read only after `terraform get`");
+        }
+    },
+    ..Known::PLAIN
+};
+
+pub const CLOUDPOSSE_GROUP: Known = Known {
+    title: "Cloud Posse's autoscale group module",
+    description: include_str!("descriptions/cloudposse_group.tf"),
+    is_source: |source| {
+        is_root_of(
+            source,
+            &["cloudposse/ec2-autoscale-group/aws", "cloudposse/terraform-aws-ec2-autoscale-group"],
+        )
+    },
+    advice: GROUP_ADVICE,
+    ..Known::PLAIN
+};
+
+/// It has no nodes, but every Cloud Posse module asks it whether to exist and what to be called.
+pub const CLOUDPOSSE_LABEL: Known = Known {
+    title: "Cloud Posse's label module",
+    description: include_str!("descriptions/cloudposse_label.tf"),
+    is_source: |source| {
+        is_root_of(source, &["cloudposse/label/null", "cloudposse/terraform-null-label"])
+    },
+    has_nodes: false,
+    ..Known::PLAIN
+};

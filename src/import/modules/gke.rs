@@ -1,0 +1,165 @@
+//! getupcloud's GKE module, and Google's, which it wraps.
+
+use super::{Known, NEVER_READ, Names, has_all, has_any, is_root_of, warn_unused};
+use crate::import::draft::Draft;
+use crate::import::field::Field;
+use crate::import::inventory::Call;
+use crate::import::platforms::{maintenance, resource_limits};
+
+const ADVICE: &str = "the next apply would undo the daemon's changes to each pool's autoscaling \
+    bounds, and the daemon would set them again; keep min_count and max_count in node_pools equal to \
+    the policy's. For `drive`, set autoscaling = false on each pool, and patch a copy of Google's \
+    module, which would reset the count:\n  \
+    in google_container_node_pool: lifecycle { ignore_changes = [initial_node_count, node_count, autoscaling] }";
+
+/// The keys of `node_pools` that a slip would silently replace with a default.
+const CAPACITY_KEYS: &[&str] = &[
+    "machine_type",
+    "autoscaling",
+    "min_count",
+    "max_count",
+    "total_min_count",
+    "total_max_count",
+    "node_count",
+    "node_locations",
+    "preemptible",
+    "max_pods_per_node",
+];
+
+pub const GETUP: Known = Known {
+    title: "getupcloud's GKE module",
+    description: include_str!("descriptions/gke_getupcloud.tf"),
+    is_source: |source| is_root_of(source, &["getupcloud/terraform-cluster-gke"]),
+    takes: |inputs| is_gke(inputs) && !inputs.contains("name"),
+    signature: &[
+        "node_pools",
+        "node_pools_taints",
+        "maintenance_exclusions",
+        "get_kubeconfig_command",
+    ],
+    unused: &[
+        "maintenance_start_time",
+        "maintenance_exclusions",
+        "cluster_autoscaling",
+        "initial_node_count",
+    ],
+    advice: ADVICE,
+    review,
+    ..Known::PLAIN
+};
+
+pub const GOOGLE: Known = Known {
+    title: "Google's GKE module",
+    description: include_str!("descriptions/gke_google.tf"),
+    is_source: |source| {
+        let (module, inner) = source.split_once("//modules/").unwrap_or((source, "cluster"));
+        let names = [
+            "terraform-google-modules/kubernetes-engine/google",
+            "/terraform-google-kubernetes-engine",
+        ];
+        is_root_of(module, &names)
+            && inner.contains("cluster")
+            && !inner.contains("autopilot")
+            && !inner.starts_with("gke-")
+    },
+    takes: is_gke,
+    signature: &[
+        "node_pools",
+        "node_pools_taints",
+        "node_pools_oauth_scopes",
+        "ip_range_pods",
+        "name",
+    ],
+    advice: ADVICE,
+    review: warn_of_misspelt_keys,
+    ..Known::PLAIN
+};
+
+fn is_gke(inputs: &Names) -> bool {
+    has_any(inputs, &["node_pools_labels", "node_pools_taints"])
+        || has_all(inputs, &["project_id", "node_pools", "zones"])
+        || has_all(inputs, &["project_id", "node_pools", "subnetwork"])
+        || (has_all(inputs, &["project_id", "region", "zones", "network", "subnetwork"])
+            && !inputs.contains("name"))
+}
+
+fn review(call: &Call, draft: &mut Draft) {
+    let commented = "it is commented out";
+    if let Some(start) = call.unused("maintenance_start_time") {
+        warn_unused(
+            call,
+            draft,
+            "maintenance_start_time",
+            "the cluster has a daily window from 05:00 UTC",
+        );
+        let why_not = format!("{NEVER_READ}; it would replace the line above");
+        draft.table("maintenance").offer("time_windows", maintenance::daily(&start), &why_not);
+    }
+    if let Some(list) = call.unused("maintenance_exclusions") {
+        warn_unused(call, draft, "maintenance_exclusions", commented);
+        let exclusions = maintenance::exclusions(&list, ["name", "start_time", "end_time"]);
+        draft.table("maintenance").offer("exclusions", exclusions, NEVER_READ);
+    }
+    if let Some(limits) = call.unused("cluster_autoscaling") {
+        warn_unused(call, draft, "cluster_autoscaling", "its limits are commented out");
+        let bounds = |of: &Field, keys: [&str; 2]| keys.map(|key| of.get(key));
+        resource_limits(
+            draft,
+            "cpu",
+            bounds(&limits, ["min_cpu_cores", "max_cpu_cores"]),
+            Some(NEVER_READ),
+        );
+        resource_limits(
+            draft,
+            "memory",
+            bounds(&limits, ["min_memory_gb", "max_memory_gb"]),
+            Some(NEVER_READ),
+        );
+        for gpu in limits.get("gpu_resources").each().known().into_iter().flatten() {
+            if let Some(model) = gpu.get("resource_type").text().known() {
+                resource_limits(
+                    draft,
+                    model,
+                    bounds(gpu, ["minimum", "maximum"]),
+                    Some(NEVER_READ),
+                );
+            }
+        }
+    }
+    if let Some(count) = call.unused("initial_node_count") {
+        warn_unused(call, draft, "initial_node_count", "the cluster's default-pool has no nodes");
+        let why_not = format!("in each zone, and {NEVER_READ}");
+        let pool = draft.pool("default-pool");
+        pool.offer("min_nodes", count.count(), &why_not).offer(
+            "max_nodes",
+            count.count(),
+            &why_not,
+        );
+    }
+}
+
+fn warn_of_misspelt_keys(call: &Call, draft: &mut Draft) {
+    for pool in call
+        .input("node_pools")
+        .each()
+        .known()
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.value().sensitive)
+    {
+        for (key, value) in pool.value().entries().unwrap_or_default() {
+            let plain =
+                key.replace("_node_", "_").replace("_size", "_count").replace("_nodes", "_count");
+            let is_near = |known: &&str| strsim::damerau_levenshtein(&plain, known) <= 1;
+            let meant = CAPACITY_KEYS
+                .iter()
+                .copied()
+                .find(is_near)
+                .filter(|_| !CAPACITY_KEYS.contains(&&*key));
+            if let Some(meant) = meant {
+                let trap = format!("the module ignores the key `{key}`; did you mean `{meant}`?");
+                draft.warn(&value.place, trap);
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Auto Scaling groups, with their launch templates and their schedules, for ECS and EKS.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use super::timetable::{self, Action};
+use super::{allow_slow_start, if_known};
+use crate::import::draft::{Draft, dotted};
+use crate::import::field::Field;
+use crate::import::inventory::{Inventory, Resource};
+use crate::import::setting::{Setting, State};
+use crate::import::unknown::Why;
+use crate::import::value::{Kind, Value};
+
+pub const GROUP: &str = "aws_autoscaling_group";
+const DISTRIBUTION: &str = "mixed_instances_policy.instances_distribution";
+
+/// A launch template or a launch configuration, which may be in another configuration.
+pub struct Launch<'a> {
+    inventory: &'a Inventory,
+    resource: Option<&'a Resource>,
+    reference: Field,
+}
+
+impl<'a> Launch<'a> {
+    pub fn of(inventory: &'a Inventory, user: &Resource) -> Launch<'a> {
+        let mixed = "mixed_instances_policy.launch_template.launch_template_specification";
+        let references = [
+            ("launch_template.id".to_owned(), "aws_launch_template"),
+            ("launch_template.name".to_owned(), "aws_launch_template"),
+            (format!("{mixed}.launch_template_id"), "aws_launch_template"),
+            (format!("{mixed}.launch_template_name"), "aws_launch_template"),
+            ("launch_configuration".to_owned(), "aws_launch_configuration"),
+        ];
+        let written = references.map(|(path, kind)| (user.get(&path), kind));
+        let written = || written.iter().filter(|(field, _)| field.is_set());
+        let resource = written().find_map(|(field, kind)| inventory.target(user, field, kind));
+        let reference = written().next().map_or(user.get("launch_template"), |(it, _)| it.clone());
+        Launch { inventory, resource, reference }
+    }
+
+    pub fn instance_types(&self) -> Setting<Vec<String>> {
+        match self.resource {
+            Some(launch) => launch.get("instance_type").text().map(|name| vec![name]),
+            None => self.reference.text().then(|_| {
+                let elsewhere = Why::Absent("the launch template is not in the input".to_owned());
+                Setting { place: self.reference.value().place.clone(), ..Setting::of(State::Unset) }
+                    .or_gap(elsewhere)
+            }),
+        }
+    }
+
+    pub fn user_data(&self) -> Setting<String> {
+        let Some(launch) = self.resource else { return Setting::of(State::Unset) };
+        let text = if_known(launch.get("user_data_base64").or(launch.get("user_data")).text());
+        text.map(|text| BASE64.decode(&text).map_or(text, |it| String::from_utf8_lossy(&it).into()))
+    }
+
+    /// By the image's name, the data source that finds it, or PowerShell in the user data.
+    pub fn is_windows(&self) -> bool {
+        let Some(image) = self.resource.map(|launch| launch.get("image_id")) else { return false };
+        let (image, id) = (image.value(), image.value().text().ok());
+        let finds_it = |source: &&Resource| {
+            let found =
+                ["id", "value"].map(|key| source.body.get(key).and_then(|it| it.text().ok()));
+            let has_id =
+                |text: &std::rc::Rc<str>| id.as_ref().is_some_and(|id| text.contains(&**id));
+            image.owner.as_deref() == Some(&source.address) || found.iter().flatten().any(has_id)
+        };
+        let mut sources = self.inventory.resources.iter().filter(|it| it.is_data).filter(finds_it);
+        says_windows(image)
+            || sources.any(|source| says_windows(&source.body))
+            || self.user_data().known().is_some_and(|script| script.contains("<powershell>"))
+    }
+
+    fn is_spot(&self) -> Setting<bool> {
+        let Some(launch) = self.resource else { return Setting::of(State::Unset) };
+        let market = launch.get("instance_market_options.market_type").word();
+        market.map(|market| market == "SPOT").or_else(launch.get("spot_price").text().map(|_| true))
+    }
+}
+
+fn says_windows(value: &Value) -> bool {
+    match &value.kind {
+        Kind::Text(text) => text.to_lowercase().contains("windows"),
+        Kind::Sequence(all) => all.members.iter().any(says_windows),
+        Kind::Mapping(all) => all.members.values().any(says_windows),
+        _ => false,
+    }
+}
+
+/// The region of an AWS resource. Unset, the daemon takes it from its environment.
+pub fn region(resource: &Resource) -> Setting<String> {
+    let arn = if_known(resource.get("arn").text());
+    let in_arn = arn.map(|arn| arn.split(':').nth(3).unwrap_or_default().to_owned());
+    let own = if_known(resource.get("region").text()).or_else(in_arn.filter(|it| !it.is_empty()));
+    own.or_else(resource.provider("region").text())
+}
+
+/// `alone` says that it is the cluster's only pool, so that its spot split is the cluster's.
+pub fn fill(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Inventory, alone: bool) {
+    let launch = Launch::of(inventory, group);
+    let overrides = group.get("mixed_instances_policy.launch_template.override");
+    let types = overrides.list(|it| it.get("instance_type").text()).filter(|all| !all.is_empty());
+    let types = types.or_else(launch.instance_types());
+    let name = group.get("name").text().or_gap(Why::Applied("the group's generated name".into()));
+    let base = group.get(DISTRIBUTION).get("on_demand_base_capacity").count();
+    let on_demand = group.get(DISTRIBUTION).get("on_demand_percentage_above_base_capacity");
+    let spot_share = on_demand.number().within(0, 100).map(|share| 100 - share);
+    let lifecycle = spot_share.clone().and(base.clone().or_default()).map(|split| match split {
+        (0, _) => "on-demand",
+        (100, 0) => "spot",
+        _ => "mixed",
+    });
+    let lifecycle = lifecycle.or_else(launch.is_spot().filter(|spot| *spot).map(|_| "spot"));
+    if lifecycle.is("mixed") {
+        let (spot, share) = (draft.table("spot"), spot_share.noting("the rest of 100"));
+        if alone {
+            spot.set("percentage", share).set("on_demand_base", base);
+        } else if spot.lines.is_empty() {
+            let why_not = format!("it is {pool}'s, and here it would hold for all pools together");
+            spot.offer("percentage", share, &why_not).offer("on_demand_base", base, &why_not);
+        }
+    }
+    let mut knobs = vec!["min_size", "max_size", "desired_capacity", "suspended_processes"];
+    knobs.extend(
+        lifecycle.is("mixed").then_some("mixed_instances_policy[0].instances_distribution"),
+    );
+    draft.share(group, &knobs);
+    let table = draft.pool(pool);
+    table.doubt(group).set("auto_scaling_group", name).instance_types(types.clone());
+    table
+        .set("lifecycle", lifecycle)
+        .bounds(group.get("min_size").count(), group.get("max_size").count());
+    allow_slow_start(table, types.known().map(Vec::as_slice), launch.is_windows(), false);
+    warn_of_traps(draft, group, inventory, &overrides);
+}
+
+fn warn_of_traps(draft: &mut Draft, group: &Resource, inventory: &Inventory, overrides: &Field) {
+    let weights = overrides.list(|it| it.get("weighted_capacity").positive());
+    if weights.known().is_some_and(|weights| !weights.is_empty()) {
+        let trap = "the group has weights, so its sizes count units, and the policy's count nodes. \
+                    ECS capacity providers refuse weights too; remove them";
+        draft.warn(&weights.place.or([&group.place]), trap);
+    }
+    if group.get("max_instance_lifetime").positive().known().is_some() {
+        let trap = "max_instance_lifetime replaces nodes outside the policy's maintenance windows";
+        draft.warn(&group.place, trap);
+    }
+    if group.get("warm_pool").each().known().is_some() {
+        draft.warn(&group.place, "the warm pool's instances are not nodes, and are not counted");
+    }
+    for policy in attached(inventory, group, "aws_autoscaling_policy") {
+        let trap =
+            "also sets the group's size, and only one scaler may; remove it, or use [metrics]";
+        draft.warn(&policy.place, format!("{} {trap}", policy.address));
+    }
+}
+
+fn attached<'a>(inventory: &'a Inventory, group: &Resource, kind: &'a str) -> Vec<&'a Resource> {
+    let is_attached = |resource: &&Resource| {
+        let name = resource.get("autoscaling_group_name");
+        let by_node_group = name.value().owner.as_deref() == Some(&group.address);
+        let made = if_known(group.get("resources.autoscaling_groups.name").text());
+        by_node_group
+            || made.known().is_some_and(|made| name.text().known() == Some(made))
+            || inventory
+                .target(resource, &name, GROUP)
+                .is_some_and(|it| it.address == group.address)
+    };
+    inventory.all(kind).filter(is_attached).collect()
+}
+
+/// The scheduled actions of each pool's group.
+pub fn schedules(draft: &mut Draft, pools: &[(String, &Resource)], inventory: &Inventory) {
+    let mut actions = Vec::new();
+    for (pool, group) in pools {
+        for schedule in attached(inventory, group, "aws_autoscaling_schedule") {
+            actions.extend(action(draft, pool, schedule));
+        }
+    }
+    timetable::add(draft, actions);
+}
+
+fn action<'a>(draft: &mut Draft, pool: &str, schedule: &'a Resource) -> Option<Action<'a>> {
+    let (address, cron) = (&schedule.address, schedule.get("recurrence").text());
+    if cron.is_unset() {
+        let trap = "runs once, so it is not imported; `headroomd set` does the same";
+        draft.warn(&schedule.place, format!("{address} {trap}"));
+        return None;
+    }
+    let mut sets = Vec::new();
+    for (attribute, key) in [("min_size", "min_nodes"), ("max_size", "max_nodes")] {
+        let size = schedule.get(attribute).number();
+        if size.is_unset() {
+            let trap =
+                format!("{address} leaves {attribute} out, which sets it to 0; -1 would keep it");
+            draft.warn(&schedule.place, trap);
+        }
+        let size = size.or(0, "the provider").filter(|size| *size >= 0).map(Into::into);
+        sets.extend((!size.is_unset()).then(|| (dotted(["set", "pools", pool, key]), size)));
+    }
+    if schedule.get("desired_capacity").positive().known().is_some() {
+        let trap =
+            "sets desired_capacity, which demand decides here; raise min_nodes to keep nodes";
+        draft.warn(&schedule.place, format!("{address} {trap}"));
+    }
+    if if_known(schedule.get("end_time").text()).known().is_some() {
+        draft.warn(
+            &schedule.place,
+            format!("{address} has an end_time, and its schedule here has none"),
+        );
+    }
+    if sets.is_empty() {
+        return None;
+    }
+    draft.advice.push(format!(
+        "{address} is now a [[schedule]], and the daemon suspends the group's own; remove it once \
+         dry_run is off"
+    ));
+    let name = schedule.get("scheduled_action_name").text().known().cloned();
+    let zone = schedule.get("time_zone").text().or("UTC".to_owned(), "AWS");
+    Some(Action { name: name.unwrap_or_else(|| schedule.label()), of: schedule, cron, zone, sets })
+}

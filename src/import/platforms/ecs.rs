@@ -1,0 +1,194 @@
+//! ECS capacity providers, and groups that join a cluster without one.
+
+use super::asg::{self, GROUP, Launch};
+use super::{Cluster, Clusters, last_part};
+use crate::import::draft::Draft;
+use crate::import::field::Field;
+use crate::import::inventory::{Inventory, Resource};
+use crate::import::setting::{Setting, State};
+use crate::import::unknown::Why;
+use crate::policy::PlatformKind;
+
+const CLUSTER: &str = "aws_ecs_cluster";
+const PROVIDER: &str = "aws_ecs_capacity_provider";
+const GROUP_ARN: &str = "auto_scaling_group_provider.auto_scaling_group_arn";
+const MANAGED_SCALING: &str = "auto_scaling_group_provider.managed_scaling";
+
+#[derive(Clone, Copy)]
+struct Pool<'a> {
+    /// The capacity provider or, where there is none, the group.
+    head: &'a Resource,
+    group: Option<&'a Resource>,
+}
+
+pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
+    let providers =
+        inventory.all(PROVIDER).filter(|it| it.get("auto_scaling_group_provider").is_set());
+    let mut pools: Vec<Pool<'_>> = providers
+        .map(|head| Pool { head, group: inventory.target(head, &head.get(GROUP_ARN), GROUP) })
+        .collect();
+    let all_found = pools.iter().all(|pool| pool.group.is_some());
+    for group in inventory.all(GROUP).filter(|_| all_found) {
+        let has_provider =
+            pools.iter().any(|it| it.group.is_some_and(|it| it.address == group.address));
+        if !has_provider && !joined(inventory, group).is_unset() {
+            pools.push(Pool { head: group, group: Some(group) });
+        }
+    }
+    let mut clusters = Clusters::declared(inventory, CLUSTER);
+    for pool in pools {
+        let (resource, name) = cluster_of(inventory, pool);
+        clusters.add(pool, resource, name);
+    }
+    clusters.0.iter().filter_map(|cluster| draft(inventory, cluster)).collect()
+}
+
+/// The cluster that a group's user data names.
+fn joined(inventory: &Inventory, group: &Resource) -> Setting<String> {
+    let named = |script: String| {
+        let (_, rest) =
+            script.split_once("ECS_CLUSTER=").or(script.split_once("Agent -Cluster "))?;
+        let mut words = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_$".contains(c));
+        words.find(|word| !word.is_empty()).filter(|name| !name.contains('$')).map(str::to_owned)
+    };
+    let name = Launch::of(inventory, group).user_data().map(named);
+    name.filter(Option::is_some).map(Option::unwrap_or_default)
+}
+
+fn cluster_of<'a>(
+    inventory: &'a Inventory,
+    pool: Pool<'_>,
+) -> (Option<&'a Resource>, Setting<String>) {
+    let lists_it = |list: &&Resource| {
+        let is_it = |name: &Field| {
+            inventory.target(list, name, PROVIDER).is_some_and(|it| it.address == pool.head.address)
+        };
+        list.get("capacity_providers").each().known().is_some_and(|names| names.iter().any(is_it))
+    };
+    let mut lists = inventory.all("aws_ecs_cluster_capacity_providers");
+    if let Some(list) = lists.find(lists_it) {
+        let name = list.get("cluster_name");
+        return (inventory.target(list, &name, CLUSTER), name.text().required());
+    }
+    let joined = pool.group.map_or(Setting::of(State::Unset), |group| joined(inventory, group));
+    // Where the list is not known, a cluster in the same module as the provider is the one.
+    let beside: Vec<_> =
+        inventory.all(CLUSTER).filter(|it| it.module == pool.head.module).collect();
+    let only =
+        if let ([only], true) = (&beside[..], joined.is_unset()) { Some(*only) } else { None };
+    let unnamed = Why::Absent(format!("no cluster here lists {}", pool.head.label()));
+    let name = match joined.is_unset() {
+        true => Setting { place: pool.head.place.clone(), ..joined }.or_gap(unnamed),
+        false => joined,
+    };
+    (inventory.all(CLUSTER).find(lists_it).or(only), name)
+}
+
+fn draft(inventory: &Inventory, cluster: &Cluster<'_, Pool<'_>>) -> Option<Draft> {
+    let first = cluster.members.first()?;
+    let main = cluster.resource.unwrap_or(first.head);
+    let mut draft = Draft::new(PlatformKind::Ecs, cluster.name.clone(), main);
+    draft.table("platform").set("region", asg::region(main));
+    let (alone, mut groups) = (cluster.members.len() == 1, Vec::new());
+    for Pool { head, group } in &cluster.members {
+        let mut titles = vec![head.title()];
+        titles.extend(group.map(Resource::title).filter(|title| *title != head.title()));
+        let name = head.get("name").text().known().cloned().unwrap_or_else(|| head.label());
+        let pool = draft.add_pool(&name, titles.join(" and "));
+        match group {
+            Some(group) => asg::fill(&mut draft, &pool, group, inventory, alone),
+            None => {
+                let name = last_part(&head.get(GROUP_ARN)).required();
+                let elsewhere =
+                    Why::Absent("the Auto Scaling group is not in the input".to_owned());
+                let bound =
+                    name.clone().then(|_| Setting::<i64>::of(State::Unset)).or_gap(elsewhere);
+                draft.pool(&pool).set("auto_scaling_group", name).bounds(bound.clone(), bound);
+            }
+        }
+        if head.kind == PROVIDER {
+            managed_scaling(&mut draft, &pool, head, alone);
+        }
+        warn_of_traps(&mut draft, head, *group);
+        groups.extend(group.map(|group| (pool, group)));
+    }
+    let reason = "ECS never moves a task to empty a node";
+    draft.table("scale_down").set("consolidate", Setting::ours(false, reason));
+    asg::schedules(&mut draft, &groups, inventory);
+    for service in
+        inventory.all("aws_ecs_service").filter(|it| it.get("launch_type").word().is("EC2"))
+    {
+        let trap = "has launch_type = \"EC2\", so managed scaling never adds a node for it; \
+                    give it a capacity_provider_strategy";
+        if !service.get("scheduling_strategy").word().is("DAEMON") {
+            draft.warn(&service.place, format!("{} {trap}", service.address));
+        }
+    }
+    Some(draft)
+}
+
+fn managed_scaling(draft: &mut Draft, pool: &str, provider: &Resource, alone: bool) {
+    let managed = provider.get(MANAGED_SCALING);
+    let step = |name| managed.get(name).number().filter(|step| *step != 0).within(1, 10_000);
+    let largest = step("maximum_scaling_step_size");
+    let target = managed.get("target_capacity").number().within(1, 100).or(100, "ECS");
+    let warmup = managed.get("instance_warmup_period").number().within(0, 10_000).or(300, "ECS");
+    if provider.doubt.is_some() && !draft.pool(pool).lines.iter().any(|line| line.key == "todo") {
+        draft.pool(pool).doubt(provider);
+    }
+    let (table, prefix) =
+        if alone { (draft.table("scaling"), "") } else { (draft.pool(pool), "scaling.") };
+    table
+        .set(&format!("{prefix}target_capacity"), target)
+        .set(
+            &format!("{prefix}min_scaling_step"),
+            step("minimum_scaling_step_size").at_most(&largest),
+        )
+        .set(&format!("{prefix}max_scaling_step"), largest)
+        .set(&format!("{prefix}warmup_period"), warmup.seconds());
+    draft.share(provider, &["auto_scaling_group_provider[0].managed_scaling"]);
+}
+
+fn warn_of_traps(draft: &mut Draft, head: &Resource, group: Option<&Resource>) {
+    let managed = head.get(MANAGED_SCALING);
+    if !managed.is_set() || managed.get("status").word().is("DISABLED") {
+        let trap = "has no managed scaling, so there is nothing to steer; use mode = \"drive\"";
+        return draft.warn(&head.place, format!("{} {trap}", head.address));
+    }
+    let target = managed.get("target_capacity").number();
+    if let Some(percent) = target.known().filter(|percent| (1..100).contains(*percent)) {
+        draft.warn(
+            &target.place.or([&head.place]),
+            format!(
+                "target_capacity counts instances, not CPU or memory: at {percent}, one busy instance \
+                 keeps {} running. [headroom] holds room in smaller pieces",
+                (100 + percent - 1) / percent
+            ),
+        );
+    }
+    let Some(group) = group else { return };
+    if group.get("min_size").number().is(0) {
+        draft.warn(
+            &group.place,
+            "from zero, managed scaling starts two instances, however little waits",
+        );
+    }
+    let protection = head.get("auto_scaling_group_provider.managed_termination_protection").word();
+    let protected = group.get("protect_from_scale_in").flag().or_default();
+    if protection.is("ENABLED") && protected.is(false) {
+        draft.warn(
+            &group.place,
+            "managed termination protection needs protect_from_scale_in = true",
+        );
+    } else if protection.is_unset() || protection.is("DISABLED") {
+        let trap = "without managed termination protection, a scale-in may pick an instance that has tasks";
+        draft.warn(&head.place, trap);
+    }
+    let overrides = group.get("mixed_instances_policy.launch_template.override").each();
+    if overrides.known().is_some_and(|types| types.len() > 1) {
+        draft.warn(
+            &group.place,
+            "a task too big for the group's smallest type never causes a scale-out",
+        );
+    }
+}

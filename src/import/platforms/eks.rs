@@ -1,0 +1,91 @@
+//! EKS: managed node groups, and Auto Scaling groups that are tagged for a cluster.
+
+use std::collections::BTreeMap;
+
+use super::asg::{self, GROUP, Launch};
+use super::{Cluster, Clusters, allow_slow_start, if_known, taints};
+use crate::import::draft::Draft;
+use crate::import::inventory::{Inventory, Resource};
+use crate::import::setting::Setting;
+use crate::import::unknown::Why;
+use crate::policy::PlatformKind;
+
+const CLUSTER: &str = "aws_eks_cluster";
+const NODE_TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
+
+pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
+    let mut clusters = Clusters::declared(inventory, CLUSTER);
+    for group in inventory.all("aws_eks_node_group") {
+        let name = group.get("cluster_name");
+        clusters.add(group, inventory.target(group, &name, CLUSTER), name.text().required());
+    }
+    for group in inventory.all(GROUP) {
+        let named = |tags: Vec<String>| tags.into_iter().next().unwrap_or_default();
+        let name =
+            tags(group, "kubernetes.io/cluster/").map(|tags| named(tags.into_keys().collect()));
+        if name.known().is_some() {
+            clusters.add(group, None, name);
+        }
+    }
+    clusters.0.iter().filter_map(|cluster| draft(inventory, cluster)).collect()
+}
+
+/// The known tags whose keys start with `prefix`, without it.
+fn tags(group: &Resource, prefix: &str) -> Setting<BTreeMap<String, String>> {
+    let all = group
+        .get("tag")
+        .list(|tag| if_known(tag.get("key").text().and(tag.get("value").text().or_default())));
+    let under =
+        |(key, value): (String, String)| Some((key.strip_prefix(prefix)?.to_owned(), value));
+    let tags =
+        if_known(all).map(|all| all.into_iter().filter_map(under).collect::<BTreeMap<_, _>>());
+    tags.filter(|tags| !tags.is_empty())
+}
+
+fn draft(inventory: &Inventory, cluster: &Cluster<'_, &Resource>) -> Option<Draft> {
+    let first = cluster.members.first()?;
+    let main = cluster.resource.unwrap_or(first);
+    let mut draft = Draft::new(PlatformKind::Eks, cluster.name.clone(), main);
+    draft.table("platform").set("region", asg::region(main));
+    let mut groups = Vec::new();
+    for group in &cluster.members {
+        let name = group.get("node_group_name").or(group.get("name")).text().known().cloned();
+        let pool = draft.add_pool(&name.unwrap_or_else(|| group.label()), group.title());
+        if group.kind == GROUP {
+            asg::fill(&mut draft, &pool, group, inventory, cluster.members.len() == 1);
+            let taints = tags(group, &format!("{NODE_TEMPLATE}taint/")).map(|taints| {
+                taints.iter().map(|(key, rest)| format!("{key}={rest}")).collect::<Vec<_>>()
+            });
+            let labels = tags(group, &format!("{NODE_TEMPLATE}label/"));
+            draft.pool(&pool).set("labels", labels).set("taints", taints);
+        } else {
+            node_group(&mut draft, &pool, group, inventory);
+        }
+        groups.push((pool, *group));
+    }
+    asg::schedules(&mut draft, &groups, inventory);
+    Some(draft)
+}
+
+fn node_group(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Inventory) {
+    let (launch, image) = (Launch::of(inventory, group), group.get("ami_type").word());
+    let types = group.get("instance_types").texts().or_else(launch.instance_types());
+    let types = types.or(vec!["t3.medium".to_owned()], "EKS");
+    let name = group.get("node_group_name").text();
+    let lifecycle = group.get("capacity_type").word().filter(|kind| kind == "SPOT").map(|_| "spot");
+    let size = |name| group.get("scaling_config").get(name).count();
+    let table = draft.pool(pool).doubt(group);
+    table
+        .set("node_group", name.or_gap(Why::Applied("the node group's generated name".to_owned())))
+        .instance_types(types.clone())
+        .set("lifecycle", lifecycle)
+        .bounds(size("min_size"), size("max_size"))
+        .labels(&group.get("labels"))
+        .set("taints", taints(&group.get("taint")));
+    let has = |word| image.known().is_some_and(|image| image.contains(word));
+    let windows = has("WINDOWS") || launch.is_windows();
+    allow_slow_start(table, types.known().map(Vec::as_slice), windows, has("GPU") || has("NVIDIA"));
+    let knobs =
+        ["min_size", "max_size", "desired_size"].map(|it| format!("scaling_config[0].{it}"));
+    draft.share(group, &knobs.each_ref().map(String::as_str));
+}

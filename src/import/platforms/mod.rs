@@ -1,0 +1,172 @@
+//! From resources to drafts: one file for each platform.
+
+mod aks;
+mod asg;
+mod ecs;
+mod eks;
+mod gke;
+pub mod maintenance;
+mod ocean;
+pub mod parallelcluster;
+mod timetable;
+
+pub use aks::NAME_KEEPER;
+pub use gke::resource_limits;
+
+use super::draft::{Draft, Table};
+use super::field::Field;
+use super::inventory::{Inventory, Resource};
+use super::setting::{Setting, State};
+
+const READ: &[&str] = &[
+    "aws-parallelcluster_cluster",
+    "aws_ami",
+    "aws_autoscaling_group",
+    "aws_autoscaling_schedule",
+    "aws_ecs_capacity_provider",
+    "aws_ecs_cluster",
+    "aws_ecs_cluster_capacity_providers",
+    "aws_eks_cluster",
+    "aws_eks_node_group",
+    "aws_launch_configuration",
+    "aws_launch_template",
+    "azurerm_kubernetes_cluster",
+    "azurerm_kubernetes_cluster_node_pool",
+    "google_container_cluster",
+    "google_container_node_pool",
+    "spotinst_ocean_gke_import",
+    "spotinst_ocean_gke_launch_spec",
+    "spotinst_ocean_gke_launch_spec_import",
+];
+
+/// Looked at for a trap or a hint, with nothing imported.
+const CONSULTED: &[&str] = &["aws_autoscaling_policy", "aws_ecs_service", "aws_ssm_parameter"];
+
+pub fn reads(kind: &str) -> bool {
+    READ.contains(&kind) || only_warns_of(kind)
+}
+
+pub fn only_warns_of(kind: &str) -> bool {
+    CONSULTED.contains(&kind)
+}
+
+pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
+    let platforms = [
+        ecs::drafts,
+        eks::drafts,
+        gke::drafts,
+        aks::drafts,
+        ocean::drafts,
+        parallelcluster::drafts,
+    ];
+    platforms.into_iter().flat_map(|drafts| drafts(inventory)).collect()
+}
+
+/// A cluster and what belongs to it. Its own resource may be in another configuration.
+struct Cluster<'a, T> {
+    resource: Option<&'a Resource>,
+    name: Setting<String>,
+    members: Vec<T>,
+}
+
+struct Clusters<'a, T>(Vec<Cluster<'a, T>>);
+
+impl<'a, T> Clusters<'a, T> {
+    fn declared(inventory: &'a Inventory, kind: &'a str) -> Clusters<'a, T> {
+        let cluster = |resource: &'a Resource| Cluster {
+            resource: Some(resource),
+            name: resource.get("name").text().required(),
+            members: Vec::new(),
+        };
+        Clusters(inventory.all(kind).map(cluster).collect())
+    }
+
+    /// Members whose cluster has no resource here go together if they name it alike.
+    fn add(&mut self, member: T, resource: Option<&Resource>, name: Setting<String>) {
+        let same =
+            |cluster: &&mut Cluster<'a, T>| match (resource, &name.state, &cluster.name.state) {
+                (Some(wanted), ..) => {
+                    cluster.resource.is_some_and(|it| it.address == wanted.address)
+                }
+                (None, State::Known(a), State::Known(b)) => a == b,
+                (None, State::Gap(a), State::Gap(b)) => a.cause() == b.cause(),
+                _ => false,
+            };
+        match self.0.iter_mut().find(same) {
+            Some(cluster) => cluster.members.push(member),
+            None => self.0.push(Cluster { resource: None, name, members: vec![member] }),
+        }
+    }
+}
+
+/// One part of a path or an ARN: what follows `label`.
+fn after(field: &Field, label: &str) -> Setting<String> {
+    let part = |path: String| {
+        let mut parts = path.split('/').skip_while(|part| !part.eq_ignore_ascii_case(label));
+        parts.nth(1).map(str::to_owned)
+    };
+    field.text().map(part).filter(Option::is_some).map(Option::unwrap_or_default)
+}
+
+/// The last part of a path or an ARN, or all of a plain name.
+fn last_part(field: &Field) -> Setting<String> {
+    field.text().map(|path| path.rsplit('/').next().unwrap_or_default().to_owned())
+}
+
+/// Only if it is known: for what is also to be had another way.
+fn if_known<T>(setting: Setting<T>) -> Setting<T> {
+    if setting.is_gap() { Setting { state: State::Unset, ..setting } } else { setting }
+}
+
+/// From blocks with `key`, `value` and `effect`, in any API's spelling.
+fn taints(blocks: &Field) -> Setting<Vec<String>> {
+    blocks.list(|taint| {
+        let effect = taint.get("effect").word().required().checked(|effect| {
+            match effect.replace('_', "").as_str() {
+                "NOSCHEDULE" => Ok("NoSchedule"),
+                "PREFERNOSCHEDULE" => Ok("PreferNoSchedule"),
+                "NOEXECUTE" => Ok("NoExecute"),
+                _ => Err("use NO_SCHEDULE, PREFER_NO_SCHEDULE or NO_EXECUTE".to_owned()),
+            }
+        });
+        let pair = taint.get("key").text().required().and(taint.get("value").text().or_default());
+        pair.and(effect).map(|((key, value), effect)| match value.is_empty() {
+            true => format!("{key}:{effect}"),
+            false => format!("{key}={value}:{effect}"),
+        })
+    })
+}
+
+/// With a taint that the platform adds on its own.
+fn with_taint(taints: Setting<Vec<String>>, taint: &str, reason: &str) -> Setting<Vec<String>> {
+    let key = |taint: &str| taint.split(['=', ':']).next().map(str::to_owned);
+    match taints.known() {
+        Some(all) if all.iter().any(|written| key(written) == key(taint)) => taints,
+        Some(_) => taints.map(|all| [all, vec![taint.to_owned()]].concat()).noting(reason),
+        None => taints.or_else(Setting::ours(vec![taint.to_owned()], reason)),
+    }
+}
+
+fn has_gpu(instance_type: &str) -> bool {
+    let name = instance_type.to_lowercase();
+    match name.as_bytes() {
+        _ if name.starts_with("standard_") => name.starts_with("standard_n"),
+        [b'g' | b'p', b'0'..=b'9', ..] | [b'g', b'r', ..] if name.contains('.') => true,
+        [b'a' | b'g', b'2'..=b'9', ..] => !name.contains('.'),
+        _ => false,
+    }
+}
+
+/// Gives a pool whose nodes are slow to start the time that they need.
+fn allow_slow_start(pool: &mut Table, types: Option<&[String]>, windows: bool, gpu: bool) {
+    let any = |test: fn(&str) -> bool| types.unwrap_or_default().iter().any(|name| test(name));
+    let kinds = [
+        (windows, "Windows"),
+        (gpu || any(has_gpu), "GPU"),
+        (any(|name| name.contains("metal")), "bare-metal"),
+    ];
+    if let Some((_, kind)) = kinds.into_iter().find(|(applies, _)| *applies) {
+        let reason = format!("{kind} nodes are slow to start");
+        pool.set("scaling.launch_timeout", Setting::ours("30m", &reason));
+    }
+}

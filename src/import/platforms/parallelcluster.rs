@@ -1,0 +1,176 @@
+//! ParallelCluster: one pool for each compute resource of each Slurm queue.
+
+use super::allow_slow_start;
+use crate::import::data;
+use crate::import::draft::{Draft, plain};
+use crate::import::field::Field;
+use crate::import::inventory::{Inventory, Resource};
+use crate::import::place::{Fault, Place};
+use crate::import::setting::{Setting, State};
+use crate::import::unknown::Why;
+use crate::import::value::{Entries, Kind, Value};
+use crate::policy::PlatformKind;
+
+const CLUSTER: &str = "aws-parallelcluster_cluster";
+/// A configuration that no Terraform declares. Its body is the configuration.
+const YAML: &str = "yaml";
+
+pub fn on_its_own(text: &str, file: &Place) -> Result<Resource, Fault> {
+    let configuration = data::yaml(text, file)?;
+    if configuration.get("Scheduling").is_none() {
+        return Err(file.fault(
+            "this is not the output of `terraform show -json`, nor a ParallelCluster 3 \
+             configuration, which has `Scheduling`",
+        ));
+    }
+    let name = file.file.rsplit_once('.').map_or(&*file.file, |(stem, _)| stem);
+    Ok(standing_alone(name, configuration, file))
+}
+
+pub fn standing_alone(name: &str, configuration: Value, place: &Place) -> Resource {
+    Resource {
+        address: name.to_owned(),
+        kind: YAML.to_owned(),
+        is_data: false,
+        module: String::new(),
+        place: place.clone(),
+        editable: true,
+        described: false,
+        body: configuration,
+        provider: Entries::new(),
+        doubt: None,
+        ignored: None,
+        read: Default::default(),
+    }
+}
+
+pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
+    let mut drafts: Vec<Draft> = inventory.all(YAML).map(of_yaml).collect();
+    let identity =
+        |it: &Resource| ["cluster_name", "region"].map(|key| it.get(key).text().known().cloned());
+    for (at, resource) in inventory.all(CLUSTER).enumerate() {
+        let is_twin = |other: &Resource| {
+            let ([name, region], [ours, our_region]) = (identity(other), identity(resource));
+            name == ours && (region == our_region || other.module == resource.module)
+        };
+        let is_repeated = inventory.all(CLUSTER).take(at).any(is_twin);
+        let name =
+            resource.get("cluster_name").text().required().checked(|name| match is_repeated {
+                true => Err(format!(
+                    "`{name}` is declared twice; config_path and cluster_configs are not merged"
+                )),
+                false => Ok(name),
+            });
+        let (mut draft, text) = (
+            Draft::new(PlatformKind::Parallelcluster, name, resource),
+            resource.get("cluster_configuration"),
+        );
+        let configuration = Field::top(decoded(text.value()), Default::default());
+        let region = resource.get("region").text().or_else(configuration.get("Region").text());
+        draft
+            .table("platform")
+            .doubt(resource)
+            .set("region", region.or_else(resource.provider("region").text()));
+        fill(&mut draft, &configuration, &resource.place);
+        drafts.push(draft);
+    }
+    drafts
+}
+
+pub fn of_yaml(resource: &Resource) -> Draft {
+    let mut draft = Draft::new(PlatformKind::Parallelcluster, Setting::of(State::Unset), resource);
+    draft.name = plain(&resource.address);
+    let configuration = Field::top(resource.body.clone(), resource.read.clone());
+    let why_not = "for shutdown hours, with `endpoint`";
+    draft
+        .table("platform")
+        .offer("cluster", Setting::ours("NAME", "as `pcluster list-clusters` shows it"), why_not)
+        .set("region", configuration.get("Region").text());
+    fill(&mut draft, &configuration, &resource.place);
+    draft
+}
+
+fn decoded(text: &Value) -> Value {
+    match data::decode(text, data::yaml).or_else(|stop| stop.settle(&text.place)) {
+        Ok(Value { kind: Kind::Text(_), place, .. }) => Why::Broken(
+            "the configuration is neither an object nor the path of a template that renders. Paths \
+             start at the root module's folder, and YAML text needs yamldecode()"
+                .to_owned(),
+        )
+        .at(&place),
+        Ok(configuration) => configuration,
+        Err(fault) => Why::Broken(fault.cause).at(&fault.place),
+    }
+}
+
+fn fill(draft: &mut Draft, configuration: &Field, place: &Place) {
+    let url = "https://ID.execute-api.REGION.amazonaws.com/prod";
+    let endpoint = Setting::ours(url, "the ParallelCluster API's address");
+    draft.table("platform").offer("endpoint", endpoint, "needed for shutdown hours only");
+    let scheduling = configuration.get("Scheduling");
+    let slurm = scheduling.get("Scheduler").word().or("SLURM".to_owned(), "").checked(|name| {
+        match name == "SLURM" {
+            true => Ok(()),
+            false => Err("only slurm can be steered".to_owned()),
+        }
+    });
+    let none = Why::Broken("Scheduling.SlurmQueues lists no queue".to_owned());
+    let queues = slurm.then(|()| scheduling.get("SlurmQueues").each()).or_gap(none);
+    draft.table("pools").todo("write a pool for each compute resource", &queues);
+    for queue in queues.known().into_iter().flatten() {
+        let none = Why::Broken("this queue has no ComputeResources".to_owned());
+        let resources = queue.get("ComputeResources").each().or_gap(none);
+        draft
+            .table("pools")
+            .todo("write a pool for each of a queue's compute resources", &resources);
+        let resources = resources.known().map(Vec::as_slice).unwrap_or_default();
+        resources
+            .iter()
+            .for_each(|resource| pool(draft, queue, resource, resources.len() == 1, place));
+    }
+    let idle = scheduling.get("SlurmSettings.ScaledownIdletime").number();
+    if idle.is(-1) {
+        draft.warn(
+            &idle.place.or([place]),
+            "ScaledownIdletime is -1, so Slurm never powers a node down",
+        );
+    } else if let Some(minutes) = idle.known() {
+        let trap = format!(
+            "Slurm still powers a node down after {minutes} idle minutes, unless the daemon holds it warm"
+        );
+        draft.warn(&idle.place.or([place]), trap);
+    }
+    draft.advice.push(
+        "the daemon never changes a ParallelCluster's configuration, so an apply undoes nothing. A \
+         cluster update drops its holds on warm nodes, which it sets again"
+            .to_owned(),
+    );
+}
+
+fn pool(draft: &mut Draft, queue: &Field, resource: &Field, alone: bool, place: &Place) {
+    let (queue_name, name) =
+        (queue.get("Name").text().required(), resource.get("Name").text().required());
+    let parts = [queue_name.known(), name.known().filter(|_| !alone)];
+    let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
+    let pool = draft.add_pool(&parts.join("-"), String::new());
+    let listed = resource.get("Instances").list(|instance| instance.get("InstanceType").text());
+    let types = resource.get("InstanceType").text().map(|name| vec![name]).or_else(listed);
+    let min = resource.get("MinCount").count().or(0, "ParallelCluster");
+    let max = resource.get("MaxCount").count().within(1, u32::MAX.into()).or(10, "ParallelCluster");
+    if let Some(count) = min.known().filter(|count| **count > 0) {
+        let trap = format!(
+            "MinCount makes {count} of {pool}'s nodes static: only a cluster update or a fleet stop ends them"
+        );
+        draft.warn(&min.place.or([place]), trap);
+    }
+    let lifecycle = queue.get("CapacityType").word().filter(|kind| kind == "SPOT").map(|_| "spot");
+    if lifecycle.is("spot") {
+        draft.warn(
+            &lifecycle.place.or([place]),
+            "a queue is all spot or all on-demand; a mix needs two queues",
+        );
+    }
+    let table = draft.pool(&pool).set("queue", queue_name).set("compute_resource", name);
+    table.instance_types(types.clone()).set("lifecycle", lifecycle).bounds(min, max);
+    allow_slow_start(table, types.known().map(Vec::as_slice), false, false);
+}

@@ -1,0 +1,114 @@
+//! Scheduled actions as overrides.
+//!
+//! An action changes a setting until another changes it again, while an override has a duration.
+//! So each lasts until the next action, and one whose waits differ, as Friday evening's does, is
+//! split by weekday.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toml_edit::Value as Toml;
+
+use crate::import::draft::Draft;
+use crate::import::inventory::Resource;
+use crate::import::setting::{Setting, State};
+use crate::import::unknown::Why;
+use crate::model::{Span, Time};
+use crate::policy::{CronLine, Zone};
+
+const MOST_FIRINGS: usize = 400;
+/// As many as a policy may have.
+const MOST_ACTIONS: usize = 200;
+
+pub struct Action<'a> {
+    pub name: String,
+    pub of: &'a Resource,
+    pub cron: Setting<String>,
+    pub zone: Setting<String>,
+    /// The keys, from `set` on, and their values.
+    pub sets: Vec<(String, Setting<Toml>)>,
+}
+
+/// Cron lines with their durations, or `None` if no few of them can say it.
+type Stretches = Option<Vec<(String, Span)>>;
+
+pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
+    let Some(zone) = actions.first().map(|first| first.zone.clone()) else { return };
+    if !draft.table("").lines.iter().any(|line| line.key == "timezone") {
+        draft.table("").set("timezone", zone.clone());
+    }
+    let parsed = |action: &Action<'_>| action.cron.clone().checked(CronLine::try_from);
+    let crons: Vec<Setting<CronLine>> = actions.iter().map(parsed).collect();
+    for (action, cron) in actions.iter().zip(&crons) {
+        let mut by_stretches: Vec<(Stretches, Vec<_>)> = Vec::new();
+        for set in &action.sets {
+            let sets_it = |other: &Action<'_>| other.sets.iter().any(|(key, _)| *key == set.0);
+            let rivals = actions.iter().zip(&crons).filter(|(other, _)| sets_it(other));
+            let rivals: Option<Vec<_>> = rivals.map(|(_, cron)| cron.known()).collect();
+            let known = cron.known().zip(rivals).filter(|_| actions.len() <= MOST_ACTIONS);
+            let stretches = known.and_then(|(own, all)| stretches(own, &all));
+            match by_stretches.iter_mut().find(|(other, _)| *other == stretches) {
+                Some((_, sets)) => sets.push(set),
+                None => by_stretches.push((stretches, vec![set])),
+            }
+        }
+        let other_zone = action.zone.known().filter(|own| !same_zone(own, &zone));
+        let cron = match other_zone {
+            Some(own) => cron.clone().filter(|_| false).or_gap(Why::Absent(format!(
+                "`{}` is in {own}, and a policy has one time zone",
+                action.cron.known().map_or("", String::as_str)
+            ))),
+            None => cron.clone().and(action.zone.clone()).map(|(cron, _)| cron),
+        };
+        for (stretches, sets) in by_stretches {
+            for stretch in stretches.map_or(vec![None], |all| all.into_iter().map(Some).collect()) {
+                let (line, duration) = stretch.unzip();
+                let duration = match duration {
+                    Some(span) => Setting::ours(span.to_string(), "until the next action"),
+                    None => {
+                        Setting { place: action.cron.place.clone(), ..Setting::of(State::Unset) }
+                            .or_gap(Why::Absent("the time until the next action varies".to_owned()))
+                    }
+                };
+                let table = draft.add_schedule(&action.name, &action.of.title()).doubt(action.of);
+                table.set("cron", cron.clone().map(|own| line.unwrap_or(own.to_string())));
+                table.set("duration", duration);
+                sets.iter().for_each(|(key, value)| _ = table.set(key, value.clone()));
+            }
+        }
+    }
+}
+
+fn same_zone(name: &str, other: &Setting<String>) -> bool {
+    let short = |name: &str| name.trim_start_matches("Etc/").replace("GMT", "UTC").to_lowercase();
+    other.known().is_none_or(|other| short(other) == short(name))
+}
+
+fn stretches(own: &CronLine, all: &[&CronLine]) -> Stretches {
+    let is_weekly = |cron: &&CronLine| {
+        cron.to_string().split_whitespace().skip(2).take(2).all(|field| ["*", "?"].contains(&field))
+    };
+    let (weekly, utc) = (all.iter().all(is_weekly), Zone::default());
+    let end = Time::default() + Span::hours(24 * if weekly { 7 } else { 2 * 366 });
+    let firings = std::iter::successors(own.next_after(Time::default(), &utc), |time| {
+        own.next_after(*time, &utc)
+    });
+    let mut weekdays = BTreeMap::<(Span, i8, i8), BTreeSet<i8>>::new();
+    for (count, time) in firings.take_while(|time| *time <= end).enumerate() {
+        if count == MOST_FIRINGS {
+            return None;
+        }
+        let next = all.iter().filter_map(|cron| cron.next_after(time, &utc)).min()?;
+        let local = utc.local(time);
+        let days = weekdays.entry((next - time, local.minute(), local.hour())).or_default();
+        days.insert(local.weekday().to_sunday_zero_offset());
+    }
+    let (&(shortest, ..), _) = weekdays.first_key_value()?;
+    if weekdays.keys().all(|(span, ..)| *span == shortest) {
+        return Some(vec![(own.to_string(), shortest)]);
+    }
+    let line = |((span, minute, hour), days): ((Span, i8, i8), BTreeSet<i8>)| {
+        let days: Vec<String> = days.iter().map(i8::to_string).collect();
+        (format!("{minute} {hour} * * {}", days.join(",")), span)
+    };
+    (weekly && weekdays.len() <= 24).then(|| weekdays.into_iter().map(line).collect())
+}

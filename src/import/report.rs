@@ -1,0 +1,128 @@
+//! The outcome of an import: the policies, and what to tell the user.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+use serde::Serialize;
+
+use super::draft::{Draft, distinct};
+use super::inventory::Inventory;
+use super::limits::RESOURCES;
+use super::value::Value;
+use super::{modules, platforms, write};
+use crate::policy::Policy;
+
+/// These say which resource it is, and are not settings.
+const IDENTIFYING: &[&str] = &["arn", "cluster", "id", "location", "name", "project", "region"];
+
+#[derive(Serialize)]
+pub struct Imported {
+    pub policies: Vec<ImportedPolicy>,
+    pub warnings: Vec<String>,
+    /// What the next apply would undo, and what to do about it.
+    pub advice: Vec<String>,
+    /// The settings and the types of resource that the policies take nothing from.
+    pub left_alone: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ImportedPolicy {
+    pub name: String,
+    pub text: String,
+    pub gaps: Vec<String>,
+}
+
+pub(super) fn of(inventory: &Inventory, path: &str) -> Result<Imported, String> {
+    if inventory.resources.len() > RESOURCES {
+        return Err(format!(
+            "{path}: an import takes {RESOURCES} resources that concern capacity at most"
+        ));
+    }
+    let mut drafts = platforms::drafts(inventory);
+    modules::review(&inventory.calls, &mut drafts);
+    let mut warnings: IndexSet<String> = inventory.warnings.iter().cloned().collect();
+    warnings.extend(inventory.paired.take());
+    if !inventory.not_downloaded.is_empty() {
+        let names: Vec<&str> = inventory.not_downloaded.iter().map(String::as_str).collect();
+        warnings.insert(format!(
+            "not downloaded, so not read: {}. If any has nodes, run `terraform get` and import again",
+            names.join(", ")
+        ));
+    }
+    // What led up to an error is often a warning, such as the workspace.
+    let failed =
+        |cause: String| [cause].into_iter().chain(warnings.clone()).collect::<Vec<_>>().join("\n");
+    if drafts.is_empty() {
+        return Err(failed(nothing_found(inventory, path)));
+    }
+    let policies = policies(&mut drafts).map_err(failed)?;
+    warnings.extend(drafts.iter().flat_map(|draft| draft.warnings.clone()));
+    let advice: IndexSet<String> = drafts.iter().flat_map(|draft| draft.advice.clone()).collect();
+    Ok(Imported {
+        policies,
+        warnings: warnings.into_iter().collect(),
+        advice: advice.into_iter().collect(),
+        left_alone: left_alone(inventory),
+    })
+}
+
+fn policies(drafts: &mut [Draft]) -> Result<Vec<ImportedPolicy>, String> {
+    let mut policies: Vec<ImportedPolicy> = Vec::new();
+    drafts.sort_by_key(|draft| draft.unused);
+    for draft in drafts {
+        // Each names a file, and some file systems ignore case.
+        let is_taken = |name: &str| policies.iter().any(|it| it.name.eq_ignore_ascii_case(name));
+        draft.name = distinct(draft.name.clone(), is_taken);
+        let written = write::write(draft).map_err(|fault| fault.to_string())?;
+        if let Some(first) = policies.first_mut().filter(|_| draft.unused) {
+            first.text += &format!("\n{}", written.text);
+            continue;
+        }
+        if written.gaps.is_empty() && !draft.unused {
+            let refusal = Policy::parse(&written.text, &format!("{}.toml", draft.name)).err();
+            let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
+            draft
+                .warnings
+                .extend(refusal.lines().map(|line| format!("`check` will refuse {line}")));
+        }
+        policies.push(ImportedPolicy {
+            name: draft.name.clone(),
+            text: written.text,
+            gaps: written.gaps,
+        });
+    }
+    Ok(policies)
+}
+
+fn nothing_found(inventory: &Inventory, path: &str) -> String {
+    let read =
+        inventory.resources.iter().filter(|it| !it.is_data && !platforms::only_warns_of(&it.kind));
+    let doubts = read.filter_map(|resource| resource.doubt.as_ref());
+    match doubts.filter_map(Value::unknown).next() {
+        Some(doubt) => format!("{}: {}, so no nodes can be found", doubt.place, doubt.cause()),
+        None => format!(
+            "{path}: it has no nodes to scale. headroomd imports ECS capacity providers, \
+             EKS node groups, GKE and AKS node pools, Ocean on GKE, and ParallelCluster"
+        ),
+    }
+}
+
+fn left_alone(inventory: &Inventory) -> Vec<String> {
+    let (mut settings, mut kinds) = (BTreeSet::new(), inventory.other_kinds.clone());
+    for resource in inventory.resources.iter().filter(|it| !it.described && !it.is_data) {
+        let is_imported =
+            resource.read.borrow().iter().any(|path| !IDENTIFYING.contains(&path.as_str()));
+        match !is_imported || platforms::only_warns_of(&resource.kind) {
+            true => _ = kinds.insert(resource.kind.clone()),
+            false => settings.extend(resource.unread()),
+        }
+    }
+    for call in inventory.calls.iter().filter(|call| call.described && call.known.has_nodes) {
+        let is_read = |name: &&String| {
+            call.used.contains(*name) || call.known.unused.contains(&name.as_str())
+        };
+        settings.extend(call.given.iter().filter(|name| !is_read(name)).cloned());
+    }
+    settings.retain(|path| !IDENTIFYING.contains(&path.as_str()));
+    settings.into_iter().chain(kinds).collect()
+}

@@ -1,0 +1,190 @@
+//! A value on its way to the policy: known, unset or a gap, with where it came from.
+
+use super::place::Place;
+use super::unknown::{Unknown, Why};
+use crate::model::Span;
+
+#[derive(Clone)]
+pub struct Setting<T> {
+    pub state: State<T>,
+    /// Its name in the input.
+    pub name: String,
+    pub place: Place,
+    pub remark: Option<Remark>,
+}
+
+#[derive(Clone)]
+pub enum State<T> {
+    Unset,
+    Known(T),
+    Gap(Unknown),
+}
+
+#[derive(Clone)]
+pub enum Remark {
+    /// Follows the name and the place.
+    Also(String),
+    /// The value is not from the input.
+    Only(String),
+}
+
+impl<T> Setting<T> {
+    /// A value of our own, with the reason for it.
+    pub fn ours(value: T, reason: &str) -> Setting<T> {
+        Setting {
+            remark: Some(Remark::Only(reason.to_owned())),
+            ..Setting::of(State::Known(value))
+        }
+    }
+
+    /// For [`Setting::then`], which knows where it came from.
+    pub fn of(state: State<T>) -> Setting<T> {
+        Setting { state, name: String::new(), place: Place::file(""), remark: None }
+    }
+
+    pub fn known(&self) -> Option<&T> {
+        if let State::Known(value) = &self.state { Some(value) } else { None }
+    }
+
+    pub fn is(&self, wanted: impl PartialEq<T>) -> bool {
+        self.known().is_some_and(|value| wanted == *value)
+    }
+
+    pub fn is_unset(&self) -> bool {
+        matches!(self.state, State::Unset)
+    }
+
+    pub fn is_gap(&self) -> bool {
+        matches!(self.state, State::Gap(_))
+    }
+
+    /// For the comment in the policy.
+    pub fn source(&self) -> String {
+        match &self.remark {
+            Some(Remark::Only(reason)) => reason.clone(),
+            Some(Remark::Also(remark)) => format!("{}, {}; {remark}", self.name, self.place),
+            None => format!("{}, {}", self.name, self.place),
+        }
+    }
+
+    pub fn noting(self, remark: &str) -> Setting<T> {
+        let remark = match self.remark {
+            Some(Remark::Only(first)) => Remark::Only(format!("{first}; {remark}")),
+            Some(Remark::Also(first)) => Remark::Also(format!("{first}; {remark}")),
+            None => Remark::Also(remark.to_owned()),
+        };
+        Setting { remark: Some(remark), ..self }
+    }
+
+    fn restated<U>(self, change: impl FnOnce(T, &Place) -> State<U>) -> Setting<U> {
+        let state = match self.state {
+            State::Known(value) => change(value, &self.place),
+            State::Unset => State::Unset,
+            State::Gap(gap) => State::Gap(gap),
+        };
+        Setting { state, name: self.name, place: self.place, remark: self.remark }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Setting<U> {
+        self.restated(|value, _| State::Known(change(value)))
+    }
+
+    pub fn filter(self, keep: impl FnOnce(&T) -> bool) -> Setting<T> {
+        self.restated(|value, _| if keep(&value) { State::Known(value) } else { State::Unset })
+    }
+
+    /// An `Err` says what is wrong with the input, and ends the import if the value is written.
+    pub fn checked<U>(self, check: impl FnOnce(T) -> Result<U, String>) -> Setting<U> {
+        let name = self.name.clone();
+        self.restated(|value, place| {
+            check(value).map(State::Known).unwrap_or_else(|cause| {
+                let why = Why::Broken(format!("{name}: {cause}"));
+                State::Gap(Unknown { why, place: place.clone() })
+            })
+        })
+    }
+
+    /// The setting that this one's value chooses. It keeps its own source, if it has one.
+    pub fn then<U>(self, choose: impl FnOnce(T) -> Setting<U>) -> Setting<U> {
+        let mut source = None;
+        let chosen = self.restated(|value, _| {
+            let Setting { state, name, place, remark } = choose(value);
+            source = (!name.is_empty() || remark.is_some()).then_some((name, place, remark));
+            state
+        });
+        match source {
+            Some((name, place, remark)) => Setting { name, place, remark, ..chosen },
+            None => chosen,
+        }
+    }
+
+    /// Both values, with this one's source.
+    pub fn and<U>(self, other: Setting<U>) -> Setting<(T, U)> {
+        self.restated(|first, _| other.map(|second| (first, second)).state)
+    }
+
+    /// The known ones, unless any is a gap.
+    pub fn all(settings: impl IntoIterator<Item = Setting<T>>) -> Setting<Vec<T>> {
+        let mut all = Vec::new();
+        for setting in settings {
+            match setting.state {
+                State::Known(value) => all.push(value),
+                State::Unset => {}
+                State::Gap(gap) => return Setting::of(State::Gap(gap)),
+            }
+        }
+        Setting::of(State::Known(all))
+    }
+
+    /// `whose` is the service that has this default.
+    pub fn or(self, default: T, whose: &str) -> Setting<T> {
+        if !self.is_unset() {
+            return self;
+        }
+        let remark = Some(Remark::Only(format!("{whose}'s default for {}", self.name)));
+        Setting { state: State::Known(default), remark, ..self }
+    }
+
+    pub fn or_default(self) -> Setting<T>
+    where
+        T: Default,
+    {
+        self.or(T::default(), "the platform")
+    }
+
+    pub fn or_else(self, other: Setting<T>) -> Setting<T> {
+        if self.is_unset() && !other.is_unset() { other } else { self }
+    }
+
+    pub fn or_gap(self, why: Why) -> Setting<T> {
+        let gap = State::Gap(Unknown { why, place: self.place.clone() });
+        if self.is_unset() { Setting { state: gap, ..self } } else { self }
+    }
+
+    pub fn required(self) -> Setting<T> {
+        let why = Why::Absent(format!("{} is not set", self.name));
+        self.or_gap(why)
+    }
+}
+
+impl Setting<i64> {
+    pub fn within(self, least: i64, most: i64) -> Setting<i64> {
+        self.checked(|number| match (least..=most).contains(&number) {
+            true => Ok(number),
+            false => Err(format!("{number} is out of range; use {least} to {most}")),
+        })
+    }
+
+    pub fn at_most(self, bound: &Setting<i64>) -> Setting<i64> {
+        self.checked(|number| match bound.known() {
+            Some(most) if number > *most => {
+                Err(format!("{number} is above the maximum of {most} ({})", bound.source()))
+            }
+            _ => Ok(number),
+        })
+    }
+
+    pub fn seconds(self) -> Setting<String> {
+        self.map(|seconds| Span::from_seconds(seconds as f64).to_string())
+    }
+}

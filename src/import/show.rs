@@ -1,0 +1,263 @@
+//! The output of `terraform show -json`, of a state or of a plan.
+
+mod configuration;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use super::inventory::{Call, Inventory, Resource, split_keys};
+use super::modules::Known;
+use super::place::{Fault, Lines, Place};
+use super::unknown::Why;
+use super::value::{Form, Kind, Stop, Value};
+use super::{data, platforms};
+use configuration::Configuration;
+
+/// A provider chooses these where they are null, and a plan then has them as unknown.
+const CHOSEN_WHEN_NULL: &[&str] = &[
+    "default_max_pods_per_node",
+    "guest_accelerator",
+    "labels",
+    "max_pods",
+    "max_pods_per_node",
+    "node_labels",
+    "node_locations",
+    "taint",
+];
+
+#[derive(Deserialize)]
+struct Shown<'a> {
+    #[serde(borrow)]
+    values: Option<Values<'a>>,
+    #[serde(borrow)]
+    planned_values: Option<Values<'a>>,
+    #[serde(borrow)]
+    prior_state: Option<Box<Shown<'a>>>,
+    resource_changes: Option<Vec<ResourceChange>>,
+    #[serde(default)]
+    configuration: Json,
+    #[serde(default)]
+    variables: Json,
+}
+
+#[derive(Deserialize)]
+struct Values<'a> {
+    #[serde(borrow)]
+    root_module: Option<Module<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Module<'a> {
+    address: Option<String>,
+    #[serde(borrow)]
+    resources: Option<Vec<Instance<'a>>>,
+    #[serde(borrow)]
+    child_modules: Option<Vec<Module<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Instance<'a> {
+    address: String,
+    mode: Option<String>,
+    #[serde(rename = "type")]
+    kind: String,
+    name: Option<String>,
+    deposed_key: Option<String>,
+    #[serde(borrow)]
+    values: Option<&'a RawValue>,
+    #[serde(default)]
+    sensitive_values: Json,
+}
+
+#[derive(Deserialize)]
+struct ResourceChange {
+    address: String,
+    deposed: Option<String>,
+    change: Change,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Change {
+    after_unknown: Json,
+    after_sensitive: Json,
+}
+
+pub fn read(text: &str, file: &Place) -> Result<Inventory, Fault> {
+    let shown: Shown<'_> = serde_json::from_str(text).map_err(|error| match error.is_data() {
+        // The error would quote the value.
+        true => file.line(error.line()).fault("this is not what `terraform show -json` writes"),
+        false => data::not_json(&error, file),
+    })?;
+    let changes = shown.resource_changes.iter().flatten().filter(|it| it.deposed.is_none());
+    let changes: BTreeMap<&str, &Change> = changes.map(|it| (&*it.address, &it.change)).collect();
+    let configuration = Configuration::new(&shown.configuration, &shown.variables);
+    let (lines, unchanged, mut inventory) =
+        (Lines::new(text, file), Change::default(), Inventory::default());
+    let mut instances = flattened(shown.planned_values.as_ref().or(shown.values.as_ref()));
+    // A plan keeps the data sources that it has read with the state before it.
+    let before = flattened(shown.prior_state.as_ref().and_then(|state| state.values.as_ref()));
+    instances.extend(before.into_iter().filter(|(_, it)| it.mode.as_deref() == Some("data")));
+    for (module, instance) in instances {
+        let is_data = instance.mode.as_deref() == Some("data");
+        let keeps_name = instance.name.as_deref() == Some(platforms::NAME_KEEPER);
+        let Some(values) =
+            instance.values.filter(|_| platforms::reads(&instance.kind) || keeps_name)
+        else {
+            inventory.other_kinds.extend((!is_data).then(|| instance.kind.clone()));
+            continue;
+        };
+        let address = match instance.address.starts_with(module) {
+            true => instance.address.clone(),
+            false => format!("{module}.{}", instance.address),
+        };
+        let (values, change) = (data::json_part(values, text, &lines)?, changes.get(&*address));
+        let (change, place) = (change.copied().unwrap_or(&unchanged), values.place.clone());
+        let mut marks =
+            Marks { configuration: &configuration, address: &address, module, left: vec![] };
+        let body = marks
+            .unknown(&values, &change.after_unknown, configuration.expressions(&address), "")
+            .and_then(|body| sensitive(&body, &instance.sensitive_values))
+            .and_then(|body| sensitive(&body, &change.after_sensitive))
+            .or_else(|stop| stop.settle(&place))?;
+        if !marks.left.is_empty() {
+            inventory.warnings.push(format!(
+                "the plan has no value for {} of {}, which is taken as unset; the state will be exact",
+                marks.left.join(", "),
+                split_keys(&address).0
+            ));
+        }
+        inventory.resources.push(Resource {
+            kind: instance.kind.clone(),
+            is_data,
+            module: module.to_owned(),
+            editable: configuration.is_local(module),
+            described: false,
+            body,
+            provider: configuration.provider(&address, &place),
+            doubt: None,
+            ignored: None,
+            read: Default::default(),
+            place,
+            address,
+        });
+    }
+    inventory.calls = known_calls(&inventory, &configuration, file);
+    Ok(inventory)
+}
+
+/// Each instance, with its module's address.
+fn flattened<'a, 'b>(values: Option<&'a Values<'b>>) -> Vec<(&'a str, &'a Instance<'b>)> {
+    let mut modules = Vec::from_iter(values.and_then(|values| values.root_module.as_ref()));
+    let mut instances = Vec::new();
+    while let Some(module) = modules.pop() {
+        let address = module.address.as_deref().unwrap_or_default();
+        let current = module.resources.iter().flatten().filter(|it| it.deposed_key.is_none());
+        instances.extend(current.map(|instance| (address, instance)));
+        modules.extend(module.child_modules.iter().flatten().rev());
+    }
+    instances
+}
+
+/// A plan has the sources of its modules, which is enough for their advice.
+fn known_calls(
+    inventory: &Inventory,
+    configuration: &Configuration<'_>,
+    file: &Place,
+) -> Vec<Call> {
+    let mut calls = BTreeMap::new();
+    for resource in &inventory.resources {
+        for (address, source) in configuration.sources(&resource.module) {
+            calls.extend(Known::by_source(source).map(|known| (address, known)));
+        }
+    }
+    let call = |(address, known)| Call {
+        known,
+        address,
+        place: file.clone(),
+        inputs: Kind::Null.at(file),
+        given: Default::default(),
+        used: Default::default(),
+        described: false,
+        by_source: true,
+    };
+    calls.into_iter().map(call).collect()
+}
+
+/// `mask` has the shape of the value, with `true` at each sensitive part.
+fn sensitive(value: &Value, mask: &Json) -> Result<Value, Stop> {
+    Ok(match (&value.kind, mask) {
+        (Kind::Sequence(all), Json::Array(_)) => {
+            let members = all.members.iter().enumerate().map(|(at, it)| sensitive(it, &mask[at]));
+            value.with(Kind::sequence(all.form, members.collect::<Result<_, _>>()?)?)
+        }
+        (Kind::Mapping(all), Json::Object(_)) => {
+            let members =
+                all.members.iter().map(|(k, v)| Ok((k.clone(), sensitive(v, &mask[&**k])?)));
+            value.with(Kind::mapping(all.form, members.collect::<Result<_, Stop>>()?)?)
+        }
+        _ => value.clone().hidden_if(*mask == true),
+    })
+}
+
+/// Puts a plan's unknown values back among the known ones.
+struct Marks<'a> {
+    configuration: &'a Configuration<'a>,
+    address: &'a str,
+    module: &'a str,
+    /// Written, yet taken as left to the provider.
+    left: Vec<String>,
+}
+
+impl Marks<'_> {
+    /// `written` is the configuration at this path. A plan has none for `dynamic` blocks.
+    fn unknown(
+        &mut self,
+        value: &Value,
+        mask: &Json,
+        written: &Json,
+        name: &str,
+    ) -> Result<Value, Stop> {
+        let is_expression = written.get("references").is_some();
+        match mask {
+            Json::Bool(true) => {
+                let blocks = self.configuration.blocks_named(self.module, written);
+                if blocks.is_empty() && CHOSEN_WHEN_NULL.contains(&name) {
+                    self.left.push(name.to_owned());
+                    return Ok(Kind::Null.at(&value.place));
+                }
+                let unknown = Why::Planned(format!("{}'s {name}", self.address)).at(&value.place);
+                Ok(Value {
+                    owner: (!blocks.is_empty()).then(|| blocks.join(" ").into()),
+                    ..unknown
+                })
+            }
+            Json::Array(masks) => {
+                let mut members = value.items().unwrap_or_default();
+                members.resize(members.len().max(masks.len()), Kind::Null.at(&value.place));
+                for (at, (member, mask)) in members.iter_mut().zip(masks).enumerate() {
+                    let written = if is_expression { written } else { &written[at] };
+                    *member = self.unknown(member, mask, written, name)?;
+                }
+                Ok(value.with(Kind::sequence(Form::List, members)?))
+            }
+            Json::Object(masks) if !masks.is_empty() => {
+                let mut members = value.entries().unwrap_or_default();
+                for (key, mask) in masks {
+                    let inner = if is_expression { written } else { &written[key] };
+                    let is_unset = written.is_object() && inner.get("references").is_none();
+                    if *mask == true && is_unset {
+                        continue;
+                    }
+                    let member = members.remove(&**key).unwrap_or(Kind::Null.at(&value.place));
+                    members.insert(key.as_str().into(), self.unknown(&member, mask, inner, key)?);
+                }
+                Ok(value.with(Kind::mapping(Form::Object, members)?))
+            }
+            _ => Ok(value.clone()),
+        }
+    }
+}

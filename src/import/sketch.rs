@@ -1,0 +1,78 @@
+//! What is known of a text that is unknown or sensitive in part.
+//!
+//! A cluster's YAML is often a template with a subnet's id in it. Terraform calls all of it
+//! unknown, yet the node counts are there to be read.
+
+use super::limits::text_fits;
+use super::unknown::{Unknown, Why};
+use super::value::{Kind, Stop, Value};
+
+/// Stands for a hole. It is a plain word to YAML, and to JSON inside quotes.
+const MARK: &str = "headroomdhole";
+
+#[derive(Debug)]
+pub enum Sketch {
+    /// The text is this value as JSON or YAML.
+    Encoded(Value),
+    Holed(Holed),
+}
+
+#[derive(Debug, Default)]
+pub struct Holed {
+    pub text: String,
+    holes: Vec<Value>,
+}
+
+impl Holed {
+    pub fn push_hole(&mut self, hole: &Value) {
+        self.text += &format!("{MARK}{}x", self.holes.len());
+        self.holes.push(hole.clone().opaque());
+    }
+
+    pub fn has_holes(&self) -> bool {
+        !self.holes.is_empty()
+    }
+
+    /// The text before the only hole, if that ends the text.
+    pub fn prefix(&self) -> Option<(&str, &Unknown)> {
+        let [hole] = self.holes.as_slice() else { return None };
+        Some((self.text.strip_suffix(&format!("{MARK}0x"))?, hole.unknown()?))
+    }
+
+    /// Makes each string of `decoded` that has a hole as unknown or as sensitive as the hole.
+    pub fn restore(&self, decoded: &Value) -> Result<Value, Stop> {
+        let kind = match &decoded.kind {
+            Kind::Text(text) => return Ok(self.filled(text, decoded).unwrap_or(decoded.clone())),
+            Kind::Sequence(all) => {
+                let members = all.members.iter().map(|member| self.restore(member));
+                Kind::sequence(all.form, members.collect::<Result<_, _>>()?)?
+            }
+            Kind::Mapping(all) => {
+                if let Some(key) = all.members.keys().find_map(|key| self.filled(key, decoded)) {
+                    key.wholly_known()?;
+                    return Ok(Why::Sensitive.at(&decoded.place));
+                }
+                let members = all.members.iter().map(|(k, v)| Ok((k.clone(), self.restore(v)?)));
+                Kind::mapping(all.form, members.collect::<Result<_, Stop>>()?)?
+            }
+            _ => return Ok(decoded.clone()),
+        };
+        Ok(decoded.with(kind))
+    }
+
+    /// `None` if the text has no hole.
+    fn filled(&self, text: &str, at: &Value) -> Option<Value> {
+        let (before, rest) = text.split_once(MARK)?;
+        let mut filled = before.to_owned();
+        for piece in rest.split(MARK) {
+            let (number, after) = piece.split_once('x')?;
+            let hole = self.holes.get(number.parse::<usize>().ok()?)?;
+            let Ok(text) = hole.text() else { return Some(hole.clone()) };
+            if text_fits(filled.len()).is_err() {
+                return Some(Why::Sensitive.at(&at.place));
+            }
+            filled.extend([&*text, after]);
+        }
+        Some(at.with(Kind::text(filled)).hidden_if(true))
+    }
+}

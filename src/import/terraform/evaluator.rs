@@ -1,0 +1,300 @@
+//! The state of one evaluation, and what names refer to.
+//!
+//! Everything is evaluated when it is first asked for. So a value that has nothing to do with
+//! capacity costs nothing, and cannot fail the import.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::module::{Module, cycle};
+use super::syntax::{Block, Step};
+use crate::import::files::Files;
+use crate::import::limits::{EVALUATION_DEPTH, Work};
+use crate::import::place::{Fault, Place};
+use crate::import::unknown::{Handle, Why};
+use crate::import::value::{Form, Kind, Stop, Value};
+
+const ID_IS_NAME: &[&str] = &["aws_autoscaling_group", "aws_eks_cluster"];
+
+pub(super) struct Evaluator {
+    pub files: Files,
+    pub work: Work,
+    pub workspace: Value,
+    pub workspace_was_read: bool,
+    /// The values of the root module's variables.
+    pub inputs: BTreeMap<String, Value>,
+    /// The folders of `terraform get`, by the dotted names of the calls.
+    pub downloads: BTreeMap<String, PathBuf>,
+    pub modules: BTreeMap<String, Rc<Module>>,
+    pub instances: Vec<Rc<Instance>>,
+    pub resources: Vec<Rc<Declared>>,
+    /// `try` hides these from Terraform's users.
+    pub failed_templates: BTreeSet<String>,
+    values: BTreeMap<String, Value>,
+    /// The addresses that are being evaluated, outermost first.
+    waiting: indexmap::IndexSet<String>,
+    depth: usize,
+}
+
+/// The root module, or one instance of a module call.
+pub(super) struct Instance {
+    /// `None` if it is not downloaded, and not one that we know.
+    pub module: Option<Rc<Module>>,
+    pub folder: PathBuf,
+    pub call: Option<Rc<Declared>>,
+    /// The names of the calls that lead here.
+    pub path: Vec<String>,
+    /// Its files are the user's own.
+    pub editable: bool,
+}
+
+/// One instance of a resource or a module block.
+pub(super) struct Declared {
+    pub address: String,
+    pub block: Rc<Block>,
+    pub scope: Scope,
+    /// The unknown `count` or `for_each`, here or further out, that this instance stands in for.
+    pub doubt: Option<Value>,
+}
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    /// `None` in a template file or a file of values, which cannot refer to a module's names.
+    pub instance: Option<usize>,
+    bound: Option<Rc<Binding>>,
+}
+
+struct Binding {
+    names: Names,
+    outer: Option<Rc<Binding>>,
+}
+
+enum Names {
+    One(String, Value),
+    /// The keys of a map.
+    All(Value),
+}
+
+impl Scope {
+    pub const EMPTY: Scope = Scope { instance: None, bound: None };
+
+    pub fn of(instance: usize) -> Scope {
+        Scope { instance: Some(instance), bound: None }
+    }
+
+    pub fn of_template(variables: Value) -> Scope {
+        Scope::EMPTY.binding(Names::All(variables))
+    }
+
+    pub fn with(&self, name: &str, value: Value) -> Scope {
+        self.binding(Names::One(name.to_owned(), value))
+    }
+
+    fn binding(&self, names: Names) -> Scope {
+        Scope { bound: Some(Rc::new(Binding { names, outer: self.bound.clone() })), ..*self }
+    }
+
+    fn get(&self, wanted: &str) -> Option<Value> {
+        let mut all = std::iter::successors(self.bound.as_ref(), |inner| inner.outer.as_ref());
+        all.find_map(|binding| match &binding.names {
+            Names::One(name, value) => (name == wanted).then(|| value.clone()),
+            Names::All(map) if map.unknown().is_some() => Some(map.clone().opaque()),
+            Names::All(map) => map.get(wanted),
+        })
+    }
+}
+
+impl Instance {
+    pub fn address_of(&self, name: &str) -> String {
+        self.call.as_ref().map_or(name.to_owned(), |call| format!("{}.{name}", call.address))
+    }
+
+    pub fn block(&self, name: &str) -> Option<Rc<Block>> {
+        self.module.as_ref()?.blocks.get(name).cloned()
+    }
+}
+
+impl Evaluator {
+    pub fn new(files: Files, workspace: Value) -> Evaluator {
+        let (work, inputs, downloads, modules, instances, resources) = Default::default();
+        let (failed_templates, values, waiting) = Default::default();
+        Evaluator {
+            files,
+            work,
+            workspace,
+            workspace_was_read: false,
+            inputs,
+            downloads,
+            modules,
+            instances,
+            resources,
+            failed_templates,
+            values,
+            waiting,
+            depth: 0,
+        }
+    }
+
+    pub fn instance(&self, id: usize) -> Rc<Instance> {
+        self.instances[id].clone()
+    }
+
+    /// Every recursion of the evaluator passes through here.
+    pub fn deeper<T>(
+        &mut self,
+        then: impl FnOnce(&mut Self) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        self.work.spend(2)?;
+        if self.depth >= EVALUATION_DEPTH {
+            return Err(Stop::Limit(format!(
+                "expressions may depend on one another {EVALUATION_DEPTH} levels deep at most"
+            )));
+        }
+        self.depth += 1;
+        let outcome = then(self);
+        self.depth -= 1;
+        outcome
+    }
+
+    /// In place of a line of one of our descriptions, the call that led there.
+    pub fn visible(&self, place: &Place, scope: &Scope) -> Place {
+        let call_of = |scope: &Scope| self.instances.get(scope.instance?)?.call.as_ref();
+        let calls = std::iter::successors(call_of(scope), |call| call_of(&call.scope));
+        place.or(calls.map(|call| &call.block.place))
+    }
+
+    /// Evaluates what is at `address` once. If that fails, the value is broken, not an error: in
+    /// Terraform too, `try` does not catch the failure of something that it refers to.
+    pub fn once(
+        &mut self,
+        address: String,
+        place: &Place,
+        evaluate: impl FnOnce(&mut Self) -> Result<Value, Stop>,
+    ) -> Result<Value, Fault> {
+        if let Some(value) = self.values.get(&address) {
+            return Ok(value.clone());
+        }
+        if !self.waiting.insert(address.clone()) {
+            return Err(cycle(self.waiting.iter(), &address, place));
+        }
+        let outcome = self.deeper(|this| {
+            this.work.spend(address.len() as u64 / 16)?;
+            evaluate(this)
+        });
+        self.waiting.pop();
+        let value = broken_if_failed(outcome, place)?;
+        self.values.insert(address, value.clone());
+        Ok(value)
+    }
+
+    /// What a reference starts with, and the steps that are left.
+    pub fn reference<'a>(
+        &mut self,
+        root: &str,
+        steps: &'a [Step],
+        place: &Place,
+        scope: &Scope,
+    ) -> Result<(Value, &'a [Step]), Stop> {
+        if let Some(bound) = scope.get(root) {
+            return Ok((bound, steps));
+        }
+        let Some(id) = scope.instance else {
+            return Stop::wrong(format!("`{root}` is not defined here; if it is text, quote it"));
+        };
+        let length = if matches!(root, "data" | "ephemeral") { 2 } else { 1 };
+        let (named, rest) = steps.split_at_checked(length).unwrap_or((steps, &[]));
+        let name = named.iter().fold(root.to_owned(), |name, step| match step {
+            Step::Attribute(part) => format!("{name}.{part}"),
+            Step::Index(part) => format!("{name}.{}", part.path().unwrap_or_default()),
+            Step::Splat(_) => name,
+        });
+        let path = |path: PathBuf| Kind::text(path.to_string_lossy()).at(place);
+        let value = match name.as_str() {
+            "path.module" => path(self.instance(id).folder.clone()),
+            "path.root" => path(".".into()),
+            "path.cwd" => path(self.absolute(".")),
+            "terraform.workspace" | "tofu.workspace" => {
+                self.workspace_was_read = true;
+                self.workspace.clone()
+            }
+            _ => self.named(id, &name, &self.visible(place, scope))?,
+        };
+        Ok((value, rest))
+    }
+
+    /// `place` is where it is asked for.
+    pub fn named(&mut self, id: usize, name: &str, place: &Place) -> Result<Value, Fault> {
+        let (instance, scope) = (self.instance(id), Scope::of(id));
+        let address = instance.address_of(name);
+        if let Some(local) = instance.module.as_ref().and_then(|module| module.locals.get(name)) {
+            return self
+                .once(address, &local.expr.place, |this| Ok(this.eval(&local.expr, &scope)?));
+        }
+        let Some(block) = instance.block(name) else {
+            return Ok(Why::Broken(format!("{name} is not declared")).at(place));
+        };
+        let place = self.visible(&block.place, &scope);
+        self.once(address, &place, |this| match (block.kind.as_str(), block.expr("value")) {
+            ("variable", _) => this.variable(id, &block),
+            ("output", Some(value)) => {
+                Ok(this.eval(value, &scope)?.hidden_if(block.switch("sensitive") == Some(true)))
+            }
+            _ => this.expand(id, name, &block),
+        })
+    }
+
+    pub fn attribute_of(&mut self, of: Handle, name: &str, place: &Place) -> Result<Value, Stop> {
+        let (address, value) = match of {
+            Handle::Resource(id) => {
+                let resource = self.resources[id].clone();
+                let is_name = name == "id"
+                    && resource
+                        .block
+                        .labels
+                        .first()
+                        .is_some_and(|kind| ID_IS_NAME.contains(&&**kind));
+                let written = Some(self.argument(&resource, if is_name { "name" } else { name })?)
+                    .filter(|v| !v.is_null());
+                let unknown = || Why::Applied(format!("{}.{name}", resource.address)).at(place);
+                (resource.address.clone(), written.unwrap_or_else(unknown))
+            }
+            Handle::Module(id) => {
+                let (instance, output) = (self.instance(id), format!("output.{name}"));
+                if instance.block(&output).is_some() {
+                    return Ok(self.named(id, &output, place)?);
+                }
+                let address = instance.address_of(name);
+                if instance.module.as_ref().is_some_and(|module| !module.described) {
+                    return Stop::wrong(format!("{address} is not an output"));
+                }
+                return Ok(Why::NotDownloaded(address).at(place));
+            }
+        };
+        Ok(Value { owner: Some(address.into()), ..value })
+    }
+
+    /// A whole module as the map of its outputs. Anything else stays as it is.
+    pub fn opened(&mut self, value: Value) -> Result<Value, Stop> {
+        let Some(Why::Whole(Handle::Module(id))) = value.unknown().map(|it| it.why.clone()) else {
+            return Ok(value);
+        };
+        let Some(module) = self.instance(id).module.clone().filter(|it| !it.described) else {
+            return Ok(value);
+        };
+        let outputs = module.of_kind("output").map(|(name, block)| {
+            Ok((block.labels.concat().into(), self.named(id, name, &value.place)?))
+        });
+        Ok(value.with(Kind::mapping(Form::Object, outputs.collect::<Result<_, Stop>>()?)?))
+    }
+}
+
+pub(super) fn broken_if_failed(
+    outcome: Result<Value, Stop>,
+    place: &Place,
+) -> Result<Value, Fault> {
+    match outcome.or_else(|stop| stop.settle(place)) {
+        Err(fault) if !fault.fatal => Ok(Why::Broken(fault.cause).at(&fault.place)),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,133 @@
+//! The functions that read files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use super::{Arguments, Outcome, strings};
+use crate::import::files::tidy;
+use crate::import::place::{Fault, Place};
+use crate::import::terraform::evaluator::{Evaluator, Scope};
+use crate::import::terraform::parse;
+use crate::import::terraform::syntax::{Node, Part};
+use crate::import::value::{Form, Kind, Stop, Value};
+
+const ON_DISK: &[&str] =
+    &["abspath", "file", "filebase64", "fileexists", "fileset", "templatefile", "templatestring"];
+
+impl Evaluator {
+    pub(in crate::import::terraform) fn absolute(&self, path: &str) -> PathBuf {
+        let path = self.files.root.join(path);
+        tidy(&std::path::absolute(&path).unwrap_or(path))
+    }
+
+    pub(super) fn on_disk(
+        &mut self,
+        name: &str,
+        values: &[Value],
+        place: &Place,
+        scope: &Scope,
+    ) -> Outcome {
+        let Some((first, rest)) = values.split_first().filter(|_| ON_DISK.contains(&name)) else {
+            return Ok(None);
+        };
+        let text = first.text()?;
+        // A sensitive path must not name the file in a comment or a message.
+        let unnamed = first.sensitive.then(|| self.visible(place, scope));
+        let result = match (name, rest) {
+            ("abspath", []) => Kind::text(self.absolute(&text).to_string_lossy()).at(place),
+            ("fileexists", []) => Kind::Bool(self.files.root.join(&*text).is_file()).at(place),
+            ("file", []) => self.file(first, unnamed).map(|(text, at)| Kind::text(text).at(&at))?,
+            ("filebase64", []) => Kind::text(BASE64.encode(self.file(first, unnamed)?.0)).at(place),
+            ("fileset", [pattern]) => {
+                self.matching(&text, &pattern.text()?, place)?.hidden_if(pattern.sensitive)
+            }
+            ("templatestring", [variables]) => self.render_text(&text, place, variables)?,
+            ("templatefile", [variables]) => {
+                let (text, file) = self.file(first, unnamed)?;
+                self.render_text(&text, &file, variables).inspect_err(|fault| {
+                    if !first.sensitive {
+                        self.failed_templates.insert(format!(
+                            "{fault}. The template is not rendered, and a try() around it hides that"
+                        ));
+                    }
+                })?
+            }
+            _ => return Stop::wrong("the number of arguments is wrong"),
+        };
+        Ok(Some(result.hidden_if(first.sensitive)))
+    }
+
+    fn file(&mut self, path: &Value, unnamed: Option<Place>) -> Result<(String, Place), Stop> {
+        match self.files.read(Path::new(&*path.text()?)) {
+            Ok((text, file)) => Ok((text, unnamed.unwrap_or(file))),
+            Err(fault) if fault.fatal => {
+                Err(Stop::Limit(format!("{}: {}", path.quoted(), fault.cause)))
+            }
+            Err(fault) => Stop::wrong(format!("{}: {}", path.quoted(), fault.cause)),
+        }
+    }
+
+    fn render_text(&mut self, text: &str, file: &Place, variables: &Value) -> Result<Value, Fault> {
+        if let Err(stop) = self.work.spend(100 + text.len() as u64 / 4) {
+            return stop.settle(file);
+        }
+        let template = parse::template(text, file)?.expr;
+        let rendered = self.eval(&template, &Scope::of_template(variables.clone()))?;
+        // Once a directive has added or dropped lines, those of the result are not the file's.
+        let has_directive = matches!(&template.node, Node::Template(parts)
+            if parts.iter().any(|part| matches!(part, Part::If(..) | Part::For(..))));
+        let place = match has_directive {
+            true => Place::file(&format!("{file} as rendered")),
+            false => file.clone(),
+        };
+        Ok(Value { place, ..rendered })
+    }
+
+    fn matching(&mut self, folder: &str, pattern: &str, place: &Place) -> Result<Value, Stop> {
+        let mut arguments = Arguments { values: &[], place: place.clone(), work: &mut self.work };
+        let regex = strings::compile(&glob_as_regex(pattern), "", &mut arguments)?;
+        let depth = if pattern.contains("**") { usize::MAX } else { pattern.matches('/').count() };
+        let (top, mut found) = (self.files.root.join(folder), Vec::new());
+        let mut folders = vec![(String::new(), 0)];
+        while let Some((prefix, level)) = folders.pop() {
+            for entry in fs::read_dir(top.join(&prefix)).into_iter().flatten().flatten() {
+                self.work.spend(100 + pattern.len() as u64)?;
+                let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+                if level < depth && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push((name + "/", level + 1));
+                } else if regex.is_match(&name) && entry.path().is_file() {
+                    found.push(Kind::text(name).at(place));
+                }
+            }
+        }
+        Ok(Kind::sequence(Form::Set, found)?.at(place))
+    }
+}
+
+fn glob_as_regex(pattern: &str) -> String {
+    let (mut regex, mut rest, mut in_braces) =
+        (String::new(), pattern.trim_start_matches("./"), false);
+    let wildcards = [("**/", "(?:.*/)?"), ("**", ".*"), ("*", "[^/]*"), ("?", "[^/]")];
+    while let Some(c) = rest.chars().next() {
+        if let Some((after, meaning)) =
+            wildcards.iter().find_map(|(glob, meaning)| Some((rest.strip_prefix(glob)?, meaning)))
+        {
+            regex += meaning;
+            rest = after;
+            continue;
+        }
+        in_braces = c == '{' || (in_braces && c != '}');
+        match c {
+            '{' => regex += "(?:",
+            '}' => regex += ")",
+            ',' if in_braces => regex += "|",
+            '[' | ']' | '-' | '^' => regex.push(c),
+            _ => regex += &regex_lite::escape(&c.to_string()),
+        }
+        rest = rest.strip_prefix(c).unwrap_or_default();
+    }
+    format!("^{regex}$")
+}

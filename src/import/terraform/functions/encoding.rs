@@ -1,0 +1,142 @@
+//! Conversions between types, and to and from text.
+
+use std::rc::Rc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::json;
+
+use super::{Arguments, Outcome};
+use crate::import::data;
+use crate::import::sketch::Sketch;
+use crate::import::terraform::types::Type;
+use crate::import::unknown::Why;
+use crate::import::value::{Form, Kind, Stop, Value};
+
+/// The functions that decide for themselves which parts of their result are sensitive.
+pub(super) fn keeping_marks(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+    let Some(value) = arguments.values.first() else { return Ok(None) };
+    if let Some(sketch) = value.sketch.as_deref().filter(|_| name.ends_with("decode")) {
+        arguments.work.spend(match sketch {
+            Sketch::Encoded(value) => value.weight(),
+            Sketch::Holed(holed) => holed.text.len() as u64 / 4,
+        })?;
+    }
+    Ok(Some(match name {
+        "sensitive" => value.clone().hidden_if(true),
+        "nonsensitive" => Value { sensitive: false, ..value.clone() },
+        "issensitive" if value.unknown().is_none() => Kind::Bool(value.sensitive).at(&value.place),
+        "jsondecode" => data::decode(value, data::json)?,
+        "yamldecode" => data::decode(value, data::yaml)?,
+        "jsonencode" | "yamlencode" => {
+            let text = match (name, json_text(value)) {
+                (_, Err(Stop::Unknown(unknown))) => unknown.opaque().kind,
+                ("jsonencode", text) => Kind::text(text?),
+                // Terraform's layout of YAML is its own, but what the text means is known.
+                _ => Why::Function(name.to_owned()).at(&arguments.place).kind,
+            };
+            let sketch = Some(Rc::new(Sketch::Encoded(without_sketches(value)?)));
+            Value { sensitive: value.has_sensitive(), sketch, ..text.at(&arguments.place) }
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// Sketches within sketches could nest without bound.
+fn without_sketches(value: &Value) -> Result<Value, Stop> {
+    Ok(value.with(match &value.kind {
+        Kind::Sequence(all) => Kind::sequence(
+            all.form,
+            all.members.iter().map(without_sketches).collect::<Result<_, _>>()?,
+        )?,
+        Kind::Mapping(all) => {
+            let members = all.members.iter().map(|(k, v)| Ok((k.clone(), without_sketches(v)?)));
+            Kind::mapping(all.form, members.collect::<Result<_, Stop>>()?)?
+        }
+        scalar => scalar.clone(),
+    }))
+}
+
+pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+    let each = |form| Type::Each(form, Box::new(Type::Any));
+    let to = match name {
+        "tostring" => Type::Text,
+        "tonumber" => Type::Number,
+        "tobool" => Type::Bool,
+        "tolist" => each(Form::List),
+        "toset" => each(Form::Set),
+        "tomap" => each(Form::Map),
+        _ => return on_text(name, arguments),
+    };
+    to.convert(arguments.get(0)?, arguments.work).map(Some)
+}
+
+fn on_text(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+    let time = |at| -> Result<jiff::Timestamp, Stop> {
+        arguments.text(at)?.parse().or_else(|_| Stop::wrong("it is not an RFC 3339 time"))
+    };
+    let kind = match name {
+        "base64encode" => Kind::text(BASE64.encode(&*arguments.text(0)?)),
+        "base64decode" => {
+            let bytes = BASE64.decode(&*arguments.text(0)?).ok();
+            let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            Kind::text(text.ok_or_else(|| Stop::Wrong("it is not UTF-8 text in Base64".into()))?)
+        }
+        "csvdecode" => {
+            let text = arguments.text(0)?;
+            let mut reader = csv::Reader::from_reader(text.as_bytes());
+            let invalid = |_| Stop::Wrong("it is not valid CSV".into());
+            let header: Vec<Rc<str>> =
+                reader.headers().map_err(invalid)?.iter().map(Rc::from).collect();
+            let mut rows = Vec::new();
+            for record in reader.records() {
+                let record = record.map_err(invalid)?;
+                let line = record.position().map_or(0, |position| position.line() as usize);
+                let place = arguments.get(0)?.place.line(line);
+                arguments.work.spend(record.len() as u64)?;
+                let cells = record.iter().map(|cell| Kind::text(cell).at(&place));
+                rows.push(
+                    Kind::mapping(Form::Object, header.iter().cloned().zip(cells).collect())?
+                        .at(&place),
+                );
+            }
+            Kind::sequence(Form::List, rows)?
+        }
+        "timecmp" => Kind::Number(f64::from(time(0)?.cmp(&time(1)?) as i8)),
+        // Terraform keeps the offset of the time, so only UTC is done here.
+        "timeadd" if arguments.text(0)?.ends_with('Z') => {
+            let (start, span) = (time(0)?, arguments.text(1)?.parse::<jiff::SignedDuration>());
+            let sum = span.ok().and_then(|span| start.checked_add(span).ok());
+            let sum = sum.ok_or_else(|| Stop::Wrong("it is not a duration, such as 4h".into()))?;
+            Kind::text(format!("{sum:.0}"))
+        }
+        _ => return Ok(None),
+    };
+    arguments.gives(kind)
+}
+
+pub fn to_json(value: &Value) -> Result<serde_json::Value, Stop> {
+    Ok(match &value.kind {
+        Kind::Null => json!(null),
+        Kind::Bool(flag) => json!(flag),
+        Kind::Number(number) if number.fract() == 0.0 && number.abs() < 1e18 => {
+            json!(*number as i64)
+        }
+        Kind::Number(number) => json!(number),
+        Kind::Text(text) => json!(**text),
+        Kind::Sequence(all) => all.members.iter().map(to_json).collect::<Result<_, _>>()?,
+        Kind::Mapping(all) => {
+            let members = all.members.iter().map(|(key, v)| Ok((key.to_string(), to_json(v)?)));
+            members.collect::<Result<serde_json::Map<_, _>, Stop>>()?.into()
+        }
+        Kind::Unknown(_) => return Err(Stop::Unknown(value.clone())),
+    })
+}
+
+/// With the escapes that Go adds for the sake of HTML.
+pub(super) fn json_text(value: &Value) -> Result<String, Stop> {
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(to_json(value)?.to_string(), escape))
+}

@@ -1,0 +1,201 @@
+//! Evaluates a Terraform folder as far as that can be done with no provider.
+
+mod blocks;
+mod calls;
+mod evaluator;
+mod expr;
+mod functions;
+mod module;
+mod parse;
+mod parse_json;
+mod syntax;
+mod template;
+mod types;
+mod variables;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use blocks::argument_names;
+use evaluator::{Declared, Evaluator, Instance, Scope, broken_if_failed};
+pub use module::stem;
+use syntax::Node;
+
+use super::files::Files;
+use super::inventory::{Call, Inventory, PROVIDER_SETTINGS, Resource};
+use super::modules::Known;
+use super::place::{Fault, Place};
+use super::value::{Entries, Form, Kind, Value};
+use super::{Inputs, platforms};
+
+/// The resources that the named files of the folder declare, through all their modules.
+pub fn evaluate(files: Files, names: &[String], inputs: &Inputs) -> Result<Inventory, Fault> {
+    let mut inventory = Inventory::default();
+    let mut evaluator = Evaluator::start(files, names, inputs, &mut inventory)?;
+    // Each module call that is expanded adds instances to the end.
+    let mut next = 0;
+    while next < evaluator.instances.len() {
+        evaluator.expand_module(next, &mut inventory)?;
+        next += 1;
+    }
+    for declared in evaluator.resources.clone() {
+        if declared.block.labels.first().is_some_and(|kind| platforms::reads(kind)) {
+            inventory.resources.push(evaluator.resource(&declared)?);
+        }
+    }
+    for id in 0..evaluator.instances.len() {
+        inventory.calls.extend(evaluator.known_call(id)?);
+    }
+    inventory.warnings.extend(evaluator.failed_templates);
+    if evaluator.workspace_was_read && inputs.workspace.is_none() {
+        inventory.warnings.push(format!(
+            "the configuration reads terraform.workspace, which is {} here; choose one with --workspace",
+            evaluator.workspace.quoted()
+        ));
+    }
+    Ok(inventory)
+}
+
+/// The root module's outputs, for comparing this evaluator with the real one. Those that are not
+/// wholly known, or that fail, are left out.
+pub fn outputs(
+    files: Files,
+    names: &[String],
+    inputs: &Inputs,
+) -> Result<serde_json::Value, Fault> {
+    let mut evaluator = Evaluator::start(files, names, inputs, &mut Inventory::default())?;
+    evaluator.expand_module(0, &mut Inventory::default())?;
+    let (root, mut outputs) = (evaluator.instance(0), serde_json::Map::new());
+    for (name, block) in root.module.iter().flat_map(|module| module.of_kind("output")) {
+        let value = evaluator.named(0, name, &block.place)?;
+        outputs
+            .extend(functions::encoding::to_json(&value).ok().map(|v| (block.labels.concat(), v)));
+    }
+    Ok(outputs.into())
+}
+
+impl Evaluator {
+    fn start(
+        mut files: Files,
+        names: &[String],
+        inputs: &Inputs,
+        inventory: &mut Inventory,
+    ) -> Result<Evaluator, Fault> {
+        let selected = files.read(Path::new(".terraform/environment")).ok().map(|(name, _)| name);
+        let workspace = inputs.workspace.clone().or(selected).unwrap_or("default".to_owned());
+        let workspace = Kind::text(workspace.trim()).at(&Place::file("the workspace"));
+        let mut evaluator = Evaluator::new(files, workspace);
+        let module = Some(evaluator.load(Path::new("."), names, "")?);
+        let root =
+            Instance { module, folder: ".".into(), call: None, path: vec![], editable: true };
+        evaluator.instances.push(Rc::new(root));
+        evaluator.read_downloads()?;
+        inventory.warnings.extend(evaluator.read_inputs(inputs)?);
+        Ok(evaluator)
+    }
+
+    /// Validates an instance's variables, and expands its calls and its resources of interest.
+    fn expand_module(&mut self, id: usize, inventory: &mut Inventory) -> Result<(), Fault> {
+        let instance = self.instance(id);
+        let Some(module) = &instance.module else {
+            inventory.not_downloaded.insert(format!("module.{}", instance.path.join(".module.")));
+            return Ok(());
+        };
+        let surely_exists = instance.call.as_ref().is_none_or(|call| call.doubt.is_none());
+        for (name, block) in &module.blocks {
+            if let Err(stop) = self.work.spend(1) {
+                stop.settle(&block.place)?;
+            }
+            match (block.kind.as_str(), block.labels.first()) {
+                ("variable", _) if surely_exists => self.validate(id, name, block)?,
+                ("module", _) => _ = self.named(id, name, &block.place)?,
+                ("resource" | "data", Some(kind)) if platforms::reads(kind) => {
+                    self.named(id, name, &block.place)?;
+                }
+                ("resource", Some(kind)) => _ = inventory.other_kinds.insert(kind.clone()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn resource(&mut self, declared: &Declared) -> Result<Resource, Fault> {
+        let (block, mut members) = (&declared.block, Entries::new());
+        let place = self.visible(&block.place, &declared.scope);
+        for name in argument_names(block) {
+            members.insert(name.into(), self.argument(declared, name)?);
+        }
+        let body = Kind::mapping(Form::Block, members).map(|body| body.at(&place));
+        let ignored = block.children("lifecycle").filter_map(|it| it.expr("ignore_changes"));
+        let ignored = ignored.flat_map(|all| match &all.node {
+            Node::Tuple(paths) => paths.iter().filter_map(|path| path.path()).collect(),
+            _ => Vec::from_iter(all.path()),
+        });
+        let instance = self.instance(declared.scope.instance.unwrap_or_default());
+        Ok(Resource {
+            address: declared.address.clone(),
+            kind: block.labels.first().cloned().unwrap_or_default(),
+            is_data: block.kind != "resource",
+            module: instance.call.as_ref().map(|call| call.address.clone()).unwrap_or_default(),
+            editable: instance.editable && !block.place.built_in,
+            described: block.place.built_in,
+            body: broken_if_failed(body, &place)?,
+            provider: self.provider(declared)?,
+            doubt: declared.doubt.clone(),
+            ignored: Some(ignored.collect()),
+            read: Default::default(),
+            place,
+        })
+    }
+
+    /// The settings of the provider configuration that a resource names or inherits.
+    fn provider(&mut self, of: &Declared) -> Result<Entries, Fault> {
+        let implied = of.block.labels.first().and_then(|kind| kind.split('_').next());
+        let named = of.block.expr("provider").and_then(|provider| provider.path());
+        let mut name = named.unwrap_or(implied.unwrap_or_default().to_owned());
+        let mut id = of.scope.instance.unwrap_or_default();
+        loop {
+            let instance = self.instance(id);
+            if let Some(block) = instance.block(&format!("provider.{name}")) {
+                let address = instance.address_of(&format!("provider.{name}"));
+                let provider = Declared { address, block, scope: Scope::of(id), doubt: None };
+                let setting = |key: &&str| Ok(((*key).into(), self.argument(&provider, key)?));
+                return PROVIDER_SETTINGS.iter().map(setting).collect();
+            }
+            let Some(call) = &instance.call else { return Ok(Entries::new()) };
+            if let Some(Node::Object(passed)) = call.block.expr("providers").map(|it| &it.node)
+                && let Some(pair) =
+                    passed.iter().find(|(key, _)| key.path().as_ref() == Some(&name))
+            {
+                name = pair.1.path().unwrap_or_default();
+            }
+            id = call.scope.instance.unwrap_or_default();
+        }
+    }
+
+    fn known_call(&mut self, id: usize) -> Result<Option<Call>, Fault> {
+        let instance = self.instance(id);
+        let Some(module) = &instance.module else { return Ok(None) };
+        let Some(known) = module.known else { return Ok(None) };
+        let mut inputs = Entries::new();
+        for (name, block) in module.of_kind("variable") {
+            inputs.insert(block.labels.concat().into(), self.named(id, name, &block.place)?);
+        }
+        let (address, place, given) = match &instance.call {
+            Some(call) => (
+                call.address.clone(),
+                self.visible(&call.block.place, &call.scope),
+                argument_names(&call.block).map(str::to_owned).collect(),
+            ),
+            None => (String::new(), Place::file("."), self.inputs.keys().cloned().collect()),
+        };
+        let inputs: Value = broken_if_failed(
+            Kind::mapping(Form::Object, inputs).map(|inputs| inputs.at(&place)),
+            &place,
+        )?;
+        let (used, described) = (module.used_variables(), module.described);
+        let source = instance.call.as_ref().map(|call| calls::source(&call.block));
+        let by_source = source.and_then(|source| Known::by_source(&source)).is_some();
+        Ok(Some(Call { by_source, known, address, place, inputs, given, used, described }))
+    }
+}

@@ -1,0 +1,130 @@
+//! The one tree that native syntax and `.tf.json` are both read into.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use hcl_edit::expr::BinaryOperator;
+
+use crate::import::place::Place;
+use crate::import::value::{Kind, Value};
+
+#[derive(Clone)]
+pub struct Block {
+    pub kind: String,
+    pub labels: Vec<String>,
+    pub place: Place,
+    pub attributes: BTreeMap<String, Rc<Attribute>>,
+    pub blocks: Vec<Rc<Block>>,
+}
+
+pub struct Attribute {
+    pub expr: Expr,
+    /// The variables and locals that it names, such as `var.size`.
+    pub reads: Vec<String>,
+}
+
+pub struct Expr {
+    pub place: Place,
+    pub node: Node,
+}
+
+pub enum Node {
+    Literal(Value),
+    Template(Vec<Part>),
+    Tuple(Vec<Expr>),
+    Object(Vec<(Expr, Expr)>),
+    /// A name, and the steps that follow it.
+    Reference(String, Vec<Step>),
+    Walk(Box<Expr>, Vec<Step>),
+    Call {
+        name: String,
+        arguments: Vec<Expr>,
+        spread_last: bool,
+    },
+    Not(Box<Expr>),
+    Binary(BinaryOperator, Box<[Expr; 2]>),
+    Conditional(Box<[Expr; 3]>),
+    For(Box<For>),
+}
+
+pub enum Step {
+    Attribute(String),
+    Index(Expr),
+    /// Applies this many of the next steps to each member.
+    Splat(usize),
+}
+
+pub struct Loop {
+    pub key: Option<String>,
+    pub member: String,
+    pub over: Expr,
+}
+
+pub struct For {
+    pub each: Loop,
+    pub key: Option<Expr>,
+    pub value: Expr,
+    pub grouped: bool,
+    pub condition: Option<Expr>,
+}
+
+pub enum Part {
+    Text(String),
+    Value(Expr),
+    If(Expr, Vec<Part>, Vec<Part>),
+    For(Loop, Vec<Part>),
+}
+
+impl Block {
+    pub fn new(kind: &str, labels: Vec<String>, place: &Place) -> Block {
+        let (attributes, blocks) = Default::default();
+        Block { kind: kind.to_owned(), labels, place: place.clone(), attributes, blocks }
+    }
+
+    pub fn expr(&self, name: &str) -> Option<&Expr> {
+        self.attributes.get(name).map(|attribute| &attribute.expr)
+    }
+
+    /// An argument that Terraform wants written out, such as a module's `source`.
+    pub fn literal(&self, name: &str) -> Option<&Value> {
+        if let Node::Literal(value) = &self.expr(name)?.node { Some(value) } else { None }
+    }
+
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        self.literal(name)?.flag().ok()
+    }
+
+    pub fn children<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Rc<Block>> {
+        self.blocks.iter().filter(move |block| block.kind == kind)
+    }
+
+    /// The attribute that this block makes, which for a `dynamic` one is its label.
+    pub fn makes(&self) -> &str {
+        self.labels.first().filter(|_| self.kind == "dynamic").unwrap_or(&self.kind)
+    }
+
+    pub fn reads(&self) -> Vec<&str> {
+        let own = self.attributes.values().flat_map(|attribute| &attribute.reads);
+        own.map(String::as_str).chain(self.blocks.iter().flat_map(|block| block.reads())).collect()
+    }
+}
+
+impl Expr {
+    pub fn literal(kind: Kind, place: &Place) -> Expr {
+        Expr { place: place.clone(), node: Node::Literal(kind.at(place)) }
+    }
+
+    /// A reference as written, for the arguments that name something instead of evaluating it.
+    pub fn path(&self) -> Option<String> {
+        let (name, steps) = match &self.node {
+            Node::Literal(value) => return value.text().ok().map(|text| text.to_string()),
+            Node::Reference(name, steps) => (name, steps),
+            _ => return None,
+        };
+        steps.iter().try_fold(name.clone(), |path, step| match step {
+            Step::Attribute(name) => Some(format!("{path}.{name}")),
+            Step::Index(index) => Some(format!("{path}[{}]", index.path()?)),
+            Step::Splat(_) => None,
+        })
+    }
+}

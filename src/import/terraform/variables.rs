@@ -1,0 +1,164 @@
+//! Input variables: where their values come from, their types and their validations.
+
+use std::path::{Path, PathBuf};
+
+use super::evaluator::{Evaluator, Scope};
+use super::parse;
+use super::syntax::Block;
+use super::types::Type;
+use crate::import::files::read_text;
+use crate::import::limits::FILE_MIB;
+use crate::import::place::{Fault, Place};
+use crate::import::unknown::Why;
+use crate::import::value::{Entries, Kind, Stop, Value};
+use crate::import::{Inputs, data};
+use crate::policy::did_you_mean;
+
+impl Evaluator {
+    /// Gathers the root module's values, weakest first. Returns warnings.
+    pub(super) fn read_inputs(&mut self, given: &Inputs) -> Result<Vec<String>, Fault> {
+        let root = self.instance(0);
+        let declared = |name: &str| root.block(&format!("var.{name}"));
+        let names: Vec<String> = root.module.iter().flat_map(|module| module.variables()).collect();
+        let undeclared = |name: &str| {
+            let hint = did_you_mean(name, &names.iter().map(String::as_str).collect::<Vec<_>>());
+            format!("there is no variable `{name}`{}", if hint.ends_with('?') { &hint } else { "" })
+        };
+        for (name, text) in &given.environment {
+            if let Some(block) = declared(name) {
+                self.read_typed(&block, text, &Place::file(&format!("TF_VAR_{name}")))?;
+            }
+        }
+        let mut warnings = Vec::new();
+        for (text, file) in self.value_files(&given.var_files)? {
+            for (name, value) in self.values_of(&text, &file)? {
+                // An excerpt of a module declares only some of its inputs.
+                let partial = root.module.as_ref().is_some_and(|module| module.described);
+                if declared(&name).is_none() && !partial && warnings.len() < 20 {
+                    warnings.push(format!("{}: {}", value.place, undeclared(&name)));
+                }
+                self.inputs.insert(name.to_string(), value);
+            }
+        }
+        for (name, text) in &given.vars {
+            let place = Place::file(&format!("--var {name}"));
+            let block = declared(name).ok_or_else(|| place.fatal(undeclared(name)))?;
+            self.read_typed(&block, text, &place)?;
+        }
+        Ok(warnings)
+    }
+
+    fn value_files(&mut self, named: &[PathBuf]) -> Result<Vec<(String, Place)>, Fault> {
+        let mut automatic = self.files.names(Path::new("."))?;
+        automatic.retain(|name| {
+            let name = name.strip_suffix(".json").unwrap_or(name);
+            name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+        });
+        automatic.sort_by_key(|name| name.contains(".auto.tfvars"));
+        let mut files = Vec::new();
+        for name in &automatic {
+            files.push(self.files.read(Path::new(name))?);
+        }
+        for path in named {
+            // As typed, or else as `terraform -chdir` would find it.
+            files.push(if path.exists() {
+                let place = Place::file(&path.to_string_lossy());
+                (read_text(std::fs::File::open(path), FILE_MIB, &place)?, place)
+            } else {
+                self.files.read(path)?
+            });
+        }
+        Ok(files)
+    }
+
+    fn values_of(&mut self, text: &str, file: &Place) -> Result<Entries, Fault> {
+        let form = "a file of values has only `name = value`";
+        if file.file.ends_with(".json") || text.trim_start().starts_with('{') {
+            return data::json(text, file)?.entries().map_err(|_| file.fatal(form));
+        }
+        let top = parse::file(text, file)?;
+        if let Some(block) = top.blocks.first() {
+            return Err(block.place.fatal(form));
+        }
+        let mut values = Entries::new();
+        for (name, attribute) in &top.attributes {
+            // The cause could quote a secret that was left unquoted.
+            let value = self.attempt(&attribute.expr, &Scope::EMPTY)?.ok_or_else(|| {
+                let cause = format!("the value of `{name}` is not a constant; quote any text");
+                attribute.expr.place.fatal(cause)
+            })?;
+            values.insert(name.as_str().into(), value);
+        }
+        Ok(values)
+    }
+
+    /// Text from the command line is an expression only if the variable's type asks for one.
+    fn read_typed(&mut self, variable: &Block, text: &str, place: &Place) -> Result<(), Fault> {
+        let value = if self.type_of(variable)?.is_none_or(|declared| declared.is_primitive()) {
+            Kind::text(text).at(place)
+        } else {
+            let value = self.attempt(&parse::expression(text, place)?, &Scope::EMPTY)?;
+            value.ok_or_else(|| place.fatal("the value is not a constant; quote any text in it"))?
+        };
+        self.inputs.insert(variable.labels.concat(), value);
+        Ok(())
+    }
+
+    fn type_of(&mut self, variable: &Block) -> Result<Option<Type>, Fault> {
+        let mut constant = |expr: &_| self.eval(expr, &Scope::EMPTY);
+        variable.expr("type").map(|declared| Type::declared(declared, &mut constant)).transpose()
+    }
+
+    pub(super) fn variable(&mut self, id: usize, block: &Block) -> Result<Value, Stop> {
+        let (name, instance) = (block.labels.concat(), self.instance(id));
+        let given = match &instance.call {
+            Some(call) if name == "release" && block.place.built_in => super::calls::release(call),
+            Some(call) => call.block.expr(&name).map(|e| self.eval(e, &call.scope)).transpose()?,
+            None => self.inputs.get(&name).cloned(),
+        };
+        let nullable = block.switch("nullable") != Some(false);
+        let value =
+            match (given.filter(|given| nullable || !given.is_null()), block.expr("default")) {
+                (Some(given), _) => given,
+                (None, Some(default)) => self.eval(default, &Scope::EMPTY)?,
+                (None, None) => match &instance.call {
+                    Some(call) => {
+                        Why::Input(name.clone()).at(&self.visible(&call.block.place, &call.scope))
+                    }
+                    None => Why::Variable(name.clone()).at(&block.place),
+                },
+            };
+        let value = match self.type_of(block)?.unwrap_or(Type::Any).convert(&value, &mut self.work)
+        {
+            Err(Stop::Fault(fault)) => {
+                let place = self.visible(&fault.place, &Scope::of(id));
+                return Err(place
+                    .fatal(format!("the value of var.{name}: {}", fault.cause))
+                    .into());
+            }
+            converted => converted?,
+        };
+        let secret = ["sensitive", "ephemeral"].iter().any(|key| block.switch(key) == Some(true));
+        Ok(value.hidden_if(secret))
+    }
+
+    /// Checks the type, and each validation whose condition can be known.
+    pub(super) fn validate(&mut self, id: usize, name: &str, block: &Block) -> Result<(), Fault> {
+        let (value, scope) = (self.named(id, name, &block.place)?, Scope::of(id));
+        for rule in block.children("validation") {
+            let mut evaluate = |key| rule.expr(key).map_or(Ok(None), |e| self.attempt(e, &scope));
+            if evaluate("condition")?.and_then(|holds| holds.flag().ok()) != Some(false) {
+                continue;
+            }
+            let message = evaluate("error_message")?.filter(|message| !message.sensitive);
+            let message = message.and_then(|message| message.text().ok());
+            let message = message.as_deref().unwrap_or("its message is not shown");
+            let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+            let rule =
+                if rule.place.built_in { String::new() } else { format!(" at {}", rule.place) };
+            let cause = format!("{name} fails its validation{rule}: {message}");
+            return Err(self.visible(&value.place, &scope).fatal(cause));
+        }
+        Ok(())
+    }
+}

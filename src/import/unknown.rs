@@ -1,0 +1,80 @@
+//! Values that the input does not hold: why not, and how to supply them.
+
+use std::rc::Rc;
+
+use super::place::{Fault, Place};
+use super::value::{Kind, Value};
+
+#[derive(Clone, Debug)]
+pub struct Unknown {
+    pub why: Why,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Why {
+    /// A variable of the root module that has no value.
+    Variable(String),
+    /// A required input that a module call leaves out.
+    Input(String),
+    /// An attribute of a resource or a data source.
+    Applied(String),
+    /// An attribute that a plan has as "known after apply".
+    Planned(String),
+    NotDownloaded(String),
+    Function(String),
+    Sensitive,
+    /// Something that the input does not mention, with a sentence that says so.
+    Absent(String),
+    /// Evaluating it failed. That ends the import once the policy needs the value.
+    Broken(String),
+    /// Each of its attributes is evaluated when it is asked for.
+    Whole(Handle),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Handle {
+    Resource(usize),
+    Module(usize),
+}
+
+impl Why {
+    pub fn at(self, place: &Place) -> Value {
+        Kind::Unknown(Rc::new(Unknown { why: self, place: place.clone() })).at(place)
+    }
+}
+
+impl Unknown {
+    pub fn fault(&self) -> Option<Fault> {
+        if let Why::Broken(cause) = &self.why { Some(self.place.fatal(cause)) } else { None }
+    }
+
+    pub fn cause(&self) -> String {
+        match &self.why {
+            Why::Variable(name) => format!("var.{name} has no value"),
+            Why::Input(name) => format!("the module's input `{name}` is not set"),
+            Why::Applied(what) | Why::Planned(what) => format!("only an apply can know {what}"),
+            Why::Whole(_) => "only an apply can know a whole resource or module".to_owned(),
+            Why::NotDownloaded(what) => format!("{what} is from a module that is not downloaded"),
+            Why::Function(name) => {
+                format!("it depends on {name}(), which only Terraform evaluates")
+            }
+            Why::Sensitive => "it is sensitive".to_owned(),
+            Why::Absent(cause) | Why::Broken(cause) => cause.clone(),
+        }
+    }
+
+    pub fn remedy(&self) -> String {
+        let other_way = match &self.why {
+            Why::Variable(name) => &format!("pass `--var {name}=VALUE` or `--var-file FILE`, or "),
+            Why::Input(_) => "set it in the call, or ",
+            Why::Applied(_) | Why::Whole(_) | Why::Function(_) => {
+                "import the output of `terraform show -json`, or "
+            }
+            Why::Planned(_) => "apply and import the state, or ",
+            Why::NotDownloaded(_) => "run `terraform get` and import again, or ",
+            Why::Sensitive | Why::Absent(_) | Why::Broken(_) => "",
+        };
+        format!("{other_way}write the value in the policy")
+    }
+}

@@ -1,0 +1,333 @@
+//! Terraform's values. Each knows where it was written and whether it may be shown.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::limits;
+use super::place::{Fault, Place};
+use super::sketch::Sketch;
+use super::unknown::{Unknown, Why};
+
+pub type Entries = BTreeMap<Rc<str>, Value>;
+
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub kind: Kind,
+    pub place: Place,
+    pub sensitive: bool,
+    /// The address of the resource that this was read from. It ties resources to one another.
+    pub owner: Option<Rc<str>>,
+    pub sketch: Option<Rc<Sketch>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    Bool(bool),
+    Number(f64),
+    Text(Rc<str>),
+    Sequence(Rc<Collection<Vec<Value>>>),
+    Mapping(Rc<Collection<Entries>>),
+    Unknown(Rc<Unknown>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Tuple,
+    List,
+    Set,
+    Object,
+    Map,
+    /// A resource's block, whose provider fills in the attributes that it lacks.
+    Block,
+}
+
+#[derive(Debug)]
+pub struct Collection<T> {
+    pub form: Form,
+    pub members: T,
+    bulk: Bulk,
+}
+
+/// Members are shared, so a value can be far larger than its memory. This is kept as it is built,
+/// which bounds every later walk over it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Bulk {
+    weight: u64,
+    depth: u32,
+    has_unknown: bool,
+    has_sensitive: bool,
+}
+
+/// Why an operation gave no value.
+#[derive(Debug)]
+pub enum Stop {
+    /// An operand is not known, so neither is the result.
+    Unknown(Value),
+    Wrong(String),
+    Limit(String),
+    Fault(Fault),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Stop {
+        Stop::Fault(fault)
+    }
+}
+
+impl Stop {
+    pub fn wrong<T>(cause: impl Into<String>) -> Result<T, Stop> {
+        Err(Stop::Wrong(cause.into()))
+    }
+
+    /// The outcome of the operation at `place`.
+    pub fn settle(self, place: &Place) -> Result<Value, Fault> {
+        match self {
+            Stop::Unknown(operand) => Ok(operand.opaque()),
+            Stop::Wrong(cause) => Err(place.fault(cause)),
+            Stop::Limit(cause) => Err(place.fatal(cause)),
+            Stop::Fault(fault) => Err(fault),
+        }
+    }
+}
+
+impl Kind {
+    pub fn text(text: impl AsRef<str>) -> Kind {
+        Kind::Text(text.as_ref().into())
+    }
+
+    pub fn sequence(form: Form, mut members: Vec<Value>) -> Result<Kind, Stop> {
+        let mut bulk = Bulk::of(members.iter().map(|member| (0, member)))?;
+        if form == Form::Set && !bulk.has_unknown {
+            // Of two equal members, the sensitive one stays.
+            members.sort_by(|a, b| a.compare(b).then(b.has_sensitive().cmp(&a.has_sensitive())));
+            members.dedup_by(|a, b| a.compare(b).is_eq());
+            bulk = Bulk::of(members.iter().map(|member| (0, member)))?;
+        }
+        Ok(Kind::Sequence(Rc::new(Collection { form, members, bulk })))
+    }
+
+    pub fn mapping(form: Form, members: Entries) -> Result<Kind, Stop> {
+        let bulk = Bulk::of(members.iter().map(|(key, member)| (key.len(), member)))?;
+        Ok(Kind::Mapping(Rc::new(Collection { form, members, bulk })))
+    }
+
+    pub fn at(self, place: &Place) -> Value {
+        Value { kind: self, place: place.clone(), sensitive: false, owner: None, sketch: None }
+    }
+}
+
+impl Bulk {
+    fn of<'a>(members: impl Iterator<Item = (usize, &'a Value)>) -> Result<Bulk, Stop> {
+        let mut all = Bulk { weight: 1, depth: 1, ..Bulk::default() };
+        for (key_bytes, member) in members {
+            let one = member.bulk();
+            all.weight += one.weight + key_bytes as u64 / 16;
+            all.depth = all.depth.max(one.depth + 1);
+            all.has_unknown |= one.has_unknown;
+            all.has_sensitive |= one.has_sensitive;
+        }
+        match all {
+            _ if all.weight > limits::WEIGHT => Err(limits::too_large()),
+            _ if all.depth > limits::NESTING => Err(limits::too_deep()),
+            _ => Ok(all),
+        }
+    }
+}
+
+impl Value {
+    fn bulk(&self) -> Bulk {
+        let single = Bulk { weight: 1, ..Bulk::default() };
+        let mut bulk = match &self.kind {
+            Kind::Sequence(sequence) => sequence.bulk,
+            Kind::Mapping(mapping) => mapping.bulk,
+            Kind::Text(text) => Bulk { weight: 1 + text.len() as u64 / 16, ..single },
+            Kind::Unknown(_) => Bulk { has_unknown: true, ..single },
+            _ => single,
+        };
+        bulk.has_sensitive |= self.sensitive;
+        bulk
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.bulk().weight
+    }
+
+    pub fn has_sensitive(&self) -> bool {
+        self.bulk().has_sensitive
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.kind, Kind::Null)
+    }
+
+    pub fn unknown(&self) -> Option<&Unknown> {
+        if let Kind::Unknown(unknown) = &self.kind { Some(unknown) } else { None }
+    }
+
+    pub fn form(&self) -> Option<Form> {
+        match &self.kind {
+            Kind::Sequence(sequence) => Some(sequence.form),
+            Kind::Mapping(mapping) => Some(mapping.form),
+            _ => None,
+        }
+    }
+
+    /// What follows from an unknown value: unknown for the same reason, with no known parts.
+    pub fn opaque(self) -> Value {
+        let kind = match self.unknown() {
+            Some(Unknown { why: Why::Whole(_), place }) => {
+                Why::Applied("a whole resource or module".into()).at(place).kind
+            }
+            _ => self.kind,
+        };
+        Value { kind, sketch: None, ..self }
+    }
+
+    pub fn hidden_if(self, sensitive: bool) -> Value {
+        if sensitive { Value { sensitive, sketch: None, ..self } } else { self }
+    }
+
+    /// Another kind of value, with this one's history.
+    pub fn with(&self, kind: Kind) -> Value {
+        Value { kind, sketch: None, ..self.clone() }
+    }
+
+    /// A member of this collection, as it is once taken out.
+    pub fn member(&self, member: &Value) -> Value {
+        let owner = member.owner.clone().or_else(|| self.owner.clone());
+        Value { owner, ..member.clone() }.hidden_if(self.sensitive)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Value> {
+        let Kind::Mapping(mapping) = &self.kind else { return None };
+        mapping.members.get(key).map(|member| self.member(member))
+    }
+
+    /// Stops at the first unknown in it, however deep.
+    pub fn wholly_known(&self) -> Result<&Value, Stop> {
+        match &self.kind {
+            _ if !self.bulk().has_unknown => Ok(()),
+            Kind::Sequence(all) => all.members.iter().try_for_each(|m| m.wholly_known().map(drop)),
+            Kind::Mapping(all) => all.members.values().try_for_each(|m| m.wholly_known().map(drop)),
+            _ => Err(Stop::Unknown(self.clone())),
+        }?;
+        Ok(self)
+    }
+
+    pub fn is_not<T>(&self, wanted: &str) -> Result<T, Stop> {
+        let found = match &self.kind {
+            Kind::Unknown(_) => return Err(Stop::Unknown(self.clone())),
+            Kind::Null => "null",
+            Kind::Bool(_) => "a boolean",
+            Kind::Number(_) => "a number",
+            Kind::Text(_) => "a string",
+            Kind::Sequence(_) => "a list",
+            Kind::Mapping(_) => "a map",
+        };
+        Stop::wrong(format!("expected {wanted}, and found {found}"))
+    }
+
+    pub fn text(&self) -> Result<Rc<str>, Stop> {
+        match &self.kind {
+            Kind::Text(text) => Ok(text.clone()),
+            Kind::Number(number) => Ok((number + 0.0).to_string().into()),
+            Kind::Bool(flag) => Ok(flag.to_string().into()),
+            _ => self.is_not("a string"),
+        }
+    }
+
+    pub fn number(&self) -> Result<f64, Stop> {
+        let number = match &self.kind {
+            Kind::Number(number) => Some(*number),
+            Kind::Text(text) => text.parse().ok().filter(|number: &f64| number.is_finite()),
+            _ => None,
+        };
+        number.map_or_else(|| self.is_not("a number"), Ok)
+    }
+
+    pub fn whole(&self) -> Result<i64, Stop> {
+        match self.number()? {
+            number if number.fract() == 0.0 => Ok(number as i64),
+            _ => Stop::wrong("expected a whole number, and found a fraction"),
+        }
+    }
+
+    pub fn flag(&self) -> Result<bool, Stop> {
+        match &self.kind {
+            Kind::Bool(flag) => Ok(*flag),
+            Kind::Text(text) if matches!(&**text, "true" | "1") => Ok(true),
+            Kind::Text(text) if matches!(&**text, "false" | "0") => Ok(false),
+            _ => self.is_not("true or false"),
+        }
+    }
+
+    pub fn items(&self) -> Result<Vec<Value>, Stop> {
+        let Kind::Sequence(all) = &self.kind else { return self.is_not("a list") };
+        Ok(all.members.iter().map(|member| self.member(member)).collect())
+    }
+
+    pub fn entries(&self) -> Result<Entries, Stop> {
+        let Kind::Mapping(all) = &self.kind else { return self.is_not("a map") };
+        Ok(all.members.iter().map(|(key, member)| (key.clone(), self.member(member))).collect())
+    }
+
+    /// The keys and members that `for` goes through.
+    pub fn pairs(&self) -> Result<Vec<(Value, Value)>, Stop> {
+        let keyed = |key: Kind, member: Value| {
+            (key.at(&member.place.or([&self.place])).hidden_if(self.sensitive), member)
+        };
+        let items = || self.items().map(Vec::into_iter);
+        Ok(match self.form() {
+            Some(Form::Set) => items()?.map(|member| (member.clone(), member)).collect(),
+            Some(Form::Tuple | Form::List) => items()?
+                .zip(0..)
+                .map(|(member, at)| keyed(Kind::Number(at.into()), member))
+                .collect(),
+            Some(_) => self.entries()?.into_iter().map(|(k, v)| keyed(Kind::Text(k), v)).collect(),
+            None => return self.is_not("a list or a map"),
+        })
+    }
+
+    /// The order of a set. As in Terraform, a list never equals a tuple, nor a map an object.
+    pub fn compare(&self, other: &Value) -> Ordering {
+        let first_difference =
+            |pairs: &mut dyn Iterator<Item = Ordering>| pairs.fold(Ordering::Equal, Ordering::then);
+        match (&self.kind, &other.kind) {
+            (Kind::Bool(a), Kind::Bool(b)) => a.cmp(b),
+            (Kind::Number(a), Kind::Number(b)) => (a + 0.0).total_cmp(&(b + 0.0)),
+            (Kind::Text(a), Kind::Text(b)) => a.cmp(b),
+            (Kind::Sequence(a), Kind::Sequence(b)) if a.form == b.form => {
+                let mut pairs = a.members.iter().zip(&b.members).map(|(a, b)| a.compare(b));
+                first_difference(&mut pairs).then(a.members.len().cmp(&b.members.len()))
+            }
+            (Kind::Mapping(a), Kind::Mapping(b)) if a.form == b.form => {
+                let pairs = a.members.iter().zip(&b.members);
+                let mut pairs = pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| a.1.compare(b.1)));
+                first_difference(&mut pairs).then(a.members.len().cmp(&b.members.len()))
+            }
+            _ => self.rank().cmp(&other.rank()),
+        }
+    }
+
+    fn rank(&self) -> (u8, Option<Form>) {
+        let rank = match self.kind {
+            Kind::Bool(_) => 0,
+            Kind::Number(_) => 1,
+            Kind::Text(_) => 2,
+            Kind::Sequence(_) | Kind::Mapping(_) => 3,
+            Kind::Unknown(_) => 4,
+            Kind::Null => 5,
+        };
+        (rank, self.form())
+    }
+
+    /// For a message.
+    pub fn quoted(&self) -> String {
+        match self.text() {
+            Ok(text) if !self.sensitive => format!("`{text:.80}`"),
+            _ => "(not shown)".to_owned(),
+        }
+    }
+}
