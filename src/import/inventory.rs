@@ -103,7 +103,8 @@ impl Resource {
         let key = keys.into_iter().rfind(|key| key.parse::<u32>().is_err());
         let mut names = block.rsplit('.').step_by(2);
         let own = names.next().unwrap_or_default();
-        let telling = if ["this", "default", "main"].contains(&own) { names.last() } else { None };
+        let says_nothing = ["this", "default", "main"].contains(&own);
+        let telling = says_nothing.then(|| names.last().unwrap_or("main"));
         key.or(telling).unwrap_or(own).to_owned()
     }
 

@@ -162,7 +162,7 @@ impl<T> Setting<T> {
     }
 
     pub fn required(self) -> Setting<T> {
-        let why = Why::Absent(format!("{} is not set", self.name));
+        let why = Why::Absent(format!("`{}` is not in the input", self.name));
         self.or_gap(why)
     }
 }

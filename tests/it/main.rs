@@ -9,6 +9,7 @@ mod ecs;
 #[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
 mod eks;
 mod faults;
+mod import;
 #[cfg(feature = "kubernetes")]
 mod gke;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]

@@ -44,6 +44,11 @@ fn takes(inputs: &Names) -> bool {
 }
 
 fn review(call: &Call, draft: &mut Draft) {
+    if call.described {
+        let trap = "nullstone's version of the module declares the scaling steps and never passes \
+                    them to ECS; if that is yours, they are new to the cluster";
+        draft.warn(&call.place, trap);
+    }
     for name in STEPS.iter().filter(|name| !call.used.contains(**name) && call.input(name).is_set())
     {
         warn_unused(call, draft, name, "ECS has its default, and the line is commented out");

@@ -79,11 +79,11 @@ fn whole(ocean: &Resource, specs: &[&Resource]) -> Draft {
     let max = ocean.get("max_size").number().within(0, MOST_NODES).or(MOST_NODES, "Ocean");
     let is_automatic =
         autoscaler.each().then(|_| autoscaler.get("is_auto_config").flag().or(true, "Ocean"));
+    let both = autoscaler.get("enable_automatic_and_manual_headroom").flag().or_default();
     if specs.is_empty() {
         draft.add_pool("cluster", format!("all of {}", ocean.title()));
         draft.pool("cluster").doubt(ocean).bounds(min, max);
     } else {
-        let both = autoscaler.get("enable_automatic_and_manual_headroom").flag().or_default();
         let manual =
             is_automatic.clone().or(true, "Ocean").and(both).map(|(auto, both)| !auto || both);
         groups(&mut draft, specs, max.clone(), manual);

@@ -26,11 +26,8 @@ const META_ARGUMENTS: &[&str] = &[
 type Round = (Option<Value>, Scope);
 
 pub(super) fn argument_names(block: &Block) -> impl Iterator<Item = &str> {
-    let own = |name: &&str| {
-        !META_ARGUMENTS.contains(name)
-            && !(block.kind == "module" && matches!(*name, "source" | "version"))
-    };
-    names(block).filter(own)
+    let names_module = |name| block.kind == "module" && matches!(name, "source" | "version");
+    names(block).filter(move |name| !META_ARGUMENTS.contains(name) && !names_module(*name))
 }
 
 fn names(block: &Block) -> impl Iterator<Item = &str> {

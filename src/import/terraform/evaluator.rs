@@ -19,6 +19,8 @@ const ID_IS_NAME: &[&str] = &["aws_autoscaling_group", "aws_eks_cluster"];
 
 pub(super) struct Evaluator {
     pub files: Files,
+    /// The root module's first file.
+    pub home: Place,
     pub work: Work,
     pub workspace: Value,
     pub workspace_was_read: bool,
@@ -116,11 +118,12 @@ impl Instance {
 }
 
 impl Evaluator {
-    pub fn new(files: Files, workspace: Value) -> Evaluator {
+    pub fn new(files: Files, home: Place, workspace: Value) -> Evaluator {
         let (work, inputs, downloads, modules, instances, resources) = Default::default();
         let (failed_templates, values, waiting) = Default::default();
         Evaluator {
             files,
+            home,
             work,
             workspace,
             workspace_was_read: false,
@@ -161,7 +164,7 @@ impl Evaluator {
     pub fn visible(&self, place: &Place, scope: &Scope) -> Place {
         let call_of = |scope: &Scope| self.instances.get(scope.instance?)?.call.as_ref();
         let calls = std::iter::successors(call_of(scope), |call| call_of(&call.scope));
-        place.or(calls.map(|call| &call.block.place))
+        place.or(calls.map(|call| &call.block.place).chain([&self.home]))
     }
 
     /// Evaluates what is at `address` once. If that fails, the value is broken, not an error: in

@@ -84,7 +84,8 @@ impl Evaluator {
         let selected = files.read(Path::new(".terraform/environment")).ok().map(|(name, _)| name);
         let workspace = inputs.workspace.clone().or(selected).unwrap_or("default".to_owned());
         let workspace = Kind::text(workspace.trim()).at(&Place::file("the workspace"));
-        let mut evaluator = Evaluator::new(files, workspace);
+        let home = Place::file(names.iter().find(|name| stem(name).is_some()).map_or(".", |it| it));
+        let mut evaluator = Evaluator::new(files, home, workspace);
         let module = Some(evaluator.load(Path::new("."), names, "")?);
         let root =
             Instance { module, folder: ".".into(), call: None, path: vec![], editable: true };
@@ -187,7 +188,7 @@ impl Evaluator {
                 self.visible(&call.block.place, &call.scope),
                 argument_names(&call.block).map(str::to_owned).collect(),
             ),
-            None => (String::new(), Place::file("."), self.inputs.keys().cloned().collect()),
+            None => (String::new(), self.home.clone(), self.inputs.keys().cloned().collect()),
         };
         let inputs: Value = broken_if_failed(
             Kind::mapping(Form::Object, inputs).map(|inputs| inputs.at(&place)),

@@ -125,7 +125,7 @@ impl Evaluator {
                     Some(call) => {
                         Why::Input(name.clone()).at(&self.visible(&call.block.place, &call.scope))
                     }
-                    None => Why::Variable(name.clone()).at(&block.place),
+                    None => Why::Variable(name.clone()).at(&block.place.or([&self.home])),
                 },
             };
         let value = match self.type_of(block)?.unwrap_or(Type::Any).convert(&value, &mut self.work)

@@ -1,0 +1,132 @@
+//! `import`: from Terraform, its JSON or ParallelCluster's YAML to a policy that works.
+
+mod differential;
+mod input;
+mod modules;
+mod resources;
+mod shown;
+
+use serde_json::{Value, json};
+
+use crate::rig::{Home, Ran};
+
+/// The files are under `tf`.
+fn project(files: &[(&str, &str)]) -> Home {
+    let home = Home::with_policy("");
+    files.iter().for_each(|(name, text)| _ = home.write(&format!("tf/{name}"), text));
+    home
+}
+
+/// A policy as it was printed.
+struct Imported {
+    text: String,
+    policy: Value,
+    stderr: String,
+}
+
+#[track_caller]
+fn import(main: &str) -> Imported {
+    Imported::of(project(&[("main.tf", main)]).run(&["import", "tf"]))
+}
+
+/// The message of an import that exits 2 and prints no policy.
+#[track_caller]
+fn refusal(files: &[(&str, &str)], path: &str) -> String {
+    let ran = project(files).run(&["import", path]);
+    assert_eq!(ran.stdout, "");
+    ran.exits(2)
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
+}
+
+impl Imported {
+    /// Also checks what holds for every policy.
+    #[track_caller]
+    fn of(ran: Ran) -> Imported {
+        ran.exits(0);
+        let policy: Value = toml::from_str(&ran.stdout).unwrap();
+        assert_eq!((&policy["mode"], &policy["dry_run"]), (&json!("steer"), &json!(true)));
+        for line in ran.stdout.lines().filter(|line| line.contains(" = ")) {
+            assert!(line.contains("  # "), "`{line}` does not say where it came from");
+        }
+        Imported { text: ran.stdout, policy, stderr: ran.stderr }
+    }
+
+    /// The dotted keys of the gaps.
+    fn gaps(&self) -> Vec<String> {
+        fn collect(value: &Value, path: &str) -> Vec<String> {
+            match value {
+                Value::String(text) if text.starts_with("FILL IN") => vec![path[1..].to_owned()],
+                Value::Object(all) => {
+                    all.iter().flat_map(|(key, it)| collect(it, &format!("{path}.{key}"))).collect()
+                }
+                Value::Array(all) => all.iter().flat_map(|it| collect(it, path)).collect(),
+                _ => Vec::new(),
+            }
+        }
+        let mut gaps = collect(&self.policy, "");
+        gaps.sort();
+        gaps
+    }
+
+    /// Checks that these are all the gaps, and that `check` fails until each has a name in it.
+    #[track_caller]
+    fn filled(&self, gaps: &[&str]) -> Home {
+        assert_eq!(self.gaps(), gaps, "{}", self.text);
+        assert_eq!(self.stderr.matches("gap: ").count(), gaps.len(), "{}", self.stderr);
+        if !gaps.is_empty() {
+            assert_has(&Home::with_policy(&self.text).run(&["check"]).exits(2), gaps);
+        }
+        let fill = |(number, line): (usize, &str)| match line.split_once("\"FILL IN") {
+            Some((key, _)) => format!("{key}'name-{number}'\n"),
+            None => format!("{line}\n"),
+        };
+        let home = Home::with_policy(&self.text.lines().enumerate().map(fill).collect::<String>());
+        home.run(&["check"]).exits(0);
+        home
+    }
+
+    /// Compares the tables that `expected` has, in full.
+    #[track_caller]
+    fn assert_is(&self, expected: &str) {
+        let expected: Value = toml::from_str(expected).unwrap();
+        for (table, expected) in expected.as_object().unwrap() {
+            assert_eq!(without_gaps(&self.policy[table]), *expected, "[{table}] of\n{}", self.text);
+        }
+    }
+}
+
+fn without_gaps(value: &Value) -> Value {
+    let is_gap = |value: &Value| value.as_str().is_some_and(|text| text.starts_with("FILL IN"));
+    let Some(all) = value.as_object() else { return value.clone() };
+    all.iter()
+        .filter(|(_, it)| !is_gap(it))
+        .map(|(key, it)| (key.clone(), without_gaps(it)))
+        .collect()
+}
+
+fn plan(home: &Home, snapshot: &Value) -> Value {
+    home.write("snapshot.json", &snapshot.to_string());
+    home.run(&["plan", "--snapshot=snapshot.json", "--json"]).json()
+}
+
+/// What each pool grows to from nothing if the policy drives, with this many of one task waiting.
+fn driven(home: &Home, count: usize, task: Value) -> Value {
+    home.write("policy.toml", &home.read("policy.toml").replace("\"steer\"", "\"drive\""));
+    let numbered = |number| {
+        let mut task = task.clone();
+        (task["id"], task["kind"]) = (json!(format!("t{number}")), json!("job"));
+        task
+    };
+    let tasks: Vec<Value> = (0..count).map(numbered).collect();
+    let plan = plan(home, &json!({"time": "2026-03-02T12:00:00Z", "tasks": tasks}));
+    let mut sizes = json!({});
+    for action in plan["actions"].as_array().unwrap().iter().filter(|it| it["action"] == "resize") {
+        let size = &mut sizes[action["pool"].as_str().unwrap()];
+        *size = json!(size.as_u64().unwrap_or(0) + action["to"].as_u64().unwrap());
+    }
+    sizes
+}

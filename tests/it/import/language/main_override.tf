@@ -1,0 +1,5 @@
+variable "overridden" { default = "override" }
+
+locals {
+  replaced = "override"
+}
