@@ -1,5 +1,6 @@
 //! JSON and YAML as values that know their lines.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -10,7 +11,7 @@ use serde_saphyr::Spanned;
 use super::limits::{NESTING, too_deep};
 use super::place::{Fault, Lines, Place};
 use super::sketch::Sketch;
-use super::value::{Entries, Form, Kind, Stop, Value};
+use super::value::{Form, Kind, Stop, Value};
 
 pub type Decoder = fn(&str, &Place) -> Result<Value, Fault>;
 
@@ -25,28 +26,46 @@ enum Level<T> {
 #[serde(transparent)]
 struct Yaml(Spanned<Level<Yaml>>);
 
+/// What a key that comes twice in one object means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeats {
+    LastWins,
+    /// As blocks do in a `.tf.json`.
+    MakeAList,
+}
+
 pub fn json(text: &str, file: &Place) -> Result<Value, Fault> {
+    json_with(Repeats::LastWins, text, file)
+}
+
+pub fn json_with(repeats: Repeats, text: &str, file: &Place) -> Result<Value, Fault> {
     let whole = serde_json::from_str(text).map_err(|error| not_json(&error, file))?;
-    json_part(whole, text, &Lines::new(text, file))
+    from_json(whole, text, &Lines::new(text, file), repeats, 0)
 }
 
 /// `part` is a slice of `text`.
 pub fn json_part(part: &RawValue, text: &str, lines: &Lines<'_>) -> Result<Value, Fault> {
-    from_json(part, text, lines, 0)
+    from_json(part, text, lines, Repeats::LastWins, 0)
 }
 
 pub fn not_json(error: &serde_json::Error, file: &Place) -> Fault {
     file.line(error.line()).fault(format!("it is not valid JSON: {error}"))
 }
 
-fn from_json(raw: &RawValue, text: &str, lines: &Lines<'_>, depth: u32) -> Result<Value, Fault> {
+fn from_json(
+    raw: &RawValue,
+    text: &str,
+    lines: &Lines<'_>,
+    repeats: Repeats,
+    depth: u32,
+) -> Result<Value, Fault> {
     let place = lines.at(raw.get().as_ptr().addr().saturating_sub(text.as_ptr().addr()));
     if depth > NESTING {
         return too_deep().settle(&place);
     }
     let level: Level<&RawValue> =
         serde_json::from_str(raw.get()).map_err(|error| not_json(&error, &place))?;
-    level.into_value(&place, |member| from_json(member, text, lines, depth + 1))
+    level.into_value(&place, repeats, |member| from_json(member, text, lines, repeats, depth + 1))
 }
 
 pub fn yaml(text: &str, file: &Place) -> Result<Value, Fault> {
@@ -65,7 +84,7 @@ pub fn yaml(text: &str, file: &Place) -> Result<Value, Fault> {
 
 fn from_yaml(Yaml(node): Yaml, file: &Place) -> Result<Value, Fault> {
     let place = file.line(node.defined.line() as usize);
-    node.value.into_value(&place, |member| from_yaml(member, file))
+    node.value.into_value(&place, Repeats::LastWins, |member| from_yaml(member, file))
 }
 
 /// Decodes as much of a text as is known, and keeps its sensitive parts marked.
@@ -107,6 +126,7 @@ impl<T> Level<T> {
     fn into_value(
         self,
         place: &Place,
+        repeats: Repeats,
         read: impl Fn(T) -> Result<Value, Fault>,
     ) -> Result<Value, Fault> {
         let kind = match self {
@@ -115,11 +135,18 @@ impl<T> Level<T> {
                 Kind::sequence(Form::Tuple, all.into_iter().map(read).collect::<Result<_, _>>()?)
             }
             Level::Mapping(all) => {
-                let mut members = Entries::new();
+                let mut groups = BTreeMap::<Rc<str>, Vec<Value>>::new();
                 for (key, member) in all {
-                    members.insert(Rc::from(key), read(member)?);
+                    groups.entry(key.into()).or_default().push(read(member)?);
                 }
-                Kind::mapping(Form::Object, members)
+                let one = |(key, mut group): (Rc<str>, Vec<Value>)| {
+                    let listed = repeats == Repeats::MakeAList && group.len() > 1;
+                    let last = group.pop_if(|_| !listed);
+                    let list = || Ok(Kind::sequence(Form::Tuple, group)?.at(place));
+                    Ok((key, last.map_or_else(list, Ok::<_, Stop>)?))
+                };
+                let members = groups.into_iter().map(one).collect::<Result<_, Stop>>();
+                members.and_then(|members| Kind::mapping(Form::Object, members))
             }
         };
         kind.map(|kind| kind.at(place)).or_else(|stop| stop.settle(place))

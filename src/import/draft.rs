@@ -7,7 +7,7 @@ use toml_edit::{Array, InlineTable, Key, Value as Toml};
 use super::field::Field;
 use super::inventory::{Resource, split_keys};
 use super::setting::{Setting, State};
-use super::unknown::Why;
+
 use super::value::Value;
 use crate::policy::PlatformKind;
 
@@ -200,7 +200,7 @@ impl Draft {
 
     /// Adds a pool that the platform finds by the table's name.
     pub fn add_named_pool(&mut self, name: Setting<String>, resource: &Resource) -> String {
-        let name = name.or_gap(Why::Applied("the pool's name".to_owned()));
+        let name = name.or_gap(resource.generated("the pool's name"));
         let added = self.add_pool(name.known().unwrap_or(&resource.label()), resource.title());
         let name = name.checked(|name| match name == added {
             true => Ok(()),

@@ -75,10 +75,11 @@ impl Field {
     /// Each member of a list or each repeated block. A lone object counts as one.
     pub fn each(&self) -> Setting<Vec<Field>> {
         let member = |value| Field { value, ..self.clone() };
-        self.read_as(|value| match value.kind {
+        let members = self.read_as(|value| match value.kind {
             Kind::Mapping(_) => Ok(vec![member(value.clone())]),
             _ => Ok(value.items()?.into_iter().map(member).collect()),
-        })
+        });
+        members.few_enough()
     }
 
     /// Reads each member, and is a gap if any of them is.

@@ -108,6 +108,12 @@ impl Resource {
         key.or(telling).unwrap_or(own).to_owned()
     }
 
+    /// Why something that its provider makes up is not known.
+    pub fn generated(&self, what: &str) -> Why {
+        let is_from_json = self.ignored.is_none();
+        if is_from_json { Why::Planned(what.to_owned()) } else { Why::Applied(what.to_owned()) }
+    }
+
     /// How a comment names it.
     pub fn title(&self) -> String {
         match (self.described, self.module.is_empty()) {
@@ -182,7 +188,8 @@ impl Inventory {
                 };
                 let candidates: Vec<_> = self.all(kind).filter(named).collect();
                 let found = nearest(from, &candidates)?;
-                if owner.is_none() || candidates.len() > 1 {
+                let beside = candidates.iter().filter(|it| it.module == from.module).count();
+                if owner.is_none() || (candidates.len() > 1 && beside != 1) {
                     self.paired.borrow_mut().insert(format!(
                         "the plan does not say which {kind} {} refers to; it is taken to be {}",
                         from.address, found.address

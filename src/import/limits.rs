@@ -16,6 +16,8 @@ pub const INSTANCES: usize = 10_000;
 pub const MODULE_DEPTH: usize = 32;
 /// Of the types that concern capacity.
 pub const RESOURCES: usize = 2_000;
+/// Of a list that a policy is made from, such as a cluster's queues.
+pub const ENTRIES: usize = 500;
 /// Expressions that are waiting for another one.
 pub const EVALUATION_DEPTH: usize = 2_000;
 /// Holds [`EVALUATION_DEPTH`] several times over, in an unoptimized build too.

@@ -117,11 +117,13 @@ fn folder(mut files: Files, inputs: &Inputs, whole: &Place) -> Result<Inventory,
 }
 
 fn document(text: &str, file: &Place) -> Result<Inventory, Fault> {
-    let is_json = text.trim_start().starts_with('{');
-    if is_json && text.contains("\"format_version\"") {
+    if text.trim().is_empty() {
+        return Err(file.fault("it is empty"));
+    }
+    if text.contains("\"format_version\"") {
         return show::read(text, file);
     }
-    if text.starts_with("PK\u{3}") || (is_json && text.contains("\"lineage\"")) {
+    if text.starts_with("PK\u{3}") || text.contains("\"lineage\"") {
         return Err(file.fault("import the output of `terraform show -json` for this file"));
     }
     if text.len() as u64 > FILE_MIB << 20 {

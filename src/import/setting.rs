@@ -1,5 +1,6 @@
 //! A value on its way to the policy: known, unset or a gap, with where it came from.
 
+use super::limits::ENTRIES;
 use super::place::Place;
 use super::unknown::{Unknown, Why};
 use crate::model::Span;
@@ -40,6 +41,10 @@ impl<T> Setting<T> {
     /// For [`Setting::then`], which knows where it came from.
     pub fn of(state: State<T>) -> Setting<T> {
         Setting { state, name: String::new(), place: Place::file(""), remark: None }
+    }
+
+    pub fn gap(why: Why, place: &Place) -> Setting<T> {
+        Setting::of(State::Gap(Unknown { why, place: place.clone() }))
     }
 
     pub fn known(&self) -> Option<&T> {
@@ -164,6 +169,15 @@ impl<T> Setting<T> {
     pub fn required(self) -> Setting<T> {
         let why = Why::Absent(format!("`{}` is not in the input", self.name));
         self.or_gap(why)
+    }
+}
+
+impl<T> Setting<Vec<T>> {
+    pub fn few_enough(self) -> Setting<Vec<T>> {
+        self.checked(|all| match all.len() {
+            0..=ENTRIES => Ok(all),
+            _ => Err(format!("there may be {ENTRIES} entries at most")),
+        })
     }
 }
 

@@ -37,6 +37,7 @@ struct Shown<'a> {
     #[serde(borrow)]
     prior_state: Option<Box<Shown<'a>>>,
     resource_changes: Option<Vec<ResourceChange>>,
+    errored: Option<bool>,
     #[serde(default)]
     configuration: Json,
     #[serde(default)]
@@ -92,6 +93,9 @@ pub fn read(text: &str, file: &Place) -> Result<Inventory, Fault> {
         true => file.line(error.line()).fault("this is not what `terraform show -json` writes"),
         false => data::not_json(&error, file),
     })?;
+    if shown.errored == Some(true) {
+        return Err(file.fault("this plan failed, so it is incomplete; plan again"));
+    }
     let changes = shown.resource_changes.iter().flatten().filter(|it| it.deposed.is_none());
     let changes: BTreeMap<&str, &Change> = changes.map(|it| (&*it.address, &it.change)).collect();
     let configuration = Configuration::new(&shown.configuration, &shown.variables);

@@ -44,8 +44,7 @@ impl<'a> Launch<'a> {
             Some(launch) => launch.get("instance_type").text().map(|name| vec![name]),
             None => self.reference.text().then(|_| {
                 let elsewhere = Why::Absent("the launch template is not in the input".to_owned());
-                Setting { place: self.reference.value().place.clone(), ..Setting::of(State::Unset) }
-                    .or_gap(elsewhere)
+                Setting::gap(elsewhere, &self.reference.value().place)
             }),
         }
     }
@@ -103,7 +102,7 @@ pub fn fill(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Invento
     let overrides = group.get("mixed_instances_policy.launch_template.override");
     let types = overrides.list(|it| it.get("instance_type").text()).filter(|all| !all.is_empty());
     let types = types.or_else(launch.instance_types());
-    let name = group.get("name").text().or_gap(Why::Applied("the group's generated name".into()));
+    let name = group.get("name").text().or_gap(group.generated("the group's generated name"));
     let base = group.get(DISTRIBUTION).get("on_demand_base_capacity").count();
     let on_demand = group.get(DISTRIBUTION).get("on_demand_percentage_above_base_capacity");
     let spot_share = on_demand.number().within(0, 100).map(|share| 100 - share);

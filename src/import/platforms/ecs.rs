@@ -77,10 +77,7 @@ fn cluster_of<'a>(
     let only =
         if let ([only], true) = (&beside[..], joined.is_unset()) { Some(*only) } else { None };
     let unnamed = Why::Absent(format!("no cluster here lists {}", pool.head.label()));
-    let name = match joined.is_unset() {
-        true => Setting { place: pool.head.place.clone(), ..joined }.or_gap(unnamed),
-        false => joined,
-    };
+    let name = joined.or_else(Setting::gap(unnamed, &pool.head.place));
     (inventory.all(CLUSTER).find(lists_it).or(only), name)
 }
 

@@ -7,7 +7,7 @@ use super::{Cluster, Clusters, allow_slow_start, if_known, taints};
 use crate::import::draft::Draft;
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::Setting;
-use crate::import::unknown::Why;
+
 use crate::policy::PlatformKind;
 
 const CLUSTER: &str = "aws_eks_cluster";
@@ -76,7 +76,7 @@ fn node_group(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Inven
     let size = |name| group.get("scaling_config").get(name).count();
     let table = draft.pool(pool).doubt(group);
     table
-        .set("node_group", name.or_gap(Why::Applied("the node group's generated name".to_owned())))
+        .set("node_group", name.or_gap(group.generated("the node group's generated name")))
         .instance_types(types.clone())
         .set("lifecycle", lifecycle)
         .bounds(size("min_size"), size("max_size"))

@@ -12,7 +12,7 @@ use crate::import::draft::{Draft, ToToml, dotted, plain};
 use crate::import::field::Field;
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::{Setting, State};
-use crate::import::unknown::Why;
+
 use crate::policy::PlatformKind;
 
 const CLUSTER: &str = "spotinst_ocean_gke_import";
@@ -208,9 +208,8 @@ fn groups(
     for spec in specs {
         let name = spec.get("name").or(spec.get("node_pool_name")).text();
         let pool = draft.add_pool(name.known().unwrap_or(&spec.label()), spec.title());
-        let group = if_known(spec.get("id").text())
-            .or_else(name)
-            .or_gap(Why::Applied("the group's id".into()));
+        let group =
+            if_known(spec.get("id").text()).or_else(name).or_gap(spec.generated("the group's id"));
         let limit = |key| spec.get("resource_limits").get(key).number().filter(|count| *count >= 0);
         let lifecycle = spot_share(spec).map(|share| match share {
             0 => "on-demand",

@@ -116,17 +116,17 @@ fn fill(draft: &mut Draft, configuration: &Field, place: &Place) {
     });
     let none = Why::Broken("Scheduling.SlurmQueues lists no queue".to_owned());
     let queues = slurm.then(|()| scheduling.get("SlurmQueues").each()).or_gap(none);
-    draft.table("pools").todo("write a pool for each compute resource", &queues);
-    for queue in queues.known().into_iter().flatten() {
+    let of_queue = |queue: &Field| {
         let none = Why::Broken("this queue has no ComputeResources".to_owned());
         let resources = queue.get("ComputeResources").each().or_gap(none);
-        draft
-            .table("pools")
-            .todo("write a pool for each of a queue's compute resources", &resources);
-        let resources = resources.known().map(Vec::as_slice).unwrap_or_default();
         resources
-            .iter()
-            .for_each(|resource| pool(draft, queue, resource, resources.len() == 1, place));
+            .map(|all| all.iter().map(|it| (queue.clone(), it.clone(), all.len() == 1)).collect())
+    };
+    let pools = queues.then(|all| Setting::<Vec<_>>::all(all.iter().map(of_queue)));
+    let pools = pools.map(|all| all.concat()).few_enough();
+    draft.table("pools").todo("write a pool for each compute resource", &pools);
+    for (queue, resource, alone) in pools.known().into_iter().flatten() {
+        pool(draft, queue, resource, *alone, place);
     }
     let idle = scheduling.get("SlurmSettings.ScaledownIdletime").number();
     if idle.is(-1) {
@@ -153,6 +153,16 @@ fn pool(draft: &mut Draft, queue: &Field, resource: &Field, alone: bool, place: 
     let parts = [queue_name.known(), name.known().filter(|_| !alone)];
     let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
     let pool = draft.add_pool(&parts.join("-"), String::new());
+    for (key, value) in resource.value().entries().unwrap_or_default() {
+        let is_meant =
+            |count: &&str| *count != &*key && count.eq_ignore_ascii_case(&key.replace('_', ""));
+        if let Some(meant) = ["MinCount", "MaxCount"].into_iter().find(is_meant) {
+            draft.warn(
+                &value.place,
+                format!("ParallelCluster has no such key; did you mean `{meant}`?"),
+            );
+        }
+    }
     let listed = resource.get("Instances").list(|instance| instance.get("InstanceType").text());
     let types = resource.get("InstanceType").text().map(|name| vec![name]).or_else(listed);
     let min = resource.get("MinCount").count().or(0, "ParallelCluster");

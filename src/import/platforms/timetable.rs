@@ -10,13 +10,13 @@ use toml_edit::Value as Toml;
 
 use crate::import::draft::Draft;
 use crate::import::inventory::Resource;
-use crate::import::setting::{Setting, State};
+use crate::import::setting::Setting;
 use crate::import::unknown::Why;
 use crate::model::{Span, Time};
 use crate::policy::{CronLine, Zone};
 
 const MOST_FIRINGS: usize = 400;
-/// As many as a policy may have.
+
 const MOST_ACTIONS: usize = 200;
 
 pub struct Action<'a> {
@@ -36,6 +36,11 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
     if !draft.table("").lines.iter().any(|line| line.key == "timezone") {
         draft.table("").set("timezone", zone.clone());
     }
+    if actions.len() > MOST_ACTIONS {
+        let why = Why::Broken(format!("a policy may have {MOST_ACTIONS} schedules at most"));
+        draft.table("").todo("", &Setting::<()>::gap(why, &zone.place));
+        return;
+    }
     let parsed = |action: &Action<'_>| action.cron.clone().checked(CronLine::try_from);
     let crons: Vec<Setting<CronLine>> = actions.iter().map(parsed).collect();
     for (action, cron) in actions.iter().zip(&crons) {
@@ -44,8 +49,7 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
             let sets_it = |other: &Action<'_>| other.sets.iter().any(|(key, _)| *key == set.0);
             let rivals = actions.iter().zip(&crons).filter(|(other, _)| sets_it(other));
             let rivals: Option<Vec<_>> = rivals.map(|(_, cron)| cron.known()).collect();
-            let known = cron.known().zip(rivals).filter(|_| actions.len() <= MOST_ACTIONS);
-            let stretches = known.and_then(|(own, all)| stretches(own, &all));
+            let stretches = cron.known().zip(rivals).and_then(|(own, all)| stretches(own, &all));
             match by_stretches.iter_mut().find(|(other, _)| *other == stretches) {
                 Some((_, sets)) => sets.push(set),
                 None => by_stretches.push((stretches, vec![set])),
@@ -53,10 +57,11 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
         }
         let other_zone = action.zone.known().filter(|own| !same_zone(own, &zone));
         let cron = match other_zone {
-            Some(own) => cron.clone().filter(|_| false).or_gap(Why::Absent(format!(
-                "`{}` is in {own}, and a policy has one time zone",
-                action.cron.known().map_or("", String::as_str)
-            ))),
+            Some(own) => {
+                let line = action.cron.known().map_or("", String::as_str);
+                let why = format!("`{line}` is in {own}, and a policy has one time zone");
+                Setting::gap(Why::Absent(why), &cron.place)
+            }
             None => cron.clone().and(action.zone.clone()).map(|(cron, _)| cron),
         };
         for (stretches, sets) in by_stretches {
@@ -65,8 +70,8 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
                 let duration = match duration {
                     Some(span) => Setting::ours(span.to_string(), "until the next action"),
                     None => {
-                        Setting { place: action.cron.place.clone(), ..Setting::of(State::Unset) }
-                            .or_gap(Why::Absent("the time until the next action varies".to_owned()))
+                        let why = "the time until the next action varies, or is not known";
+                        Setting::gap(Why::Absent(why.to_owned()), &cron.place)
                     }
                 };
                 let table = draft.add_schedule(&action.name, &action.of.title()).doubt(action.of);

@@ -15,6 +15,7 @@ use crate::import::place::{Fault, Place};
 use crate::import::unknown::{Handle, Why};
 use crate::import::value::{Form, Kind, Stop, Value};
 
+const SECRET_WORDS: &[&str] = &["password", "secret", "token", "private_key"];
 const ID_IS_NAME: &[&str] = &["aws_autoscaling_group", "aws_eks_cluster"];
 
 pub(super) struct Evaluator {
@@ -260,7 +261,9 @@ impl Evaluator {
                 let written = Some(self.argument(&resource, if is_name { "name" } else { name })?)
                     .filter(|v| !v.is_null());
                 let unknown = || Why::Applied(format!("{}.{name}", resource.address)).at(place);
-                (resource.address.clone(), written.unwrap_or_else(unknown))
+                // Only a provider's schema says which attributes are sensitive.
+                let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+                (resource.address.clone(), written.unwrap_or_else(unknown).hidden_if(is_secret))
             }
             Handle::Module(id) => {
                 let (instance, output) = (self.instance(id), format!("output.{name}"));

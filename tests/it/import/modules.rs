@@ -1,6 +1,6 @@
 //! The five modules, with their defaults and with every capacity input set.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Imported, assert_has, driven, import, plan, project, refusal};
 
@@ -248,6 +248,9 @@ fn aks_with_defaults() {
         &["four random characters", "`drive` needs a patched copy", "0.6.2"],
     );
     let home = imported.filled(&["platform.subscription_id"]);
+    // A live daemon would ask Azure for this size.
+    let sized = "[pools.a100sp]\nallocatable = { cpu = 24, memory_mib = 220000, gpu = 1 }";
+    home.write("policy.toml", &home.read("policy.toml").replace("[pools.a100sp]", sized));
     let mut tolerations = vec!["kubernetes.azure.com/scalesetpriority"];
     let task = |tolerations: &[&str]| json!({"requests": {"cpu": 1.5}, "tolerations": tolerations});
     assert_eq!(driven(&home, 99, task(&[])), json!({"initial": 2, "cpu": 2}));
@@ -341,15 +344,13 @@ fn ocean_with_defaults() {
          scale_down = { evaluation_periods = 10, cooldown = '5m', draining_timeout = '2m' }
          roll = { should_roll = false, conditioned_roll = false, batch_size_percentage = 20, batch_min_healthy_percentage = 50, respect_pdb = false }",
     );
-    let plan = plan(&imported.filled(&[]), &json!({"time": "2026-03-02T12:00:00Z"}));
-    let sets = |knob: &str, value: i64| {
-        plan["actions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|it| it["knob"] == knob && it["value"] == value)
-    };
-    assert!(sets("auto_headroom_percentage", 5), "{plan}");
+    let knobs = json!({"auto_headroom_percentage": 50, "cooldown": 900, "evaluation_periods": 10});
+    let snapshot = json!({"time": "2026-03-02T12:00:00Z", "cluster": {"knobs": knobs}, "pools": [{"name": "cluster"}]});
+    let plan = plan(&imported.filled(&[]), &snapshot);
+    let set =
+        |action: &Value| (action["knob"].as_str().unwrap().to_owned(), action["value"].clone());
+    let sets: Value = plan["actions"].as_array().unwrap().iter().map(set).collect();
+    assert_eq!(sets, json!({"auto_headroom_percentage": 5, "cooldown": 300}), "{plan}");
 }
 
 #[test]
@@ -492,9 +493,8 @@ fn parallelcluster_from_objects_files_and_templates_gives_one_file_each() {
     let printed = home.run(&["import", "tf", "--out=policies"]).exits(0);
     assert_has(&printed, &["declares json_configs and never uses it", "static"]);
     home.run(&["check", "--config=policies"]).exits(0);
-    let policy = |name| {
-        toml::from_str::<serde_json::Value>(&home.read(&format!("policies/{name}.toml"))).unwrap()
-    };
+    let policy =
+        |name| toml::from_str::<Value>(&home.read(&format!("policies/{name}.toml"))).unwrap();
     let pools = json!({"queue1": {"queue": "queue1", "compute_resource": "compute", "instance_type": "t3.small", "min_nodes": 1, "max_nodes": 5}});
     for (name, region) in [("listed", "eu-west-1"), ("templated", "us-east-2")] {
         assert_eq!(

@@ -105,9 +105,7 @@ fn scheduled_actions_last_until_the_next_one() {
     let home = imported.filled(&[]);
     for (time, nodes) in [("02T08", 4), ("03T02", 0), ("06T18", 4), ("08T12", 0)] {
         let plan = super::plan(&home, &json!({"time": format!("2026-03-{time}:00:00Z")}));
-        let actions = plan["actions"].as_array().unwrap();
-        let min = actions.iter().find(|it| it["knob"] == "min_nodes").map(|it| &it["value"]);
-        assert_eq!(min, Some(&json!(nodes)), "{time}: {plan}");
+        assert_eq!(plan["pools"]["nodes"]["wanted"], nodes, "{time}: {plan}");
     }
 }
 

@@ -19,8 +19,10 @@ pub fn add(draft: &mut Draft, ocean: &Resource, specs: &[&Resource]) {
     let blocks = ocean.get("scheduled_task").each();
     let all = || blocks.known().into_iter().flatten();
     let hours = all().map(|block| block.get("shutdown_hours")).find(Field::is_set);
-    let tasks = Setting::all(all().map(|block| block.get("tasks").each())).map(|all| all.concat());
-    draft.table("roll").todo("write Ocean's calendar", &blocks).todo("write Ocean's tasks", &tasks);
+    let tasks =
+        blocks.clone().then(|all| Setting::all(all.iter().map(|it| it.get("tasks").each())));
+    let tasks = tasks.map(|all| all.concat()).few_enough();
+    draft.table("roll").todo("write Ocean's shutdown hours and tasks", &tasks);
     let tasks = tasks.known().cloned().unwrap_or_default();
     if (hours.is_some() || !tasks.is_empty()) && draft.table("").lines.is_empty() {
         draft.table("").set("timezone", utc());

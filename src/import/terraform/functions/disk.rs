@@ -36,6 +36,10 @@ impl Evaluator {
         let text = first.text()?;
         // A sensitive path must not name the file in a comment or a message.
         let unnamed = first.sensitive.then(|| self.visible(place, scope));
+        let veiled = |fault: Fault| match first.sensitive {
+            true => Fault { cause: "this sensitive template fails".to_owned(), ..fault },
+            false => fault,
+        };
         let result = match (name, rest) {
             ("abspath", []) => Kind::text(self.absolute(&text).to_string_lossy()).at(place),
             ("fileexists", []) => Kind::Bool(self.files.root.join(&*text).is_file()).at(place),
@@ -44,7 +48,9 @@ impl Evaluator {
             ("fileset", [pattern]) => {
                 self.matching(&text, &pattern.text()?, place)?.hidden_if(pattern.sensitive)
             }
-            ("templatestring", [variables]) => self.render_text(&text, place, variables)?,
+            ("templatestring", [variables]) => {
+                self.render_text(&text, place, variables).map_err(veiled)?
+            }
             ("templatefile", [variables]) => {
                 let (text, file) = self.file(first, unnamed)?;
                 self.render_text(&text, &file, variables).inspect_err(|fault| {

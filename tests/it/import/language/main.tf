@@ -90,5 +90,5 @@ output "counted" { value = [module.counted[*].doubled, length(module.none), one(
 output "each" { value = { for key, module in module.each : key => merge(module, {}) } }
 output "files" { value = [local.sizes, fileset(path.module, "modules/**/*.tf"), fileexists("none")] }
 output "rendered" { value = templatefile("pools.tftpl", { pools = var.pools, title = "all" }) }
-output "from_json" { value = [local.in_json, var.declared_in_json] }
+output "from_json" { value = [local.repeated, local.in_json, var.declared_in_json] }
 output "workspace" { value = terraform.workspace }
