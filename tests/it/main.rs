@@ -9,9 +9,9 @@ mod ecs;
 #[cfg(all(feature = "aws", feature = "kafka", feature = "kubernetes"))]
 mod eks;
 mod faults;
-mod import;
 #[cfg(feature = "kubernetes")]
 mod gke;
+mod import;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]
 mod kubernetes;
 #[cfg(feature = "kubernetes")]
