@@ -128,6 +128,12 @@ impl Evaluator {
         let (over, rounds) = self.rounds(&it.each, scope)?;
         let (mut items, mut groups) = (Vec::new(), BTreeMap::<Rc<str>, Vec<Value>>::new());
         let mut sensitive = over.sensitive;
+        // Terraform tries the condition even where there is nothing to filter.
+        if let Some(condition) = it.condition.as_ref().filter(|_| rounds.is_empty()) {
+            let names = it.each.key.iter().chain([&it.each.member]);
+            let any = names.fold(scope.clone(), |any, name| any.with(name, computed(name, place)));
+            self.eval(condition, &any)?;
+        }
         for round in &rounds {
             if let Some(condition) = &it.condition {
                 let condition = self.eval(condition, round)?;
