@@ -1,7 +1,11 @@
 //! The real binary, on loopback, against the fake of ECS and librdkafka's mock cluster.
 //!
 //! Run it with `tests/run --shell cargo bench --bench daemon`. After `--`, the words `latency`,
-//! `throughput` and `memory` pick parts. It fails if a goal is missed.
+//! `throughput`, `memory` and `flood` pick parts. It fails if a goal is missed. The flood lasts
+//! ten minutes, or `HEADROOMD_FLOOD_SECONDS`.
+
+#[path = "daemon/flood.rs"]
+mod flood;
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/it"]
@@ -17,7 +21,7 @@ use std::time::{Duration, Instant};
 use it::rig;
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord};
-use rig::aws::{FakeAws, Group, Needs, Service};
+use rig::aws::{FakeAws, Group, Needs, Service, World};
 use rig::servers::Kafka;
 use rig::{Daemon, Home, TestClock, wait_for};
 use serde_json::json;
@@ -54,6 +58,11 @@ struct Bench {
 
 impl Bench {
     fn start(kafka: &Kafka, linger_ms: &str) -> Bench {
+        Bench::start_with(kafka, linger_ms, |_| "")
+    }
+
+    /// `extend` adds to the cloud, and gives the lines that it needs in the policy.
+    fn start_with(kafka: &Kafka, linger_ms: &str, extend: fn(&mut World) -> &'static str) -> Bench {
         let cloud = FakeAws::start(TestClock::wall());
         cloud.world().add_group("general", Group { max: 1000, ..Group::of(NODES) });
         for service in 0..SERVICES {
@@ -65,9 +74,11 @@ impl Bench {
             );
         }
         kafka.cluster.create_topic("samples", PARTITIONS, 1).unwrap();
+        let more = extend(&mut cloud.world());
         let rest = format!(
-            "pools.general = {{ instance_type = 'm5.large', max_nodes = 1000 }}\n\
-             metrics = {{ cpu.target = 70, queue.per_node = 1 }}\n\
+            "{more}\npools.general = {{ instance_type = 'm5.large', max_nodes = 1000 }}\n\
+             metrics.cpu = {{ target = 70, pool = 'general' }}\n\
+             metrics.queue = {{ per_node = 1, pool = 'general' }}\n\
              kafka = {{ brokers = '{}', topics = ['samples'] }}",
             kafka.brokers()
         );
@@ -88,7 +99,8 @@ impl Bench {
         bench.produce(0..1);
         bench.wait_until_consumed(1);
         wait_for("the first plan", || {
-            let ready = bench.daemon.metric("pool_nodes", &[("state", "ready")]);
+            let ready =
+                bench.daemon.metric("pool_nodes", &[("pool", "general"), ("state", "ready")]);
             (ready == Some(NODES.into())).then_some(()).ok_or(format!("{ready:?} nodes"))
         });
         bench
@@ -202,11 +214,12 @@ type Part = fn(&Kafka) -> bool;
 fn main() -> ExitCode {
     let picked: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, Part); 4] = [
+    let parts: [(&str, Part); 5] = [
         ("latency", |kafka| latency(kafka, "HTTP", |bench, sample| bench.daemon.send(sample))),
         ("latency", |kafka| latency(kafka, "Kafka", |_, sample| kafka.send("samples", sample))),
         ("throughput", throughput),
         ("memory", memory),
+        ("flood", flood::run),
     ];
     let mut code = ExitCode::SUCCESS;
     for (name, meets_its_goal) in parts {

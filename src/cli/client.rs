@@ -1,8 +1,10 @@
 //! Talks to a running daemon.
 
+use std::error::Error;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url, header};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,6 +35,9 @@ pub(super) struct Remote {
     cluster: Option<String>,
     #[command(flatten)]
     token: Token,
+    /// Use HTTPS, and trust the authorities in this PEM file in place of the system's
+    #[arg(long, global = true, env = "HEADROOMD_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true, env = "HEADROOMD_JSON")]
     pub json: bool,
@@ -47,6 +52,16 @@ pub(super) struct Client<'a> {
 
 impl Remote {
     pub fn connect(&self) -> Result<Client<'_>, Failure> {
+        self.connect_with(reqwest::Client::builder())
+    }
+
+    /// A probe sends no token, and a container's certificate seldom names its loopback address.
+    pub fn connect_to_probe(&self) -> Result<Client<'_>, Failure> {
+        let is_local = self.server.is_none() && self.ca_file.is_none();
+        self.connect_with(reqwest::Client::builder().tls_danger_accept_invalid_certs(is_local))
+    }
+
+    fn connect_with(&self, mut http: reqwest::ClientBuilder) -> Result<Client<'_>, Failure> {
         // Beside the daemon, as in its container, its own setting says where it is.
         let of_daemon = || {
             std::env::var("HEADROOMD_LISTEN")
@@ -55,18 +70,32 @@ impl Remote {
         };
         let server =
             self.server.clone().or_else(of_daemon).unwrap_or_else(|| "127.0.0.1:9620".to_owned());
-        let base =
-            Url::parse(&if server.contains("://") { server } else { format!("http://{server}") });
+        let has_tls = self.ca_file.is_some()
+            || self.server.is_none() && std::env::var_os("HEADROOMD_TLS_CERT").is_some();
+        let scheme = if has_tls { "https" } else { "http" };
+        let base = Url::parse(&if server.contains("://") {
+            server
+        } else {
+            format!("{scheme}://{server}")
+        });
         let base = base.map_err(|error| {
             Failure::bad_input(format!("--server: {error}; write it like 127.0.0.1:9620"))
         })?;
-        let http = reqwest::Client::builder()
-            .timeout(TIMEOUT)
-            .no_proxy()
-            .build()
-            .map_err(Failure::failed)?;
+        if let Some(path) = &self.ca_file {
+            http = http.tls_certs_only(authorities(path)?);
+        }
+        let http = http.timeout(TIMEOUT).no_proxy().build().map_err(Failure::failed)?;
         Ok(Client { remote: self, base, http, runtime: super::runtime()? })
     }
+}
+
+fn authorities(path: &Path) -> Result<Vec<Certificate>, Failure> {
+    let at = |problem: String| Failure::bad_input(format!("{}: {problem}", path.display()));
+    let text = std::fs::read_to_string(path).map_err(|error| at(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(text.trim_start_matches('\u{feff}').as_bytes()).ok();
+    found
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| at("this holds no certificate in PEM".into()))
 }
 
 impl Client<'_> {
@@ -93,9 +122,11 @@ impl Client<'_> {
     }
 
     async fn answer(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        request.send().await.map_err(|_| {
+        request.send().await.map_err(|error| {
+            let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
             Failure::failed(format!(
-                "no daemon answers at {}; start one with `headroomd run`, or pass --server",
+                "no daemon answers at {} ({cause}); start one with `headroomd run`, or pass --server, with https:// or --ca-file if it has TLS",
                 self.address()
             ))
         })
@@ -169,6 +200,9 @@ impl Client<'_> {
     /// Sends a command, and prints the answer.
     pub fn order(&self, order: Order) -> Result<(), Failure> {
         let request = self.request(Method::POST, &[&self.status()?.name, "commands"])?;
+        let user =
+            whoami::username().ok().and_then(|user| header::HeaderValue::try_from(user).ok());
+        let request = request.headers(user.map(|user| (header::FROM, user)).into_iter().collect());
         let done: Done = self.send(request.json(&Command { id: None, order }))?;
         if self.remote.json { output::json(&done) } else { output::line(done.message) }
     }

@@ -30,14 +30,15 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     let trace = trace.transpose().map_err(Failure::bad_input)?;
     start_logging(LogFormat::Text, LogLevel::Error);
     super::runtime()?.block_on(async {
-        let (listener, token) = args.listen.bind().await?;
+        let listener = args.listen.bind().await?;
         let store = Store::in_memory().await?;
         let demo = match trace {
             Some(trace) => Demo::of_trace(trace, args.speed)?,
             None => Demo::of_story(args.speed)?,
         };
         let (clusters, clock) = (Box::new(demo.clone()), demo.clock);
-        let daemon = Daemon::new(Options { clusters, store, listener, token, clock })?;
+        let replica = String::new();
+        let daemon = Daemon::new(Options { clusters, store, listener, replica, clock })?;
         writeln!(
             io::stdout(),
             "{} runs a simulated cluster, {} times faster than life. Ctrl-C ends it.\n{}\n\

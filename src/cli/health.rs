@@ -13,7 +13,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let client = args.remote.connect()?;
+    let client = args.remote.connect_to_probe()?;
     client.probe("healthz")?;
     if args.ready {
         client.probe("readyz")?;

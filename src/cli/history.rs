@@ -54,9 +54,10 @@ fn row<'a>(task: &'a RecordedTask, text: fn(&'a str) -> Cow<'a, str>) -> Row<'a>
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let (policy, path) = (Policy::load(&args.config)?, args.state.path()?);
-    let tasks = super::runtime()?
-        .block_on(async { Store::open_to_read(&path).await?.history(&policy.base().name).await })?;
+    let (policy, state) = (Policy::load(&args.config)?, args.state.location()?);
+    let tasks = super::runtime()?.block_on(async {
+        Store::open_to_read(&state).await?.history(&policy.base().name).await
+    })?;
     if args.json {
         return output::json(
             &tasks.iter().map(|task| row(task, Cow::Borrowed)).collect::<Vec<_>>(),

@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod config_map;
 mod connect;
+mod copy_state;
 mod demo;
 mod explain;
 mod failure;
@@ -75,6 +76,8 @@ enum Command {
     Resume(client::Remote),
     /// Hand a cluster back as it was, with no daemon running
     Release(release::Args),
+    /// Copy an SQLite state into PostgreSQL, with no daemon running
+    CopyState(copy_state::Args),
     /// Exit with 0 if a running daemon is healthy
     Health(health::Args),
     /// Print the policy file's JSON Schema
@@ -100,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::Roll(args) => roll::run(&args),
         Command::Pause(args) => pause::run(&args),
         Command::Release(args) => release::run(&args),
+        Command::CopyState(args) => copy_state::run(&args),
         Command::Resume(remote) => pause::resume(&remote),
         Command::Plan(args) => plan::run(&args),
         Command::Simulate(args) => simulate::run(&args),

@@ -2,26 +2,29 @@
 
 use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
 use super::Failure;
+use crate::daemon::{Listener, Tls, Tokens};
 use crate::model::{Clock, Time};
+use crate::store::Location;
 
 const SHORTEST_TOKEN: usize = 16;
 
 #[derive(clap::Args)]
 pub(super) struct StateFile {
-    /// The state file [default: state.db in $STATE_DIRECTORY, else in the user's state folder]
-    #[arg(long, env = "HEADROOMD_STATE", value_name = "FILE", hide_env_values = true)]
+    /// An SQLite file, or a postgres:// URL [default: state.db in $STATE_DIRECTORY, else in the user's state folder]
+    #[arg(long, env = "HEADROOMD_STATE", value_name = "FILE|URL", hide_env_values = true)]
     state: Option<String>,
 }
 
 impl StateFile {
-    pub fn path(&self) -> Result<PathBuf, Failure> {
+    pub fn location(&self) -> Result<Location, Failure> {
         let Some(state) = &self.state else {
             // systemd joins several folders with colons.
             let of_service = std::env::var_os("STATE_DIRECTORY")
@@ -29,17 +32,12 @@ impl StateFile {
             let folder = of_service.or_else(|| {
                 Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("headroomd"))
             });
-            return folder.map(|folder| folder.join("state.db")).ok_or_else(|| {
+            return folder.map(|folder| Location::File(folder.join("state.db"))).ok_or_else(|| {
                 Failure::bad_input("there is no home folder to keep state in; pass --state FILE")
             });
         };
-        match state.split_once("://") {
-            None => Ok(state.into()),
-            Some(("sqlite" | "file", path)) => Ok(path.into()),
-            Some((scheme, _)) => Err(Failure::bad_input(format!(
-                "--state: {scheme}:// is not supported; give the path of an SQLite file"
-            ))),
-        }
+        // Not parsed by clap, whose errors quote the value.
+        state.parse().map_err(|problem| Failure::bad_input(format!("--state: {problem}")))
     }
 }
 
@@ -52,25 +50,29 @@ pub(super) struct Token {
 
 impl Token {
     pub fn read(&self) -> Result<Option<SecretString>, Failure> {
-        let from_file = |path: &PathBuf| {
-            std::fs::read_to_string(path).map_err(|error| {
-                Failure::bad_input(format!("{}: cannot read the token: {error}", path.display()))
-            })
-        };
-        let text = self.token_file.as_ref().map(from_file).transpose()?;
-        let Some(text) =
-            text.or_else(|| std::env::var("HEADROOMD_TOKEN").ok().filter(|text| !text.is_empty()))
-        else {
-            return Ok(None);
-        };
-        let token = text.trim_start_matches('\u{feff}').trim();
-        if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Failure::bad_input(format!(
-                "the token must be {SHORTEST_TOKEN} or more ASCII characters with no spaces; `openssl rand -hex 32` makes one"
-            )));
-        }
-        Ok(Some(token.into()))
+        read_token(self.token_file.as_ref(), "HEADROOMD_TOKEN")
     }
+}
+
+fn read_token(file: Option<&PathBuf>, variable: &str) -> Result<Option<SecretString>, Failure> {
+    let from_file = |path: &PathBuf| {
+        std::fs::read_to_string(path).map_err(|error| {
+            Failure::bad_input(format!("{}: cannot read the token: {error}", path.display()))
+        })
+    };
+    let text = file.map(from_file).transpose()?;
+    let Some(text) = text.or_else(|| std::env::var(variable).ok().filter(|text| !text.is_empty()))
+    else {
+        return Ok(None);
+    };
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let place = file.map_or(variable.to_owned(), |path| path.display().to_string());
+        return Err(Failure::bad_input(format!(
+            "{place}: the token must be {SHORTEST_TOKEN} or more ASCII characters with no spaces; `openssl rand -hex 32` makes one"
+        )));
+    }
+    Ok(Some(token.into()))
 }
 
 #[derive(clap::Args)]
@@ -80,6 +82,18 @@ pub(super) struct Listen {
     listen: SocketAddr,
     #[command(flatten)]
     token: Token,
+    /// A file that holds a second token, which may only read. HEADROOMD_READ_TOKEN may hold it instead
+    #[arg(long, env = "HEADROOMD_READ_TOKEN_FILE", value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
+    /// Serve HTTPS with this certificate chain, in PEM
+    #[arg(long, env = "HEADROOMD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "HEADROOMD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The most requests a second that the API takes
+    #[arg(long, env = "HEADROOMD_RATE_LIMIT", value_name = "N", default_value = "5000")]
+    rate_limit: NonZeroU32,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
@@ -88,22 +102,34 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 impl Listen {
-    pub async fn bind(&self) -> Result<(TcpListener, Option<SecretString>), Failure> {
-        let (address, token) = (self.listen, self.token.read()?);
-        if token.is_none() && !address.ip().is_loopback() {
+    pub async fn bind(&self) -> Result<Listener, Failure> {
+        let (address, tokens) = (self.listen, self.tokens()?);
+        if tokens.is_none() && !address.ip().is_loopback() {
             return Err(Failure::bad_input(format!(
                 "--listen {address} is open to other hosts, so it needs a token: pass --token-file FILE or set HEADROOMD_TOKEN"
             )));
         }
-        let listener = TcpListener::bind(address).await;
-        Ok((
-            listener.map_err(|error| {
-                Failure::failed(format!(
-                    "cannot listen on {address}: {error}; pass another --listen"
-                ))
-            })?,
-            token,
-        ))
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        let tls = files.map(|(certificate, key)| Tls::new(certificate, key)).transpose();
+        let tls = tls.map_err(Failure::BadInput)?;
+        let socket = TcpListener::bind(address).await.map_err(|error| {
+            Failure::failed(format!("cannot listen on {address}: {error}; pass another --listen"))
+        })?;
+        Ok(Listener { socket, tls, tokens, rate_limit: self.rate_limit })
+    }
+
+    fn tokens(&self) -> Result<Option<Tokens>, Failure> {
+        let read_only = read_token(self.read_token_file.as_ref(), "HEADROOMD_READ_TOKEN")?;
+        match (self.token.read()?, read_only) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(Failure::bad_input(
+                "a read-only token needs the other too: pass --token-file FILE or set HEADROOMD_TOKEN",
+            )),
+            (Some(full), Some(read_only)) if full.expose_secret() == read_only.expose_secret() => {
+                Err(Failure::bad_input("the read-only token must differ from the other"))
+            }
+            (Some(full), read_only) => Ok(Some(Tokens { full, read_only })),
+        }
     }
 }
 
@@ -123,10 +149,13 @@ pub(super) enum LogLevel {
 }
 
 /// Logs go to standard error. Libraries stay at `error`, since below that some print credentials.
+/// kube's client would repeat each failed call, which its link reports once.
 pub(super) fn start_logging(format: LogFormat, level: LogLevel) {
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("error,headroomd={level}")))
+        .with_env_filter(EnvFilter::new(format!("error,kube_client=off,headroomd={level}")))
         .with_writer(std::io::stderr)
+        // Its report of a failed write would panic, and a full disk must not stop the loops.
+        .log_internal_errors(false)
         .with_target(false);
     match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),

@@ -15,7 +15,7 @@ use crate::model::{Plan, Snapshot};
 use crate::planner::{self, Memory};
 use crate::platform;
 use crate::policy::Policy;
-use crate::store::{Document, Store};
+use crate::store::{Document, Location, Store};
 
 const MAX_SNAPSHOT_BYTES: u64 = 512 << 20;
 
@@ -51,7 +51,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     };
     if let Some(path) = &args.state {
         let runtime = super::runtime()?;
-        let store = runtime.block_on(Store::open(path))?;
+        let store = runtime.block_on(Store::open(&Location::File(path.clone())))?;
         planner.memory = runtime
             .block_on(store.load(&planner.policy.base().name, Document::Memory))?
             .unwrap_or_default();

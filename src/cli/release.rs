@@ -13,7 +13,7 @@ use crate::model::{Action, Clock, Knob, KnobValue, Op, PoolState, Snapshot, Span
 use crate::planner::Memory;
 use crate::platform::{Outcome, Platform};
 use crate::policy::Policy;
-use crate::store::{Decision, Document, Documents, Entry, Store, StoreError};
+use crate::store::{Decision, Document, Documents, Entry, Location, Store};
 
 /// For an operation of the cloud's to end.
 const LONGEST_WAIT: Span = Span::minutes(10);
@@ -58,16 +58,27 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 }
 
 async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String>), Failure> {
-    let (settings, path, clock) = (policy.base(), args.state.path()?, args.clock.clock());
-    if !path.exists() {
-        return Err(StoreError::Missing(path).into());
+    let state = args.state.location()?;
+    let work = async |store: &Store| hand_back(args, policy, &state, store).await;
+    if args.dry_run {
+        return work(&Store::open_to_read(&state).await?).await;
     }
-    let store =
-        if args.dry_run { Store::open_to_read(&path).await? } else { Store::open(&path).await? };
+    let store = Store::open_existing(&state).await?;
+    let done = store.alone_with(&policy.base().name, work).await;
+    store.close().await;
+    done
+}
+
+async fn hand_back(
+    args: &Args,
+    policy: &Policy,
+    state: &Location,
+    store: &Store,
+) -> Result<(Vec<Entry>, Vec<String>), Failure> {
+    let (settings, clock) = (policy.base(), args.clock.clock());
     let no_journal = || {
         Failure::failed(format!(
-            "{}: the journal has no write to cluster {}, so there is nothing to hand back",
-            path.display(),
+            "{state}: the journal has no write to cluster {}, so there is nothing to hand back",
             settings.name
         ))
     };
@@ -122,7 +133,6 @@ async fn release(args: &Args, policy: &Policy) -> Result<(Vec<Entry>, Vec<String
             save(ledger.documents_with(&memory), None, now).await?;
         }
     }
-    store.close().await;
     Ok((entries, notes))
 }
 

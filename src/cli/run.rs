@@ -28,6 +28,9 @@ pub(super) struct Args {
     listen: Listen,
     #[command(flatten)]
     state: StateFile,
+    /// With PostgreSQL, this replica's name. It should outlast a restart [default: the host's name]
+    #[arg(long, env = "HEADROOMD_REPLICA", value_name = "NAME", value_parser = replica_name)]
+    replica: Option<String>,
     /// How logs are written to standard error
     #[arg(
         long,
@@ -48,6 +51,15 @@ pub(super) struct Args {
     log_level: LogLevel,
     #[command(flatten)]
     clock: TestClock,
+}
+
+/// It becomes part of a Kafka group's name.
+fn replica_name(text: &str) -> Result<String, String> {
+    let (name, is_plain) = (text.trim(), |c: char| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if (1..=100).contains(&name.len()) && name.chars().all(is_plain) {
+        return Ok(name.to_owned());
+    }
+    Err("use 1 to 100 letters, digits, dots, hyphens and underscores".to_owned())
 }
 
 struct Files {
@@ -97,11 +109,13 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     start_logging(args.log_format, args.log_level);
     let runtime = super::runtime()?;
     let ended = runtime.block_on(async {
-        let path = args.state.path()?;
-        let (listener, token) = args.listen.bind().await?;
-        let store = Store::open(&path).await?;
+        let location = args.state.location()?;
+        let listener = args.listen.bind().await?;
+        let store = Store::open(&location).await?;
+        let replica = args.replica.clone().or_else(|| whoami::hostname().ok());
+        let replica = replica.unwrap_or_else(|| "localhost".to_owned());
         let daemon =
-            Daemon::new(Options { clusters: Box::new(files), store, listener, token, clock })?;
+            Daemon::new(Options { clusters: Box::new(files), store, listener, replica, clock })?;
         Ok(daemon.run(std::future::pending()).await?)
     });
     runtime.shutdown_timeout(THREADS_TIMEOUT);

@@ -4,7 +4,7 @@ use super::client::Remote;
 use super::{Failure, output};
 use crate::daemon::views::Status;
 use crate::model::{ObjectiveReport, RollReport, counted};
-use crate::store::Entry;
+use crate::store::{CommandRecord, Entry};
 
 const ACTIONS_SHOWN: u32 = 5;
 
@@ -34,12 +34,21 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
                 .iter()
                 .map(|entry| format!("{} #{} {}", entry.time, entry.decision, entry.sentence())),
         )?;
+        let commands: Vec<CommandRecord> =
+            client.get(&status.name, "commands", &[("limit", ACTIONS_SHOWN)]).unwrap_or_default();
+        output::section("Last commands", commands.iter().map(command_line))?;
     }
     Ok(())
 }
 
+fn command_line(record: &CommandRecord) -> String {
+    let CommandRecord { time, by, command, outcome, detail, .. } = record;
+    format!("{time} {by} asked for {command:.200}, {outcome}: {detail:.200}")
+}
+
 fn print(status: &Status) -> Result<(), Failure> {
     let mut facts = vec![status.mode.to_string()];
+    facts.extend(status.replica.as_ref().map(|replica| format!("run by {replica}")));
     facts.extend(status.dry_run.then(|| "dry run".to_owned()));
     facts.extend(status.paused.then(|| {
         status.paused_until.map_or("paused".to_owned(), |until| format!("paused until {until}"))

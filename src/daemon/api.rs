@@ -1,56 +1,77 @@
 //! The HTTP routes.
 
 mod access;
+mod body;
+mod intake;
 mod openapi;
+mod server;
+mod tls;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use schemars::JsonSchema;
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
 
+pub use access::Tokens;
 pub use openapi::openapi;
+pub use tls::Tls;
 
+use super::calls::Call;
 use super::hub::{Cluster, Hub};
-use super::views::{Explanation, Question, Status, TaskExplanation};
-use super::{inbox, page, telemetry};
+use super::views::{Explanation, Question, Status};
+use super::{page, telemetry};
 use crate::model::Time;
-use crate::source::{
-    self, CloudEventHeaders, Command, Context, Fault, Intake, MAX_BODY_BYTES, Origin, Rejection,
-};
-use crate::store::{Entry, StoreError};
+use crate::source::{Fault, Rejection};
+use crate::store::{CommandRecord, Entry, StoreError};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_COMMAND_BYTES: usize = 128 << 10;
 const MOST_ENTRIES: u32 = 1_000;
 
-pub(super) fn router(hub: Arc<Hub>, token: Option<SecretString>) -> Router {
+/// Where the API is served, and to whom.
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<Tls>,
+    pub tokens: Option<Tokens>,
+    /// Requests a second.
+    pub rate_limit: NonZeroU32,
+}
+
+pub(super) async fn serve(hub: Arc<Hub>, listener: Listener) {
+    let guard = access::Guard::new(listener.tokens, listener.rate_limit);
+    server::serve(listener.socket, listener.tls, router(hub, guard)).await
+}
+
+fn router(hub: Arc<Hub>, guard: access::Guard) -> Router {
     Router::new()
         .route("/", get(index))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .route("/v1/openapi.json", get(async || Json(openapi())))
-        .route("/v1/events", post(events))
-        .route("/v1/clusters", get(async |State(hub): State<Arc<Hub>>| Json(hub.statuses())))
+        .route("/v1/events", post(intake::events))
+        .route(
+            "/v1/clusters",
+            get(async |State(hub): State<Arc<Hub>>| Json(hub.find_statuses().await)),
+        )
         .route("/v1/clusters/{cluster}", get(status))
         .route("/v1/clusters/{cluster}/explain", get(explain))
         .route("/v1/clusters/{cluster}/decisions", get(decisions))
-        .route("/v1/clusters/{cluster}/commands", post(command))
+        .route("/v1/clusters/{cluster}/commands", get(commands).post(intake::command))
         .fallback(async || {
             Refusal(
                 StatusCode::NOT_FOUND,
                 "there is no such route; /v1/openapi.json lists them".to_owned(),
             )
         })
-        .layer(middleware::from_fn_with_state(Arc::new(access::Guard::new(token)), access::guard))
+        .layer(middleware::from_fn_with_state(Arc::new(guard), access::guard))
+        .layer(Extension(Arc::new(body::Bodies::default())))
         .with_state(hub)
 }
 
@@ -83,6 +104,13 @@ struct Page {
     up_to: Option<i64>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Latest {
+    /// How many commands to list, 1000 at most. Default 50.
+    limit: Option<u32>,
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = (self.0, Json(ErrorBody { error: self.1 })).into_response();
@@ -106,10 +134,13 @@ impl From<Rejection> for Refusal {
             Fault::Malformed => StatusCode::BAD_REQUEST,
             Fault::Invalid | Fault::UnknownMetric => StatusCode::UNPROCESSABLE_ENTITY,
             Fault::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Fault::UnknownCluster => StatusCode::NOT_FOUND,
+            Fault::UnknownCluster | Fault::NotFound => StatusCode::NOT_FOUND,
+            Fault::Busy | Fault::TooManySeries => StatusCode::TOO_MANY_REQUESTS,
             Fault::Forbidden => StatusCode::FORBIDDEN,
             Fault::Conflict => StatusCode::CONFLICT,
-            Fault::Unavailable | Fault::NotStored => StatusCode::SERVICE_UNAVAILABLE,
+            Fault::Unavailable | Fault::NotRead | Fault::NotStored => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Refusal(status, rejection.message)
     }
@@ -132,8 +163,8 @@ async fn index(
     only: Result<Query<Addressee>, QueryRejection>,
 ) -> Result<Response, Refusal> {
     let statuses = match only?.0.cluster {
-        Some(name) => Vec::from_iter(hub.status(&*hub.cluster(&name)?)),
-        None => hub.statuses(),
+        Some(name) => vec![hub.find_status(&*hub.cluster(&name)?).await],
+        None => hub.find_statuses().await,
     };
     Ok(page::render(&hub, &statuses).await)
 }
@@ -153,6 +184,12 @@ async fn health(State(hub): State<Arc<Hub>>) -> (StatusCode, String) {
 
 /// One cluster that cannot be read must not take the others' events out of a load balancer.
 async fn readiness(State(hub): State<Arc<Hub>>) -> (StatusCode, String) {
+    // Whatever it runs itself, a replica can take any request for as long as it has the database.
+    match hub.replica.as_ref().map(|replica| replica.roster()) {
+        Some(Ok(_)) => return (StatusCode::OK, "ok\n".to_owned()),
+        Some(Err(refusal)) => return (StatusCode::SERVICE_UNAVAILABLE, format!("{refusal}\n")),
+        None => {}
+    }
     let is_read = |cluster: &Cluster| cluster.report().is_some_and(|report| report.plan.is_some());
     let any_read = hub.all().iter().any(|cluster| is_read(cluster));
     let has_failed =
@@ -168,99 +205,17 @@ async fn metrics(State(hub): State<Arc<Hub>>) -> Result<Response, Refusal> {
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }
 
-async fn body_of(
-    request: Request,
-    most: usize,
-) -> Result<(HeaderMap, axum::body::Bytes), Rejection> {
-    let too_large = || {
-        Rejection::new(
-            Fault::TooLarge,
-            format!("the body may be {most} bytes at most, and must arrive whole"),
-        )
-    };
-    let (parts, body) = request.into_parts();
-    if axum::body::HttpBody::size_hint(&body).lower() > most as u64 {
-        return Err(too_large());
-    }
-    let read = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, most)).await;
-    let body = read
-        .map_err(|_| Rejection::new(Fault::Malformed, "the body did not arrive in time"))?
-        .map_err(|_| too_large())?;
-    Ok((parts.headers, body))
-}
-
 #[derive(Deserialize, JsonSchema)]
 struct Addressee {
     /// For messages that name no cluster.
     cluster: Option<String>,
 }
 
-async fn events(
-    State(hub): State<Arc<Hub>>,
-    to: Result<Query<Addressee>, QueryRejection>,
-    request: Request,
-) -> Result<(StatusCode, Json<Accepted>), Refusal> {
-    let to = to?.0.cluster;
-    let taken = async {
-        let default = to.map(|name| hub.cluster(&name)).transpose()?;
-        let (headers, body) = body_of(request, MAX_BODY_BYTES).await?;
-        if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(Rejection::new(
-                Fault::Malformed,
-                "the body is compressed; send it as it is (Telegraf: content_encoding = \"identity\")",
-            ));
-        }
-        let headers = CloudEventHeaders::from_lookup(|name| {
-            Some(headers.get(name)?.to_str().ok()?.to_owned())
-        });
-        let default_cluster = default.as_ref().map(|cluster| &cluster.name);
-        let events = source::decode(
-            &body,
-            &Context {
-                clusters: &hub.clusters(),
-                default_cluster,
-                now: hub.clock.now(),
-                origin: Origin::Http,
-                headers: &headers,
-            },
-        )?;
-        let accepted = events.len();
-        hub.deliver(Origin::Http, events).await.map(|()| accepted)
-    };
-    let accepted = taken.await.inspect_err(|rejection| hub.rejected(Origin::Http, rejection))?;
-    Ok((StatusCode::ACCEPTED, Json(Accepted { accepted })))
-}
-
-async fn command(
-    State(hub): State<Arc<Hub>>,
-    Path(name): Path<String>,
-    request: Request,
-) -> Result<Json<Done>, Refusal> {
-    let obeyed = async {
-        let cluster = hub.cluster(&name)?;
-        let (_, body) = body_of(request, MAX_COMMAND_BYTES).await?;
-        let command: Command = serde_json::from_slice(&body).map_err(|error| {
-            Rejection::new(Fault::Malformed, format!("this is not a command: {error}"))
-        })?;
-        cluster.obey(command).await
-    };
-    let message = obeyed.await.inspect_err(|rejection| hub.rejected(Origin::Http, rejection))?;
-    hub.telemetry.count_events(Origin::Http, "command", 1);
-    Ok(Json(Done { message }))
-}
-
-fn not_read_yet(name: &str) -> Refusal {
-    Refusal(
-        StatusCode::SERVICE_UNAVAILABLE,
-        format!("cluster {name} has not been read yet; `status` says why"),
-    )
-}
-
 async fn status(
     State(hub): State<Arc<Hub>>,
     Path(name): Path<String>,
 ) -> Result<Json<Status>, Refusal> {
-    hub.status(&*hub.cluster(&name)?).map(Json).ok_or_else(|| not_read_yet(&name))
+    Ok(Json(hub.find_status(&*hub.cluster(&name)?).await))
 }
 
 async fn decisions(
@@ -280,47 +235,30 @@ async fn decisions(
     ))
 }
 
+async fn commands(
+    State(hub): State<Arc<Hub>>,
+    Path(name): Path<String>,
+    latest: Result<Query<Latest>, QueryRejection>,
+) -> Result<Json<Vec<CommandRecord>>, Refusal> {
+    let (cluster, limit) = (hub.cluster(&name)?, latest?.limit.unwrap_or(50));
+    Ok(Json(hub.store.commands(&cluster.name, limit.min(MOST_ENTRIES)).await?))
+}
+
 async fn explain(
     State(hub): State<Arc<Hub>>,
     Path(name): Path<String>,
     question: Result<Query<Question>, QueryRejection>,
-) -> Result<Json<Explanation>, Refusal> {
-    let (cluster, Query(mut question)) = (hub.cluster(&name)?, question?);
+) -> Result<Response, Refusal> {
+    let (cluster, Query(question)) = (hub.cluster(&name)?, question?);
+    if question.decision.is_none() && question.at.is_none() {
+        let latest = hub.call(&cluster, Call::Explain(question)).await?;
+        return Ok(([(header::CONTENT_TYPE, "application/json")], latest).into_response());
+    }
     let not_found = |message: String| Refusal(StatusCode::NOT_FOUND, message);
-    let explanation = if question.decision.is_some() || question.at.is_some() {
-        let found = hub
-            .store
-            .explanation(
-                &name,
-                question.decision.unwrap_or(i64::MAX),
-                question.at.unwrap_or(Time::MAX),
-            )
-            .await?;
-        let (_, stored) = found
-            .filter(|&(id, _)| question.decision.is_none_or(|wanted| wanted == id))
-            .ok_or_else(|| not_found("the journal has no such decision".to_owned()))?;
-        serde_json::from_str(&stored).map_err(StoreError::from)?
-    } else {
-        let report = cluster.report().ok_or_else(|| not_read_yet(&name))?;
-        let mut explanation =
-            Explanation::of(&name, report.plan.as_ref().ok_or_else(|| not_read_yet(&name))?);
-        let standing = [
-            (report.settings.dry_run, "this is a dry run, so no action is taken"),
-            (report.paused, "headroomd is paused, so no action is taken"),
-        ];
-        explanation.notes.splice(
-            0..0,
-            standing.into_iter().filter(|&(holds, _)| holds).map(|(_, note)| note.to_owned()),
-        );
-        if let Some(id) = question.task.clone()
-            && let Some(node) =
-                cluster.inbox.ask(|reply| inbox::Request::Locate(id.clone(), reply)).await?
-        {
-            explanation.tasks =
-                vec![TaskExplanation { id, placed: true, reason: format!("it runs on {node}") }];
-            question.node = Some(node.into());
-        }
-        explanation
-    };
-    explanation.narrow(&question).map(Json).map_err(not_found)
+    let (id, time) = (question.decision.unwrap_or(i64::MAX), question.at.unwrap_or(Time::MAX));
+    let (_, stored) = (hub.store.explanation(&name, id, time).await?)
+        .filter(|&(id, _)| question.decision.is_none_or(|wanted| wanted == id))
+        .ok_or_else(|| not_found("the journal has no such decision".to_owned()))?;
+    let explanation: Explanation = serde_json::from_str(&stored).map_err(StoreError::from)?;
+    Ok(Json(explanation.narrow(&question).map_err(not_found)?).into_response())
 }

@@ -7,7 +7,7 @@ use crate::source::Demand;
 
 /// Past either, the oldest are dropped.
 pub(super) const MOST_DEMANDS: usize = 10_000;
-const MOST_TASKS: u64 = 100_000;
+pub(super) const MOST_TASKS: u64 = 100_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Demands(Vec<Entry>);

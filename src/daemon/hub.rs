@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,15 +11,18 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::calls::{Asker, Call};
 use super::control::Report;
-use super::inbox::{Inbox, Request};
+use super::inbox::Inbox;
 use super::locked;
+use super::replica::{Outbox, Replica};
 use super::telemetry::Telemetry;
+use super::term::Term;
 use super::views::Status;
-use crate::model::{Clock, Name, Time};
+use crate::model::{Clock, Name, Span, Tenure, Time};
 use crate::platform::Platform;
 use crate::policy::{Policy, Settings, did_you_mean};
-use crate::source::{Command, Event, Fault, Intake, Origin, Publisher, Rejection};
+use crate::source::{Event, Fault, Intake, Origin, Publisher, Rejection};
 use crate::store::{Entry, Store, StoreError};
 
 /// A loop steps every few seconds, whatever the cloud does.
@@ -28,6 +32,8 @@ const BAD_MESSAGES_LOGGED_A_MINUTE: NonZeroU32 = NonZeroU32::new(10).unwrap();
 pub(super) struct Hub {
     pub clock: Clock,
     pub store: Store,
+    /// Set if the state is shared.
+    pub replica: Option<Arc<Replica>>,
     pub telemetry: Telemetry,
     pub decisions: broadcast::Sender<(Name, Arc<[Entry]>)>,
     /// Whether the clusters have been listed yet.
@@ -47,7 +53,11 @@ struct Directory {
 pub(super) struct Cluster {
     pub name: Name,
     pub inbox: Inbox,
+    pub outbox: Outbox,
+    /// Set while this daemon runs the cluster.
+    pub term: Mutex<Option<Term>>,
     pub setup: Mutex<(Policy, Arc<dyn Platform>)>,
+    pub platform_is_used: AtomicBool,
     pub report: Mutex<Option<Arc<Report>>>,
     pub heartbeat: Mutex<Instant>,
     pub publisher: Mutex<Option<Publisher>>,
@@ -60,6 +70,9 @@ impl Cluster {
         Cluster {
             name: policy.base().name.clone(),
             inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            term: Mutex::default(),
+            platform_is_used: AtomicBool::new(false),
             setup: Mutex::new((policy, platform)),
             report: Mutex::default(),
             heartbeat: Mutex::new(Instant::now()),
@@ -77,11 +90,25 @@ impl Cluster {
     }
 
     pub fn report(&self) -> Option<Arc<Report>> {
-        locked(&self.report).clone()
+        let report = locked(&self.report).clone();
+        report.filter(|_| self.is_held())
+    }
+
+    pub fn reload(&self, policy: Policy, platform: Option<Arc<dyn Platform>>) {
+        let setup = &mut *locked(&self.setup);
+        setup.0 = policy;
+        if let Some(platform) = platform {
+            setup.1 = platform;
+            self.platform_is_used.store(self.is_held(), Ordering::Relaxed);
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        locked(&self.term).as_ref().is_some_and(|term| term.tenure.holds())
     }
 
     pub fn is_stuck(&self) -> bool {
-        locked(&self.heartbeat).elapsed() > STUCK_AFTER
+        self.is_held() && locked(&self.heartbeat).elapsed() > STUCK_AFTER
     }
 
     pub fn publish(&self, id: String, kind: &str, time: Time, data: serde_json::Value) {
@@ -90,11 +117,30 @@ impl Cluster {
         }
     }
 
-    pub async fn obey(&self, command: Command) -> Result<String, Rejection> {
-        self.inbox.ask(|reply| Request::Command(command, reply)).await?
+    /// For any event but a command, which is a call.
+    pub fn take(&self, event: Event) -> Result<(), Rejection> {
+        match event {
+            Event::Sample { metric, node, sample } => {
+                self.inbox.sample(metric, node.as_ref(), sample)
+            }
+            Event::Demand(demand) => self.inbox.demand(demand)?,
+            Event::Notice(notice) => self.inbox.absorbed(self.platform().absorb(&notice)),
+            Event::Command(_) => {}
+        }
+        Ok(())
     }
 
-    fn set_link(&self, link: &str, state: Result<(), String>) {
+    /// Senders choose node names, so their number must be bounded.
+    fn admit(&self, event: &Event, clock: Clock) -> Result<(), Rejection> {
+        let Event::Sample { metric, node: Some(node), sample } = event else { return Ok(()) };
+        self.inbox.admit(metric, node, *sample, || {
+            let settings = locked(&self.setup).0.base().clone();
+            let table = settings.metrics.iter().find(|table| table.name == *metric);
+            (clock.now(), table.map_or(Span::ZERO, |table| table.max_age))
+        })
+    }
+
+    pub fn set_link(&self, link: &str, state: Result<(), String>) {
         let (cluster, fault) = (&self.name, state.err());
         match (locked(&self.links).insert(link.to_owned(), fault.clone()).flatten(), fault) {
             (None, Some(fault)) => warn!(%cluster, link, "{link} is failing: {fault}"),
@@ -105,9 +151,10 @@ impl Cluster {
 }
 
 impl Hub {
-    pub fn new(clock: Clock, store: Store) -> Hub {
+    pub fn new(clock: Clock, store: Store, replica: String) -> Hub {
         Hub {
             clock,
+            replica: store.is_shared().then(|| Arc::new(Replica::new(replica))),
             store,
             telemetry: Telemetry::default(),
             decisions: broadcast::Sender::new(256),
@@ -142,15 +189,20 @@ impl Hub {
         })
     }
 
+    pub fn replica_name(&self) -> Option<String> {
+        self.replica.as_ref().map(|replica| replica.member.name.clone())
+    }
+
+    pub fn problems(&self, cluster: &Cluster) -> BTreeMap<String, String> {
+        let links = locked(&cluster.links).clone().into_iter();
+        let links = links.chain([("policy".to_owned(), locked(&self.policy_error).clone())]);
+        links.filter_map(|(link, fault)| Some((link, fault?))).collect()
+    }
+
+    /// Only of a cluster that runs here.
     pub fn status(&self, cluster: &Cluster) -> Option<Status> {
-        let links = locked(&cluster.links)
-            .clone()
-            .into_iter()
-            .chain([("policy".to_owned(), locked(&self.policy_error).clone())]);
-        Some(Status::of(
-            &*cluster.report()?,
-            links.filter_map(|(link, fault)| Some((link, fault?))).collect(),
-        ))
+        let status = Status::of(&*cluster.report()?, self.problems(cluster));
+        Some(Status { replica: self.replica_name(), ..status })
     }
 
     pub fn statuses(&self) -> Vec<Status> {
@@ -159,6 +211,9 @@ impl Hub {
 
     /// Reports how a use of the store went, and says whether it worked.
     pub fn note_stored(&self, cluster: &Cluster, stored: Result<(), StoreError>) -> bool {
+        if let Err(StoreError::Deposed) = stored {
+            Tenure::current().end();
+        }
         let worked = stored.is_ok();
         cluster.set_link("state", stored.map_err(|error| error.to_string()));
         worked
@@ -174,26 +229,31 @@ impl Intake for Hub {
     async fn deliver(&self, origin: Origin, events: Vec<(Name, Event)>) -> Result<(), Rejection> {
         let mut counts: BTreeMap<&'static str, u64> = BTreeMap::new();
         let delivered = async {
-            let mut last: Option<Arc<Cluster>> = None;
+            let (mut last, mut left_out): (Option<Arc<Cluster>>, _) = (None, Ok(()));
             for (name, event) in events {
                 let cluster = match last.take().filter(|cluster| cluster.name == name) {
                     Some(cluster) => last.insert(cluster),
                     None => last.insert(self.cluster(&name)?),
                 };
                 let kind: &'static str = (&event).into();
-                match event {
-                    Event::Sample { metric, node, sample } => {
-                        cluster.inbox.sample(metric, node.as_ref(), sample)
+                if let Err(refusal) = cluster.admit(&event, self.clock) {
+                    left_out = Err(refusal);
+                    continue;
+                }
+                match (event, &self.replica) {
+                    (Event::Command(command), replica) => {
+                        let asker =
+                            Asker { name: origin.to_string(), is_echoed: replica.is_some() };
+                        self.call(cluster, Call::Command(command, asker)).await?;
                     }
-                    Event::Demand(demand) => cluster.inbox.demand(demand)?,
-                    Event::Notice(notice) => {
-                        cluster.inbox.absorbed(cluster.platform().absorb(&notice))
+                    (event, Some(replica)) if !cluster.is_held() => {
+                        replica.pass_on(cluster, origin, event)?
                     }
-                    Event::Command(command) => _ = cluster.obey(command).await?,
+                    (event, _) => cluster.take(event)?,
                 }
                 *counts.entry(kind).or_default() += 1;
             }
-            Ok(())
+            left_out
         }
         .await;
         counts

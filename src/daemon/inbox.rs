@@ -1,14 +1,15 @@
 //! Where a cluster's events wait for its loop. A burst takes no more room than its latest values.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
 
+use super::calls::{Answer, Asker};
 use super::control::MOST_NODES_IN_A_SERIES;
-use super::demands::MOST_DEMANDS;
+use super::demands::{MOST_DEMANDS, MOST_TASKS};
 use super::locked;
-use crate::model::{Name, Sample, Series};
+use crate::model::{Name, Sample, Series, Span, Time};
 use crate::platform::{Absorbed, Platform};
 use crate::policy::Policy;
 use crate::source::{Command, Demand, Fault, Rejection};
@@ -16,10 +17,11 @@ use crate::source::{Command, Demand, Fault, Rejection};
 const MOST_REQUESTS: usize = 1_000;
 
 pub(super) enum Request {
-    Command(Command, oneshot::Sender<Result<String, Rejection>>),
+    Command(Command, Asker, oneshot::Sender<Answer>),
     /// Which node runs this task?
     Locate(String, oneshot::Sender<Option<Name>>),
-    Reload(Policy, Arc<dyn Platform>),
+    /// With a platform, if the old one will not do.
+    Reload(Policy, Option<Arc<dyn Platform>>),
     Stop,
 }
 
@@ -27,6 +29,8 @@ pub(super) enum Request {
 pub(super) struct Mail {
     pub samples: BTreeMap<Name, Series>,
     pub demands: BTreeMap<Name, Demand>,
+    /// The sum of their counts.
+    jobs: u64,
     pub view_changed: bool,
     pub read_needed: bool,
     pub requests: VecDeque<Request>,
@@ -36,13 +40,18 @@ pub(super) struct Mail {
 pub(super) struct Inbox {
     mail: Mutex<Mail>,
     arrived: Notify,
+    series: Mutex<BTreeMap<Name, Nodes>>,
+}
+
+/// The nodes that one metric has had samples for.
+#[derive(Default)]
+struct Nodes {
+    last_seen: HashMap<Name, Time>,
+    last_swept: Option<Time>,
 }
 
 fn full(what: &str) -> Rejection {
-    Rejection::new(
-        Fault::Unavailable,
-        format!("too many {what} are waiting; send it again shortly"),
-    )
+    Rejection::new(Fault::Busy, format!("too many {what} are waiting; send it again shortly"))
 }
 
 impl Inbox {
@@ -50,6 +59,37 @@ impl Inbox {
         let posted = write(&mut locked(&self.mail));
         self.arrived.notify_one();
         posted
+    }
+
+    /// `clock` gives the time, and the age at which a node's sample no longer counts.
+    pub fn admit(
+        &self,
+        metric: &Name,
+        node: &Name,
+        sample: Sample,
+        clock: impl FnOnce() -> (Time, Span),
+    ) -> Result<(), Rejection> {
+        let mut series = locked(&self.series);
+        let Nodes { last_seen, last_swept } = series.entry(metric.clone()).or_default();
+        if let Some(seen) = last_seen.get_mut(node) {
+            *seen = sample.time.max(*seen);
+            return Ok(());
+        }
+        if last_seen.len() >= MOST_NODES_IN_A_SERIES {
+            let (now, max_age) = clock();
+            if last_swept.is_none_or(|swept| swept > now || now - swept >= Span::seconds(1)) {
+                last_seen.retain(|_, seen| now - *seen <= max_age);
+                *last_swept = Some(now);
+            }
+        }
+        if last_seen.len() >= MOST_NODES_IN_A_SERIES {
+            let message = format!(
+                "metric `{metric}` has {MOST_NODES_IN_A_SERIES} nodes already, so samples for others are left out"
+            );
+            return Err(Rejection::new(Fault::TooManySeries, message));
+        }
+        last_seen.insert(node.clone(), sample.time);
+        Ok(())
     }
 
     pub fn sample(&self, metric: Name, node: Option<&Name>, sample: Sample) {
@@ -65,9 +105,12 @@ impl Inbox {
 
     pub fn demand(&self, demand: Demand) -> Result<(), Rejection> {
         self.post(|mail| {
-            if mail.demands.len() >= MOST_DEMANDS {
+            let replaced = mail.demands.get(&demand.id).map_or(0, |earlier| earlier.count);
+            let jobs = mail.jobs + u64::from(demand.count) - u64::from(replaced);
+            if mail.demands.len() >= MOST_DEMANDS || jobs > MOST_TASKS {
                 return Err(full("demands"));
             }
+            mail.jobs = jobs;
             mail.demands.insert(demand.id.clone(), demand);
             Ok(())
         })
@@ -107,6 +150,10 @@ impl Inbox {
 
     pub async fn wait(&self) {
         self.arrived.notified().await;
+    }
+
+    pub fn take_requests(&self) -> VecDeque<Request> {
+        std::mem::take(&mut locked(&self.mail).requests)
     }
 
     pub fn take(&self) -> Mail {

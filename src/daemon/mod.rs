@@ -2,6 +2,7 @@
 
 mod announce;
 mod api;
+mod calls;
 pub mod control;
 mod demands;
 mod drift;
@@ -14,9 +15,11 @@ mod lately;
 mod ledger;
 mod page;
 mod recent;
+mod replica;
 mod runner;
 mod service;
 mod telemetry;
+mod term;
 mod trend;
 mod usage;
 pub mod views;
@@ -26,24 +29,24 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use secrecy::SecretString;
-use tokio::net::TcpListener;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-pub use api::{Done, ErrorBody, openapi};
+pub use api::{Done, ErrorBody, Listener, Tls, Tokens, openapi};
 pub use ledger::Ledger;
 pub use telemetry::METRICS;
 
-use crate::model::{Clock, Name};
+use crate::model::{Clock, Name, Tenure};
 use crate::platform::{Platform, PlatformError};
 use crate::policy::{Policy, Settings};
-use crate::source::{self, Publisher};
+use crate::source;
 use crate::store::{Entry, Store, StoreError};
 use hub::{Cluster, Hub};
 use inbox::Request;
+use replica::Membership;
 
 /// Writes under way get this long, which leaves time within the usual 30 s for the rest.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -69,8 +72,9 @@ pub trait Clusters: Send + Sync {
 pub struct Options {
     pub clusters: Box<dyn Clusters>,
     pub store: Store,
-    pub listener: TcpListener,
-    pub token: Option<SecretString>,
+    pub listener: Listener,
+    /// The name among replicas, if the store is shared.
+    pub replica: String,
     pub clock: Clock,
 }
 
@@ -84,14 +88,16 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error("the leases are no longer kept, which is a bug; the log has the cause")]
+    LeasesUnkept,
 }
 
 pub struct Daemon {
     hub: Arc<Hub>,
-    clusters: Box<dyn Clusters>,
+    clusters: Arc<dyn Clusters>,
     running: BTreeMap<Name, Running>,
     address: SocketAddr,
-    server: JoinSet<std::io::Result<()>>,
+    server: JoinSet<()>,
     /// Hang-up, terminate and interrupt.
     signals: [Signal; 3],
 }
@@ -99,8 +105,9 @@ pub struct Daemon {
 struct Running {
     cluster: Arc<Cluster>,
     settings: Arc<Settings>,
+    /// Empty in a replica, where loops come and go with leases.
     supervisor: JoinSet<()>,
-    sources: JoinSet<()>,
+    stream: JoinSet<()>,
 }
 
 /// A view of the daemon for whoever embeds it.
@@ -126,18 +133,18 @@ impl Daemon {
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
         ];
-        let hub = Arc::new(Hub::new(options.clock, options.store));
-        let (address, mut server) = (options.listener.local_addr()?, JoinSet::new());
-        let (listener, router) = (options.listener, api::router(hub.clone(), options.token));
+        let hub = Arc::new(Hub::new(options.clock, options.store, options.replica));
+        let (address, mut server) = (options.listener.socket.local_addr()?, JoinSet::new());
+        let serving = api::serve(hub.clone(), options.listener);
         let mut listed = hub.listed.subscribe();
         server.spawn(async move {
             // A request that came sooner would be told that its cluster does not exist.
             _ = listed.wait_for(|&listed| listed).await;
-            axum::serve(listener, router).await
+            serving.await
         });
         Ok(Daemon {
             hub,
-            clusters: options.clusters,
+            clusters: options.clusters.into(),
             running: BTreeMap::new(),
             address,
             server,
@@ -155,6 +162,12 @@ impl Daemon {
 
     /// Runs until SIGTERM, SIGINT or `until`, and reloads on SIGHUP. Stopping leaves capacity as it is.
     pub async fn run(mut self, until: impl Future<Output = ()>) -> Result<(), StartError> {
+        let mut membership = match self.hub.replica.clone() {
+            Some(replica) => {
+                Some(Membership::start(self.hub.clone(), replica, self.clusters.clone()).await?)
+            }
+            None => None,
+        };
         self.load().await?;
         info!(address = %self.address, clusters = self.running.len(), version = env!("CARGO_PKG_VERSION"), "listening");
         service::ready(true);
@@ -166,7 +179,8 @@ impl Daemon {
             tokio::select! {
                             _ = hang_up.recv() => self.reload().await,
                             () = self.clusters.changed() => self.reload().await,
-            _ = terminate.recv() => break,
+            Some(error) = OptionFuture::from(membership.as_mut().map(Membership::failed)) => return Err(error),
+                _ = terminate.recv() => break,
                             _ = interrupt.recv() => break,
                             () = &mut until => break,
                         }
@@ -174,6 +188,7 @@ impl Daemon {
         info!("stopping");
         service::stopping();
         self.server.abort_all();
+        OptionFuture::from(membership.as_mut().map(Membership::leave)).await;
         futures_util::future::join_all(
             std::mem::take(&mut self.running).into_values().map(Running::stop),
         )
@@ -202,21 +217,23 @@ impl Daemon {
         for policy in self.clusters.policies().map_err(StartError::Policy)? {
             let settings = policy.base().clone();
             let running = self.running.get(&settings.name);
-            let platform =
-                match running.filter(|running| same_platform(&running.settings, &settings)) {
-                    Some(running) => running.cluster.platform(),
-                    None => self
-                        .clusters
-                        .connect(settings.clone())
-                        .await
-                        .map_err(|error| StartError::Platform(settings.name.clone(), error))?,
-                };
-            if running.is_some() {
-                changed.push((policy, platform));
-            } else {
-                let cluster = Arc::new(Cluster::new(policy, platform));
-                added.push((runner::restore(&self.hub, &cluster).await?, cluster, settings));
+            if running.is_some_and(|running| same_platform(&running.settings, &settings)) {
+                changed.push((policy, None));
+                continue;
             }
+            let platform = self.clusters.connect(settings.clone()).await;
+            let platform =
+                platform.map_err(|error| StartError::Platform(settings.name.clone(), error))?;
+            if running.is_some() {
+                changed.push((policy, Some(platform)));
+                continue;
+            }
+            let (cluster, mut control) = (Arc::new(Cluster::new(policy, platform)), None);
+            if self.hub.replica.is_none() {
+                control = Some(runner::restore(&self.hub, &self.hub.store, &cluster).await?);
+                term::begin(&cluster, Tenure::default());
+            }
+            added.push((control, cluster, settings));
         }
         let removed = self.running.extract_if(.., |name, _| {
             !changed.iter().any(|(policy, _)| policy.base().name == *name)
@@ -234,7 +251,7 @@ impl Daemon {
                 cluster: cluster.clone(),
                 settings: settings.clone(),
                 supervisor: JoinSet::new(),
-                sources: JoinSet::new(),
+                stream: JoinSet::new(),
             };
             self.running.insert(cluster.name.clone(), running);
             rewire.push(cluster.name.clone());
@@ -251,8 +268,9 @@ impl Daemon {
             .filter(|running| rewire.contains(&running.cluster.name))
             .for_each(|running| running.wire(&self.hub));
         for (control, cluster, _) in added {
-            if let Some(running) = self.running.get_mut(&cluster.name) {
-                running.supervisor.spawn(runner::supervise(self.hub.clone(), cluster, control));
+            if let Some((running, control)) = self.running.get_mut(&cluster.name).zip(control) {
+                let (hub, store) = (self.hub.clone(), self.hub.store.clone());
+                running.supervisor.spawn(runner::supervise(hub, store, cluster, control));
             }
         }
         Ok(())
@@ -262,26 +280,25 @@ impl Daemon {
 impl Running {
     /// Starts the cluster's sources and receivers, in place of any earlier ones.
     fn wire(&mut self, hub: &Arc<Hub>) {
-        self.sources.abort_all();
+        self.stream.abort_all();
         locked(&self.cluster.links).retain(|link, _| link == "platform" || link == "state");
-        *locked(&self.cluster.publisher) =
-            Some(Publisher::start(self.settings.clone(), hub.clone()));
-        self.sources = source::spawn(self.settings.clone(), hub.clone(), hub.clock);
-        usage::spawn(&mut self.sources, &self.settings, hub, &self.cluster);
+        self.stream =
+            source::spawn_stream(self.settings.clone(), hub.clone(), hub.clock, hub.replica_name());
+        term::wire(hub, &self.cluster);
     }
 
     async fn stop(mut self) {
-        self.sources.abort_all();
+        self.stream.abort_all();
+        if self.supervisor.is_empty() {
+            return;
+        }
+        term::stop_sources(&self.cluster);
         self.cluster.inbox.tell(Request::Stop);
         if tokio::time::timeout(STOP_TIMEOUT, self.supervisor.join_next()).await.is_err() {
             error!(cluster = %self.cluster.name, "a write was still under way; the next start reads what became of it");
         }
-        // Whoever still waits for an answer is told to try again.
-        drop(self.cluster.inbox.take());
-        let publisher = locked(&self.cluster.publisher).take();
-        if let Some(publisher) = publisher {
-            publisher.close(FLUSH_TIMEOUT).await;
-        }
+        term::settle(&self.cluster);
+        term::flush(&self.cluster).await;
     }
 }
 

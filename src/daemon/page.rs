@@ -7,6 +7,9 @@ use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub(super) use cluster::section;
+
+use super::calls::Call;
 use super::hub::Hub;
 use super::views::Status;
 use crate::model::Time;
@@ -21,7 +24,11 @@ const CONTENT_POLICY: &str =
 pub(super) async fn render(hub: &Hub, statuses: &[Status]) -> Response {
     let mut sections = Vec::new();
     for status in statuses.iter().filter(|_| statuses.len() <= MOST_SHOWN_IN_FULL) {
-        sections.push(cluster::section(hub, status).await);
+        let theirs = of_another_replica(hub, status).await;
+        sections.push(match theirs {
+            Some(section) => section,
+            None => section(hub, status).await,
+        });
     }
     let page = html! {
         (DOCTYPE)
@@ -47,6 +54,12 @@ pub(super) async fn render(hub: &Hub, statuses: &[Status]) -> Response {
     let headers =
         [(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY), (header::CACHE_CONTROL, "no-store")];
     (headers, Html(page.into_string())).into_response()
+}
+
+/// Only a cluster's holder has its plot and its pending tasks.
+async fn of_another_replica(hub: &Hub, status: &Status) -> Option<Markup> {
+    let cluster = hub.cluster(&status.name).ok().filter(|_| status.replica.is_some())?;
+    if cluster.is_held() { None } else { hub.call(&cluster, Call::Page).await.ok().map(PreEscaped) }
 }
 
 fn in_utc(time: Time) -> String {

@@ -1,27 +1,31 @@
 //! Runs one cluster's loop: feeds it inputs, and performs its effects.
 
+mod asked;
+mod write;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{Instrument, error, info, warn};
 
-use super::control::{Batch, Control, Effect, Events, Input};
+use self::asked::Asked;
+use self::write::Writer;
+use super::control::{Control, Effect, Events, Input};
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
 use super::{announce, locked};
-use crate::model::{Op, Span, TaskEvent, Time};
+use crate::model::{Op, Span, TaskEvent, Tenure, Time};
 use crate::planner::Memory;
-use crate::platform::{Outcome, Platform, PlatformError, Severity};
-use crate::source::{Command, Fault, Intake, Order, Rejection};
-use crate::store::{Document, StoreError};
+use crate::platform::{Platform, PlatformError, Severity};
+use crate::source::{Command, Intake, Order};
+use crate::store::{Document, Documents, Store, StoreError};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A burst of events gets one plan in this time, or longer if plans are slow.
 const COALESCE: Duration = Duration::from_millis(20);
 /// So that the loop shows a heartbeat, and notices a clock that was set.
@@ -30,14 +34,16 @@ const RESTART_AFTER: Duration = Duration::from_secs(5);
 const HISTORY_EVERY: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Span = Span::hours(1);
 
-type Reply = oneshot::Sender<Result<String, Rejection>>;
-
 /// Reads a cluster's stored state into a loop that is ready to step.
-pub(super) async fn restore(hub: &Hub, cluster: &Cluster) -> Result<Control, StoreError> {
-    let memory: Memory = hub.store.load(&cluster.name, Document::Memory).await?.unwrap_or_default();
-    let ledger = hub.store.load(&cluster.name, Document::Ledger).await?.unwrap_or_default();
+pub(super) async fn restore(
+    hub: &Hub,
+    store: &Store,
+    cluster: &Cluster,
+) -> Result<Control, StoreError> {
+    let memory: Memory = store.load(&cluster.name, Document::Memory).await?.unwrap_or_default();
+    let ledger = store.load(&cluster.name, Document::Ledger).await?.unwrap_or_default();
     if let Some(last_seen) = memory.last_plan() {
-        hub.note_stored(cluster, hub.store.close_history(&cluster.name, last_seen).await);
+        hub.note_stored(cluster, store.close_history(&cluster.name, last_seen).await);
     }
     let mut control = Control::new(cluster.policy(), memory, ledger, hub.clock.now());
     *locked(&cluster.report) = Some(Arc::new(control.report(hub.clock.now())));
@@ -45,19 +51,25 @@ pub(super) async fn restore(hub: &Hub, cluster: &Cluster) -> Result<Control, Sto
 }
 
 /// A panic in one cluster's loop restarts that loop from its stored state, and touches no other.
-pub(super) async fn supervise(hub: Arc<Hub>, cluster: Arc<Cluster>, mut control: Control) {
+pub(super) async fn supervise(
+    hub: Arc<Hub>,
+    store: Store,
+    cluster: Arc<Cluster>,
+    mut control: Control,
+) {
     let span = tracing::info_span!("loop", cluster = %cluster.name);
     let mut start_up = JoinSet::new();
     start_up.spawn(name_other_actors(cluster.platform()).instrument(span.clone()));
     for restarts in 0_u64.. {
-        let runner = Runner::new(hub.clone(), cluster.clone(), control, restarts > 0);
+        let runner =
+            Runner::new(hub.clone(), store.clone(), cluster.clone(), control, restarts > 0);
         let mut running = JoinSet::new();
-        running.spawn(runner.run().instrument(span.clone()));
+        running.spawn(Tenure::current().bound(runner.run()).instrument(span.clone()));
         let Some(Err(failure)) = running.join_next().await else { return };
         error!(cluster = %cluster.name, %failure, "the loop failed, and restarts from its stored state");
         control = loop {
             sleep(RESTART_AFTER).await;
-            match restore(&hub, &cluster).await {
+            match restore(&hub, &store, &cluster).await {
                 Ok(control) => break control,
                 Err(error) => error!(cluster = %cluster.name, %error, "cannot restart the loop"),
             }
@@ -77,6 +89,8 @@ async fn name_other_actors(platform: Arc<dyn Platform>) {
 
 struct Runner {
     hub: Arc<Hub>,
+    /// Under the lease, if the state is shared.
+    store: Store,
     cluster: Arc<Cluster>,
     control: Control,
     /// The read and the batch of writes that are under way.
@@ -93,10 +107,17 @@ struct Runner {
 }
 
 impl Runner {
-    fn new(hub: Arc<Hub>, cluster: Arc<Cluster>, control: Control, restarted: bool) -> Runner {
+    fn new(
+        hub: Arc<Hub>,
+        store: Store,
+        cluster: Arc<Cluster>,
+        control: Control,
+        restarted: bool,
+    ) -> Runner {
         let (history_due, announcer) = (Instant::now(), announce::Changes::default());
         Runner {
             hub,
+            store,
             cluster,
             control,
             calls: JoinSet::new(),
@@ -171,8 +192,13 @@ impl Runner {
         let mut stops = false;
         for request in mail.requests {
             match request {
-                Request::Command(command, reply) => {
-                    self.step(Input::Command(command), Some(reply)).await
+                Request::Command(command, asker, reply) => {
+                    let (asked, now) = (Asked::new(&command, asker, reply), self.hub.clock.now());
+                    if let Some(asked) =
+                        asked.unless_echo(&self.store, &self.cluster.name, now).await
+                    {
+                        self.step(Input::Command(command), Some(asked)).await
+                    }
                 }
                 Request::Locate(id, reply) => {
                     let mut tasks = self.control.view().into_iter().flat_map(|view| view.tasks());
@@ -181,7 +207,7 @@ impl Runner {
                     _ = reply.send(found.and_then(|(_, node)| Some(node?.id.clone())));
                 }
                 Request::Reload(policy, platform) => {
-                    *locked(&self.cluster.setup) = (policy.clone(), platform);
+                    self.cluster.reload(policy.clone(), platform);
                     self.step(Input::Reload(policy), None).await;
                 }
                 Request::Stop => {
@@ -193,7 +219,7 @@ impl Runner {
         stops
     }
 
-    async fn step(&mut self, input: Input, mut reply: Option<Reply>) {
+    async fn step(&mut self, input: Input, mut asked: Option<Asked>) {
         let (hub, cluster) = (self.hub.clone(), self.cluster.clone());
         if let Input::Stop
         | Input::Reload(_)
@@ -214,57 +240,50 @@ impl Runner {
         hub.telemetry.observe_step(began.elapsed());
         let report = Arc::new(self.control.report(now));
         *locked(&cluster.report) = Some(report.clone());
-        let mut stored = true;
+        let mut of_command = Documents::new();
         while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Read => {
                     self.view_has_changed = false;
                     self.calls.spawn(read(cluster.platform()).in_current_span());
                 }
-                Effect::Write(batch) => {
+                Effect::Write(mut batch) => {
+                    self.cut_short = Arc::default();
+                    let writer = Writer {
+                        hub: hub.clone(),
+                        store: self.store.clone(),
+                        cluster: cluster.clone(),
+                        cut_short: self.cut_short.clone(),
+                    };
                     // Stored here, not beside the calls, so that no later save can overtake it.
-                    let journalled = hub.note_stored(
-                        &cluster,
-                        hub.store
-                            .save(&cluster.name, now, &batch.documents, Some(&batch.decision))
-                            .await,
-                    );
+                    let journalled = writer.journal(&mut batch, now).await;
                     if let Some(view) = self.control.view() {
                         let ops: Vec<&Op> = batch.writes.iter().map(|write| &write.op).collect();
                         cluster.platform().before_writes(&ops, view);
                     }
-                    self.cut_short = Arc::default();
-                    self.calls.spawn(
-                        write(cluster.platform(), batch, journalled, self.cut_short.clone())
-                            .in_current_span(),
-                    );
+                    let calls = Tenure::current().bound(writer.write(batch, journalled));
+                    self.calls
+                        .spawn(async { calls.await.unwrap_or(Input::Tick) }.in_current_span());
+                }
+                // A command's effect is stored with its record.
+                Effect::Save(documents, None)
+                    if matches!(effects.front(), Some(Effect::Reply(_))) =>
+                {
+                    of_command = documents
                 }
                 Effect::Save(documents, decision) => {
-                    stored = hub.note_stored(
-                        &cluster,
-                        hub.store.save(&cluster.name, now, &documents, decision.as_ref()).await,
-                    )
+                    let saved = self.store.save(&cluster.name, now, &documents, decision.as_ref());
+                    hub.note_stored(&cluster, saved.await);
                 }
                 Effect::Reply(answer) => {
-                    let unstored = || {
-                        Rejection::new(
-                            Fault::NotStored,
-                            "the command is in force, but could not be stored and will not survive a restart",
-                        )
-                    };
-                    answer.iter().for_each(|done| info!("{done}"));
-                    reply.take().into_iter().for_each(|reply| {
-                        _ = reply.send(
-                            answer
-                                .clone()
-                                .and_then(|done| stored.then_some(done).ok_or_else(unstored)),
-                        )
-                    });
+                    if let Some(asked) = asked.take() {
+                        asked.settle(&hub, &self.store, &cluster, &of_command, answer).await;
+                    }
                 }
                 Effect::Decided(entries) => {
                     hub.note_stored(
                         &cluster,
-                        hub.store.record_outcomes(&cluster.name, &entries).await,
+                        self.store.record_outcomes(&cluster.name, &entries).await,
                     );
                     announce::decision(&hub, &cluster, entries);
                 }
@@ -284,12 +303,12 @@ impl Runner {
         if !self.history.is_empty() && (stopping || self.history_due <= Instant::now()) {
             hub.note_stored(
                 &self.cluster,
-                hub.store.record_history(name, &std::mem::take(&mut self.history)).await,
+                self.store.record_history(name, &std::mem::take(&mut self.history)).await,
             );
             self.history_due = Instant::now() + HISTORY_EVERY;
         }
         if self.prune_due <= now {
-            hub.note_stored(&self.cluster, hub.store.prune(name, now).await);
+            hub.note_stored(&self.cluster, self.store.prune(name, now).await);
             self.prune_due = now + PRUNE_EVERY;
         }
     }
@@ -303,30 +322,4 @@ async fn read(platform: Arc<dyn Platform>) -> Input {
         )))
     };
     Input::Read(timeout(READ_TIMEOUT, platform.observe()).await.unwrap_or_else(late))
-}
-
-async fn write(
-    platform: Arc<dyn Platform>,
-    batch: Batch,
-    journalled: bool,
-    cut_short: Arc<AtomicBool>,
-) -> Input {
-    let mut outcomes = vec![None; batch.writes.len()];
-    let allowed = (batch.writes.into_iter().zip(&mut outcomes))
-        .filter(|(write, _)| journalled || write.may_go_unjournalled);
-    let (ops, slots): (Vec<Op>, Vec<_>) = allowed.map(|(write, slot)| (write.op, slot)).unzip();
-    let mut slots = slots.into_iter();
-    for run in ops.chunk_by(|first, next| platform.shares_call(first, next)) {
-        if cut_short.load(Ordering::Relaxed) {
-            break;
-        }
-        let outcome = timeout(WRITE_TIMEOUT, platform.apply_together(run)).await;
-        let outcome =
-            outcome.unwrap_or_else(|_| Outcome::Unknown("no answer came in time".to_owned()));
-        slots.by_ref().take(run.len()).for_each(|slot| *slot = Some(outcome.clone()));
-        if outcome != Outcome::Accepted {
-            break;
-        }
-    }
-    Input::Written { journalled, outcomes }
 }

@@ -23,6 +23,9 @@ pub const METRICS: &[(&str, &str)] = &[
     ("policy_reload_ok", "0 while the last reload was refused and the earlier policy is in force."),
     ("events_total", "Events taken, by source and kind."),
     ("events_rejected_total", "Messages refused, by source and fault."),
+    ("replicas", "Replicas that share the state, or 0 while this one is out of touch with it."),
+    ("lease_held", "1 while this replica runs the cluster."),
+    ("leases_lost_total", "Leases that ran out or were taken while this replica ran the cluster."),
     ("reads_total", "Full reads of the cluster, by outcome."),
     ("actions_total", "Actions, by kind and outcome."),
     ("gate_blocked_total", "Actions that the gate stopped as unsafe. Any is a bug."),
@@ -136,6 +139,10 @@ impl Telemetry {
 
     pub fn count_blocked(&self, cluster: &str) {
         self.count("gate_blocked_total", &[("cluster", cluster)]);
+    }
+
+    pub fn count_lease_lost(&self, cluster: &str) {
+        self.count("leases_lost_total", &[("cluster", cluster)]);
     }
 
     pub fn count_drift(&self, cluster: &str, pool: &str, setting: &str) {

@@ -18,6 +18,8 @@ const KEPT_IN_JOURNAL: usize = 200;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub name: String,
+    /// The replica that runs it, if the state is shared.
+    pub replica: Option<String>,
     pub mode: Mode,
     pub dry_run: bool,
     pub paused: bool,
@@ -91,6 +93,7 @@ impl Status {
         let drift = report.drifts.iter();
         Status {
             name: report.settings.name.to_string(),
+            replica: None,
             mode: report.settings.mode,
             dry_run: report.settings.dry_run,
             paused: report.paused,

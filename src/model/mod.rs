@@ -12,6 +12,7 @@ mod reason;
 mod resources;
 mod shape;
 mod snapshot;
+mod tenure;
 mod time;
 mod topology;
 pub mod wire;
@@ -34,6 +35,7 @@ pub use snapshot::{
     LaunchError, Lifecycle, Node, NodeState, PoolState, Sample, Series, Snapshot, Task, TaskChange,
     TaskEvent, TaskKind,
 };
+pub use tenure::Tenure;
 pub use time::{Span, Time};
 pub use topology::{Spread, Topology};
 

@@ -9,22 +9,40 @@ use tokio::task::JoinSet;
 use super::Intake;
 use super::poll::Poller;
 use super::webhook::Webhook;
-use crate::model::Clock;
+use crate::model::{Clock, Tenure};
 use crate::policy::{MetricQuery, Settings};
 
-/// One cluster's readers and pollers. They run until the set is dropped.
-pub fn spawn(settings: Arc<Settings>, intake: Arc<dyn Intake>, clock: Clock) -> JoinSet<()> {
+/// One cluster's Kafka reader, which every replica runs. It runs until the set is dropped.
+#[cfg_attr(not(feature = "kafka"), expect(unused))]
+pub fn spawn_stream(
+    settings: Arc<Settings>,
+    intake: Arc<dyn Intake>,
+    clock: Clock,
+    replica: Option<String>,
+) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     #[cfg(feature = "kafka")]
     if let Some(kafka) = settings.kafka.clone().filter(|kafka| !kafka.topics.is_empty()) {
-        tasks.spawn(super::kafka::consume(settings.clone(), kafka, intake.clone(), clock));
+        tasks.spawn(super::kafka::consume(settings, kafka, intake, clock, replica));
     }
+    tasks
+}
+
+/// Its other readers and its pollers. They run until the set is dropped or the tenure ends.
+pub fn spawn(
+    settings: Arc<Settings>,
+    intake: Arc<dyn Intake>,
+    clock: Clock,
+    tenure: &Tenure,
+) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
     #[cfg(feature = "aws")]
     if let Some(sqs) = settings.sqs.clone() {
-        tasks.spawn(super::sqs::consume(settings.clone(), sqs, intake.clone(), clock));
+        let reading = super::sqs::consume(settings.clone(), sqs, intake.clone(), clock);
+        tasks.spawn(tenure.clone().bound(reading).map(drop));
     }
     for poller in Poller::all(&settings, clock) {
-        tasks.spawn(poller.run(intake.clone()));
+        tasks.spawn(tenure.clone().bound(poller.run(intake.clone())).map(drop));
     }
     tasks
 }

@@ -20,10 +20,14 @@ mod webhook;
 
 use std::sync::Arc;
 
-pub use decode::{CloudEventHeaders, Context, MAX_BATCH, MAX_BODY_BYTES, decode};
+pub use decode::{
+    CloudEventHeaders, Context, MAX_BATCH, MAX_BODY_BYTES, MAX_COMMAND_BYTES, decode,
+};
 pub use event::{Command, Demand, Event, Order};
-pub use links::{check, spawn, unsupported};
+pub use links::{check, spawn, spawn_stream, unsupported};
 pub use publish::Publisher;
+
+use serde::{Deserialize, Serialize};
 
 use crate::model::Name;
 use crate::policy::Settings;
@@ -40,14 +44,15 @@ pub enum Origin {
 }
 
 /// A message that changes nothing, and why.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Rejection {
     pub fault: Fault,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Fault {
     Malformed,
@@ -56,6 +61,14 @@ pub enum Fault {
     TooLarge,
     UnknownCluster,
     UnknownMetric,
+    /// A question about something that the plan does not know.
+    NotFound,
+    /// A question that comes before the cluster's first plan.
+    NotRead,
+    /// A sample for one node more than a metric may have.
+    TooManySeries,
+    /// Too much is waiting. A queue should offer it again.
+    Busy,
     /// The policy does not allow it by this way.
     Forbidden,
     /// It clashes with what is under way, as a second roll does.
@@ -79,7 +92,8 @@ pub trait Intake: Send + Sync {
     fn clusters(&self) -> Arc<[Arc<Settings>]>;
 
     /// Returns once the events are handled: a command stored, and anything else in the loop's view.
-    /// Stops at the first that is refused. Counts those it takes; the caller reports a refusal.
+    /// Stops at the first that is refused, unless that is a sample. Counts those it takes; the
+    /// caller reports a refusal.
     async fn deliver(&self, origin: Origin, events: Vec<(Name, Event)>) -> Result<(), Rejection>;
 
     /// Counts a message that was skipped, and logs it at a bounded rate.

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use super::Intake;
 use super::retry::RETRIES;
 use super::webhook::Webhook;
-use crate::model::{Name, Time};
+use crate::model::{Name, Tenure, Time};
 use crate::policy::Settings;
 
 pub const CONTENT_TYPE: &str = "application/cloudevents+json; charset=utf-8";
@@ -36,9 +36,10 @@ impl From<String> for Failure {
     }
 }
 
-/// Once dropped, it sends what is queued until a receiver fails.
+/// Once dropped, it sends what is queued until a receiver fails or the tenure ends.
 pub struct Publisher {
     cluster: Name,
+    tenure: Tenure,
     intake: Arc<dyn Intake>,
     outlets: Vec<Outlet>,
 }
@@ -46,13 +47,13 @@ pub struct Publisher {
 struct Outlet {
     link: &'static str,
     queue: mpsc::Sender<Arc<str>>,
-    task: JoinHandle<()>,
+    task: JoinHandle<Option<()>>,
 }
 
 impl Publisher {
-    pub fn start(settings: Arc<Settings>, intake: Arc<dyn Intake>) -> Publisher {
-        let mut publisher =
-            Publisher { cluster: settings.name.clone(), intake, outlets: Vec::new() };
+    pub fn start(settings: Arc<Settings>, intake: Arc<dyn Intake>, tenure: &Tenure) -> Publisher {
+        let (cluster, tenure) = (settings.name.clone(), tenure.clone());
+        let mut publisher = Publisher { cluster, tenure, intake, outlets: Vec::new() };
         if let Some(webhook) = &settings.webhook {
             publisher.add("webhook", Webhook::new(webhook));
         }
@@ -97,7 +98,8 @@ impl Publisher {
     fn add(&mut self, link: &'static str, receiver: impl Receiver + 'static) {
         let (queue, events) = mpsc::channel(QUEUE_LENGTH);
         let sending = forward(events, receiver, self.intake.clone(), self.cluster.clone(), link);
-        self.outlets.push(Outlet { link, queue, task: tokio::spawn(sending) });
+        let task = tokio::spawn(self.tenure.clone().bound(sending));
+        self.outlets.push(Outlet { link, queue, task });
     }
 }
 

@@ -20,7 +20,7 @@ pub async fn hand_over(intake: &dyn Intake, origin: Origin, events: &[(Name, Eve
     for run in events.chunk_by(|(_, first), (_, second)| is_bulk(first) && is_bulk(second)) {
         let delivered = (|| intake.deliver(origin, run.to_vec()))
             .retry(RETRIES)
-            .when(|rejection| rejection.fault == Fault::Unavailable)
+            .when(|rejection| matches!(rejection.fault, Fault::Unavailable | Fault::Busy))
             .await;
         if let Err(rejection) = delivered {
             intake.rejected(origin, &rejection);

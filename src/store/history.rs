@@ -1,11 +1,15 @@
 //! The tasks that a cluster has run, kept so that they can be replayed as a trace.
 
-use super::{Store, StoreError};
+use sqlx::AnyConnection;
+
+use super::{Store, StoreError, storable};
 use crate::model::{Span, TaskChange, TaskEvent, Time};
 
 /// Five weeks hold four whole ones to learn from and judge by.
 const RETENTION: Span = Span::hours(35 * 24);
 const ENDED_TASKS_KEPT: i64 = 1_000_000;
+/// Other clusters' journals get their turn between transactions.
+const EVENTS_AT_ONCE: usize = 500;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordedTask {
@@ -25,8 +29,12 @@ impl Store {
     pub async fn close_history(&self, cluster: &str, last_seen: Time) -> Result<(), StoreError> {
         let query =
             sqlx::query("UPDATE demand SET ended = $2 WHERE cluster = $1 AND ended IS NULL");
-        query.bind(cluster).bind(last_seen.millis()).execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.begin(cluster).await?;
+        self.timed(async {
+            query.bind(cluster).bind(last_seen.millis()).execute(&mut *transaction).await?;
+            transaction.commit().await
+        })
+        .await
     }
 
     pub async fn record_history(
@@ -34,37 +42,15 @@ impl Store {
         cluster: &str,
         events: &[TaskEvent],
     ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        for TaskEvent { at, change, task } in events {
-            let keyed = |statement: &'static str| {
-                sqlx::query(statement).bind(cluster).bind(task.id.as_str()).bind(at.millis())
-            };
-            let requests = task.shape.requests;
-            let query = match change {
-                TaskChange::Arrived => keyed(
-                    "INSERT INTO demand (cluster, task, submitted, cpu, memory_mib, gpu, kind, task_group) \
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (cluster, task) DO UPDATE SET ended = NULL",
-                )
-                .bind(requests.vcpus())
-                .bind(requests.memory_mib())
-                .bind(requests.gpus())
-                .bind(<&str>::from(task.kind))
-                .bind(task.group.as_str()),
-                TaskChange::Started => keyed("UPDATE demand SET started = $3 WHERE cluster = $1 AND task = $2 AND started IS NULL"),
-                TaskChange::Ended => keyed("UPDATE demand SET ended = $3 WHERE cluster = $1 AND task = $2"),
-                TaskChange::Evicted => continue,
-            };
-            query.execute(&mut *transaction).await?;
-        }
-        // A task that never ran has no duration, and its id may be a placeholder that comes back.
-        let never_ran = "DELETE FROM demand WHERE cluster = $1 AND ended >= $2 AND started IS NULL";
-        let earliest = events.iter().map(|event| event.at).min().unwrap_or(Time::MAX);
-        sqlx::query(never_ran)
-            .bind(cluster)
-            .bind(earliest.millis())
-            .execute(&mut *transaction)
+        for events in events.chunks(EVENTS_AT_ONCE) {
+            let mut transaction = self.begin(cluster).await?;
+            self.timed(async {
+                record(&mut transaction, cluster, events).await?;
+                transaction.commit().await
+            })
             .await?;
-        Ok(transaction.commit().await?)
+        }
+        Ok(())
     }
 
     /// In order of submission.
@@ -92,17 +78,50 @@ impl Store {
             };
         Ok(rows.into_iter().map(task).collect())
     }
+}
 
-    pub(super) async fn prune_history(&self, cluster: &str, now: Time) -> Result<(), StoreError> {
-        sqlx::query(
-            "DELETE FROM demand WHERE cluster = $1 AND (ended < $2 OR ended <= \
-             (SELECT ended FROM demand WHERE cluster = $1 AND ended IS NOT NULL ORDER BY ended DESC LIMIT 1 OFFSET $3))",
-        )
-        .bind(cluster)
-        .bind((now - RETENTION).millis())
-        .bind(ENDED_TASKS_KEPT)
-        .execute(&self.pool)
-        .await?;
-        Ok(())
+async fn record(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    events: &[TaskEvent],
+) -> sqlx::Result<()> {
+    for TaskEvent { at, change, task } in events {
+        let keyed = |statement: &'static str| {
+            sqlx::query(statement).bind(cluster).bind(storable(&task.id)).bind(at.millis())
+        };
+        let requests = task.shape.requests;
+        let query = match change {
+            TaskChange::Arrived => keyed(
+                "INSERT INTO demand (cluster, task, submitted, cpu, memory_mib, gpu, kind, task_group) \
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (cluster, task) DO UPDATE SET ended = NULL",
+            )
+            .bind(requests.vcpus())
+            .bind(requests.memory_mib())
+            .bind(requests.gpus())
+            .bind(<&str>::from(task.kind))
+            .bind(storable(&task.group)),
+            TaskChange::Started => keyed("UPDATE demand SET started = $3 WHERE cluster = $1 AND task = $2 AND started IS NULL"),
+            TaskChange::Ended => keyed("UPDATE demand SET ended = $3 WHERE cluster = $1 AND task = $2"),
+            TaskChange::Evicted => continue,
+        };
+        query.execute(&mut *connection).await?;
     }
+    // A task that never ran has no duration, and its id may be a placeholder that comes back.
+    let never_ran = "DELETE FROM demand WHERE cluster = $1 AND ended >= $2 AND started IS NULL";
+    let earliest = events.iter().map(|event| event.at).min().unwrap_or(Time::MAX);
+    sqlx::query(never_ran).bind(cluster).bind(earliest.millis()).execute(&mut *connection).await?;
+    Ok(())
+}
+
+pub(super) async fn prune(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    now: Time,
+) -> sqlx::Result<()> {
+    let query = sqlx::query(
+        "DELETE FROM demand WHERE cluster = $1 AND (ended < $2 OR ended <= \
+         (SELECT ended FROM demand WHERE cluster = $1 AND ended IS NOT NULL ORDER BY ended DESC LIMIT 1 OFFSET $3))",
+    );
+    let query = query.bind(cluster).bind((now - RETENTION).millis()).bind(ENDED_TASKS_KEPT);
+    query.execute(connection).await.map(drop)
 }

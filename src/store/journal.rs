@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sqlx::SqliteConnection;
+use sqlx::AnyConnection;
 
-use super::{Store, StoreError};
+use super::{Store, StoreError, storable};
 use crate::model::{Action, Op, Time};
 
 const DECISIONS_KEPT: i64 = 20_000;
@@ -29,7 +29,7 @@ pub struct Entry {
     #[serde(flatten)]
     pub op: Op,
     pub reason: String,
-    /// `intended`, `accepted`, `refused`, `unknown`, `skipped` or `withheld`.
+    /// `planned`, `intended`, `accepted`, `refused`, `unknown`, `skipped` or `withheld`.
     pub outcome: String,
     pub detail: Option<String>,
 }
@@ -60,10 +60,10 @@ impl Entry {
 }
 
 pub(super) async fn insert(
-    connection: &mut SqliteConnection,
+    connection: &mut AnyConnection,
     cluster: &str,
     decision: &Decision,
-) -> Result<(), StoreError> {
+) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO decisions (cluster, id, time, explanation) VALUES ($1, $2, $3, $4)")
         .bind(cluster)
         .bind(decision.id)
@@ -81,9 +81,7 @@ pub(super) async fn insert(
         .bind(position)
         .bind(entry.time.millis())
         .bind(json!(entry.op).to_string())
-        .bind(&entry.reason)
-        .bind(&entry.outcome)
-        .bind(&entry.detail)
+        .bind(storable(&entry.reason)).bind(&entry.outcome).bind(entry.detail.as_deref().map(storable))
         .execute(&mut *connection)
         .await?;
     }
@@ -97,18 +95,31 @@ impl Store {
         cluster: &str,
         entries: &[Entry],
     ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        for (position, entry) in (0_i64..).zip(entries) {
-            sqlx::query("UPDATE journal SET outcome = $1, detail = $2 WHERE cluster = $3 AND decision = $4 AND position = $5")
-                .bind(&entry.outcome)
-                .bind(&entry.detail)
-                .bind(cluster)
-                .bind(entry.decision)
-                .bind(position)
-                .execute(&mut *transaction)
-                .await?;
-        }
-        Ok(transaction.commit().await?)
+        self.record_outcomes_from(cluster, 0, entries).await
+    }
+
+    /// The same for a part of a decision, which starts at position `first`.
+    pub async fn record_outcomes_from(
+        &self,
+        cluster: &str,
+        first: usize,
+        entries: &[Entry],
+    ) -> Result<(), StoreError> {
+        let mut transaction = self.begin(cluster).await?;
+        self.timed(async {
+            for (position, entry) in (first as i64..).zip(entries) {
+                sqlx::query("UPDATE journal SET outcome = $1, detail = $2 WHERE cluster = $3 AND decision = $4 AND position = $5")
+                    .bind(&entry.outcome)
+                    .bind(entry.detail.as_deref().map(storable))
+                    .bind(cluster)
+                    .bind(entry.decision)
+                    .bind(position)
+                    .execute(&mut *transaction)
+                    .await?;
+            }
+            transaction.commit().await
+        })
+        .await
     }
 
     /// The latest `limit` entries of decisions up to `up_to`, oldest first.
@@ -118,15 +129,16 @@ impl Store {
         up_to: i64,
         limit: u32,
     ) -> Result<Vec<Entry>, StoreError> {
-        let rows: Vec<(i64, i64, String, String, String, Option<String>)> = sqlx::query_as(
+        let rows = sqlx::query_as(
             "SELECT decision, time, action, reason, outcome, detail FROM journal \
              WHERE cluster = $1 AND decision <= $2 ORDER BY decision DESC, position DESC LIMIT $3",
         )
         .bind(cluster)
         .bind(up_to)
         .bind(i64::from(limit))
-        .fetch_all(&self.pool)
-        .await?;
+        .fetch_all(&self.pool);
+        let rows: Vec<(i64, i64, String, String, String, Option<String>)> =
+            self.timed(rows).await?;
         let entries =
             rows.into_iter().rev().map(|(decision, time, action, reason, outcome, detail)| {
                 Ok(Entry {
@@ -151,15 +163,16 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT id, explanation FROM decisions WHERE cluster = $1 AND id <= $2 AND time <= $3 ORDER BY id DESC LIMIT 1",
         );
-        Ok(query.bind(cluster).bind(id).bind(time.millis()).fetch_optional(&self.pool).await?)
+        self.timed(query.bind(cluster).bind(id).bind(time.millis()).fetch_optional(&self.pool))
+            .await
     }
+}
 
-    pub(super) async fn prune_journal(&self, cluster: &str) -> Result<(), StoreError> {
-        let journal = "DELETE FROM journal WHERE cluster = $1 AND decision <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
-        let decisions = "DELETE FROM decisions WHERE cluster = $1 AND id <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
-        for (statement, kept) in [(journal, DECISIONS_KEPT), (decisions, EXPLANATIONS_KEPT)] {
-            sqlx::query(statement).bind(cluster).bind(kept).execute(&self.pool).await?;
-        }
-        Ok(())
+pub(super) async fn prune(connection: &mut AnyConnection, cluster: &str) -> sqlx::Result<()> {
+    let journal = "DELETE FROM journal WHERE cluster = $1 AND decision <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
+    let decisions = "DELETE FROM decisions WHERE cluster = $1 AND id <= (SELECT MAX(id) FROM decisions WHERE cluster = $1) - $2";
+    for (statement, kept) in [(journal, DECISIONS_KEPT), (decisions, EXPLANATIONS_KEPT)] {
+        sqlx::query(statement).bind(cluster).bind(kept).execute(&mut *connection).await?;
     }
+    Ok(())
 }

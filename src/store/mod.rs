@@ -1,41 +1,73 @@
 //! What outlives the process: the journal, each cluster's memory, and its history of demand.
+//!
+//! SQLite and PostgreSQL take the same queries. Leases and letters are for PostgreSQL alone.
 
+/// The database's clock, in milliseconds. It is the only one on which all replicas agree.
+macro_rules! now {
+    () => {
+        "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+    };
+}
+
+mod commands;
+mod copy;
 mod history;
 mod journal;
+mod leases;
+mod letters;
+mod location;
 mod migrations;
+mod open;
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use sqlx::sqlite::{
-    SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
-};
+use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+pub use commands::CommandRecord;
 pub use history::RecordedTask;
 pub use journal::{Decision, Entry};
+pub use leases::{LEASE_TIME, Lease, Member, Roster};
+pub use letters::{LETTER_LIFE, Letter};
+pub use location::Location;
 
 use crate::model::Time;
+
+/// A connection over a network can fall silent.
+const SHARED_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}: another headroomd is using this state; stop it, or pass a different --state")]
-    InUse(PathBuf),
+    InUse(String),
     #[error(
-        "{path}: the state has format {found}, and this version reads up to {known}; upgrade headroomd"
+        "{place}: the state has format {found}, and this version reads up to {known}; upgrade headroomd"
     )]
-    Newer { path: PathBuf, found: i64, known: i64 },
+    Newer { place: String, found: i64, known: i64 },
     #[error("{0}: this database is not a headroomd state; pass a different --state")]
-    Foreign(PathBuf),
+    Foreign(String),
     #[error("{0}: there is no state here; pass the --state that the daemon runs with")]
-    Missing(PathBuf),
-    #[error("{path}: cannot open the state: {cause}")]
-    Unusable { path: PathBuf, cause: String },
+    Missing(String),
+    #[error("{place}: cannot open the state: {cause}")]
+    Unusable { place: String, cause: String },
     #[error("the state cannot be read or written: {0}")]
     Database(#[from] sqlx::Error),
+    #[error("the database does not answer")]
+    Silent,
     #[error("the stored state is damaged: {0}")]
     Damaged(#[from] serde_json::Error),
+    #[error("the cluster's lease is no longer held here")]
+    Deposed,
+    #[error("another replica is called `{0}`; give each its own --replica")]
+    NameTaken(String),
+    #[error(
+        "replica {replica} runs cluster {cluster}; stop it, or take the cluster off its policies"
+    )]
+    Served { replica: String, cluster: String },
+    #[error("{place} has a state for cluster {cluster} already, so nothing was copied")]
+    Occupied { place: String, cluster: String },
 }
 
 /// A cluster's memory, as JSON.
@@ -50,69 +82,18 @@ pub enum Document {
 
 pub type Documents = Vec<(Document, String)>;
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub struct Store {
-    pool: SqlitePool,
-    /// The system drops the lock with the process, however that ends.
-    _lock: Option<File>,
+    pool: AnyPool,
+    location: Arc<Location>,
+    lease: Option<Lease>,
+    _lock: Option<Arc<File>>,
 }
 
 impl Store {
-    /// Opens the state for one writer, creating or migrating it as needed.
-    pub async fn open(path: &Path) -> Result<Store, StoreError> {
-        let unusable = |cause: std::io::Error| StoreError::Unusable {
-            path: path.to_owned(),
-            cause: cause.to_string(),
-        };
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).map_err(unusable)?;
-        }
-        // A link must lead to the same lock.
-        let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let lock = File::create(real.with_added_extension("lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse(path.to_owned()),
-            TryLockError::Error(cause) => unusable(cause),
-        })?;
-        if path.exists() {
-            // Looks before anything is written, even the journal mode.
-            let looking = connect(path, SqliteConnectOptions::new()).await?;
-            let format = migrations::format_of(&looking, path).await;
-            looking.close().await;
-            format?;
-        }
-        let options = SqliteConnectOptions::new().create_if_missing(true);
-        let pool = connect(
-            path,
-            options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full),
-        )
-        .await?;
-        migrations::migrate(&pool, path).await?;
-        Ok(Store { pool, _lock: Some(lock) })
-    }
-
-    /// A state that ends with the process.
-    pub async fn in_memory() -> Result<Store, StoreError> {
-        let path = Path::new(":memory:");
-        let pool = connect(path, SqliteConnectOptions::new().in_memory(true)).await?;
-        migrations::migrate(&pool, path).await?;
-        Ok(Store { pool, _lock: None })
-    }
-
-    /// Opens the state beside a running daemon.
-    pub async fn open_to_read(path: &Path) -> Result<Store, StoreError> {
-        if !path.exists() {
-            return Err(StoreError::Missing(path.to_owned()));
-        }
-        let pool = connect(path, SqliteConnectOptions::new().read_only(true)).await?;
-        if migrations::format_of(&pool, path).await? == 0 {
-            return Err(StoreError::Missing(path.to_owned()));
-        }
-        Ok(Store { pool, _lock: None })
-    }
-
-    pub async fn close(&self) {
-        self.pool.close().await;
+    /// Whether replicas may share it. Then a cluster's rows change only under its lease.
+    pub fn is_shared(&self) -> bool {
+        matches!(*self.location, Location::Postgres(_))
     }
 
     pub async fn load<T: DeserializeOwned>(
@@ -120,12 +101,10 @@ impl Store {
         cluster: &str,
         document: Document,
     ) -> Result<Option<T>, StoreError> {
-        let body: Option<String> =
-            sqlx::query_scalar("SELECT body FROM documents WHERE cluster = $1 AND kind = $2")
-                .bind(cluster)
-                .bind(<&str>::from(document))
-                .fetch_optional(&self.pool)
-                .await?;
+        let query =
+            sqlx::query_scalar("SELECT body FROM documents WHERE cluster = $1 AND kind = $2");
+        let query = query.bind(cluster).bind(<&str>::from(document));
+        let body: Option<String> = self.timed(query.fetch_optional(&self.pool)).await?;
         Ok(body.map(|body| serde_json::from_str(&body)).transpose()?)
     }
 
@@ -137,37 +116,70 @@ impl Store {
         documents: &Documents,
         decision: Option<&Decision>,
     ) -> Result<(), StoreError> {
-        let mut transaction = self.pool.begin().await?;
-        for (document, body) in documents {
-            sqlx::query(
-                "INSERT INTO documents (cluster, kind, saved, body) VALUES ($1, $2, $3, $4) \
-                 ON CONFLICT (cluster, kind) DO UPDATE SET saved = excluded.saved, body = excluded.body",
-            )
-            .bind(cluster)
-            .bind(<&str>::from(document))
-            .bind(now.millis())
-            .bind(body)
-            .execute(&mut *transaction)
-            .await?;
-        }
-        if let Some(decision) = decision {
-            journal::insert(&mut transaction, cluster, decision).await?;
-        }
-        Ok(transaction.commit().await?)
+        let mut transaction = self.begin(cluster).await?;
+        self.timed(async {
+            put_documents(&mut transaction, cluster, now, documents).await?;
+            if let Some(decision) = decision {
+                journal::insert(&mut transaction, cluster, decision).await?;
+            }
+            transaction.commit().await
+        })
+        .await
     }
 
     /// Keeps the journal and the history within their bounds.
     pub async fn prune(&self, cluster: &str, now: Time) -> Result<(), StoreError> {
-        self.prune_journal(cluster).await?;
-        self.prune_history(cluster, now).await
+        let mut transaction = self.begin(cluster).await?;
+        self.timed(async {
+            journal::prune(&mut transaction, cluster).await?;
+            history::prune(&mut transaction, cluster, now).await?;
+            transaction.commit().await
+        })
+        .await
+    }
+
+    /// Every change to a cluster's rows starts here.
+    async fn begin(&self, cluster: &str) -> Result<Transaction<'static, Any>, StoreError> {
+        let mut transaction = self.timed(self.pool.begin()).await?;
+        if self.is_shared() {
+            self.fence(&mut transaction, cluster).await?;
+        }
+        Ok(transaction)
+    }
+
+    async fn timed<T>(&self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T, StoreError> {
+        if !self.is_shared() {
+            return Ok(work.await?);
+        }
+        match tokio::time::timeout(SHARED_TIMEOUT, work).await {
+            Err(_) | Ok(Err(sqlx::Error::PoolTimedOut)) => Err(StoreError::Silent),
+            Ok(done) => Ok(done?),
+        }
     }
 }
 
-async fn connect(path: &Path, options: SqliteConnectOptions) -> Result<SqlitePool, StoreError> {
-    // SQLite has one writer at a time anyway, and each connection costs a thread and a cache.
-    let pool = SqlitePoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
-    let connected =
-        pool.connect_with(options.filename(path).busy_timeout(Duration::from_secs(5))).await;
-    connected
-        .map_err(|cause| StoreError::Unusable { path: path.to_owned(), cause: cause.to_string() })
+async fn put_documents(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    now: Time,
+    documents: &Documents,
+) -> sqlx::Result<()> {
+    for (document, body) in documents {
+        sqlx::query(
+            "INSERT INTO documents (cluster, kind, saved, body) VALUES ($1, $2, $3, $4) \
+             ON CONFLICT (cluster, kind) DO UPDATE SET saved = excluded.saved, body = excluded.body",
+        )
+        .bind(cluster)
+        .bind(<&str>::from(document))
+        .bind(now.millis())
+        .bind(body)
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}
+
+/// PostgreSQL refuses a NUL, and one in a task's name must not keep a decision from the journal.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }

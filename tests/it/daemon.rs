@@ -3,7 +3,8 @@
 mod access;
 mod commands;
 mod control;
-mod state;
+mod limits;
+pub mod state;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

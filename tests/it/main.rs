@@ -18,15 +18,19 @@ mod kubernetes;
 mod kubernetes_rig;
 mod layering;
 mod objective;
+#[cfg(all(feature = "aws", feature = "kafka"))]
+mod outages;
 #[cfg(feature = "aws")]
 mod parallelcluster;
 mod plan;
 mod policy;
 mod properties;
+mod replicas;
 pub mod rig;
 mod shipping;
 mod simulate;
 #[cfg(all(feature = "aws", feature = "kafka"))]
 mod sources;
+mod store;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]
 mod stories;

@@ -9,7 +9,9 @@ mod daemon;
 pub mod gke;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+pub mod link;
 pub mod openapi;
+pub mod postgres;
 #[cfg(feature = "kubernetes")]
 pub mod rest;
 #[cfg(feature = "kafka")]

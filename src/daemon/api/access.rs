@@ -4,83 +4,115 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
 
 use super::Refusal;
+use super::server::{MOST_CONNECTIONS, Peer};
 
-const REQUESTS_A_SECOND: NonZeroU32 = NonZeroU32::new(5_000).unwrap();
-/// With the body limit, this bounds the memory that senders can take.
-const MOST_BODIES_AT_ONCE: usize = 64;
 /// Probes and scrapers carry no token, and a flood must not starve them.
 const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
+pub struct Tokens {
+    pub full: SecretString,
+    pub read_only: Option<SecretString>,
+}
+
 pub(super) struct Guard {
-    token: Option<SecretString>,
+    tokens: Option<Tokens>,
     rate: DefaultDirectRateLimiter,
-    bodies: Semaphore,
+    rate_limit: NonZeroU32,
 }
 
 impl Guard {
-    pub fn new(token: Option<SecretString>) -> Guard {
-        Guard {
-            token,
-            rate: RateLimiter::direct(Quota::per_second(REQUESTS_A_SECOND)),
-            bodies: Semaphore::new(MOST_BODIES_AT_ONCE),
+    pub fn new(tokens: Option<Tokens>, rate_limit: NonZeroU32) -> Guard {
+        Guard { tokens, rate: RateLimiter::direct(Quota::per_second(rate_limit)), rate_limit }
+    }
+
+    fn admit(&self, request: &Request, peer: Peer) -> Result<(), Refusal> {
+        if self.tokens.is_none() && is_from_a_web_page(request.headers()) {
+            return Err(Refusal(StatusCode::FORBIDDEN, "without a token, the API serves only programs that call it as localhost or by a loopback address".to_owned()));
         }
+        if OPEN_ROUTES.contains(&request.uri().path()) {
+            return Ok(());
+        }
+        self.tokens.as_ref().map_or(Ok(()), |tokens| tokens.admit(request))?;
+        let busy = |what: String| {
+            Refusal(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("more than {what}; send events in batches"),
+            )
+        };
+        if peer.is_surplus {
+            return Err(busy(format!("{MOST_CONNECTIONS} connections")));
+        }
+        self.rate.check().map_err(|_| busy(format!("{} requests a second", self.rate_limit)))
     }
 }
 
 pub(super) async fn guard(
     State(guard): State<Arc<Guard>>,
+    Extension(peer): Extension<Peer>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    let is_open = OPEN_ROUTES.contains(&request.uri().path());
-    match &guard.token {
-        Some(token) if !is_open && !bears(request.headers(), token) => {
-            return Err(Refusal(
-                StatusCode::UNAUTHORIZED,
-                "send the daemon's token, as `Authorization: Bearer TOKEN` or with --token-file"
-                    .to_owned(),
-            ));
-        }
-        None if is_from_a_web_page(request.headers()) => {
-            return Err(Refusal(StatusCode::FORBIDDEN, "without a token, the API serves only programs that call it as localhost or by a loopback address".to_owned()));
-        }
-        _ => {}
+) -> Response {
+    let Err(refusal) = guard.admit(&request, peer) else { return next.run(request).await };
+    let mut response = refusal.into_response();
+    if response.status() == StatusCode::UNAUTHORIZED && request.uri().path() == "/" {
+        let prompt = HeaderValue::from_static("Basic realm=\"headroomd\"");
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, prompt);
     }
-    let busy = |what: String| {
-        Refusal(StatusCode::TOO_MANY_REQUESTS, format!("more than {what}; send events in batches"))
-    };
-    if !is_open {
-        guard.rate.check().map_err(|_| busy(format!("{REQUESTS_A_SECOND} requests a second")))?;
-    }
-    let permit = (request.method() == Method::POST).then(|| guard.bodies.try_acquire()).transpose();
-    let _permit = permit.map_err(|_| busy(format!("{MOST_BODIES_AT_ONCE} bodies at once")))?;
-    Ok(next.run(request).await)
+    response
 }
 
-fn bears(headers: &HeaderMap, token: &SecretString) -> bool {
-    let given =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    given.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && given.trim().as_bytes().ct_eq(token.expose_secret().as_bytes()).into()
-    })
+impl Tokens {
+    fn admit(&self, request: &Request) -> Result<(), Refusal> {
+        let only_reads = [Method::GET, Method::HEAD].contains(request.method());
+        let given = given_token(request.headers(), only_reads).unwrap_or_default();
+        let is_given = |token: &SecretString| given.ct_eq(token.expose_secret().as_bytes()).into();
+        let (status, message) = match (
+            is_given(&self.full),
+            self.read_only.as_ref().is_some_and(is_given),
+        ) {
+            (true, _) => return Ok(()),
+            (_, true) if only_reads => return Ok(()),
+            (_, true) => (StatusCode::FORBIDDEN, "this token may only read"),
+            _ => (
+                StatusCode::UNAUTHORIZED,
+                "send the daemon's token, as `Authorization: Bearer TOKEN` or with --token-file",
+            ),
+        };
+        Err(Refusal(status, message.to_owned()))
+    }
+}
+
+/// A browser can give a token only as a password. It then adds that to requests from any page,
+/// so a password must never be enough to write.
+fn given_token(headers: &HeaderMap, only_reads: bool) -> Option<Vec<u8>> {
+    let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(given.trim().into()),
+        "basic" if only_reads => {
+            let pair = BASE64_STANDARD.decode(given.trim()).ok()?;
+            Some(pair.splitn(2, |&byte| byte == b':').nth(1)?.trim_ascii().into())
+        }
+        _ => None,
+    }
 }
 
 /// A browser names the page behind a request, and a page that points its own host name at
 /// 127.0.0.1 still sends that name. What the operator types into the address bar passes.
 fn is_from_a_web_page(headers: &HeaderMap) -> bool {
-    let is_loopback = |host: &header::HeaderValue| {
+    let is_loopback = |host: &HeaderValue| {
         Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
             let host = authority.host().trim_matches(['[', ']']);
             host.eq_ignore_ascii_case("localhost")

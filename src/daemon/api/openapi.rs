@@ -4,10 +4,10 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::{Accepted, Addressee, Done, ErrorBody, Page};
+use super::{Accepted, Addressee, Done, ErrorBody, Latest, Page};
 use crate::daemon::views::{Explanation, Question, Status};
 use crate::source::Command;
-use crate::store::Entry;
+use crate::store::{CommandRecord, Entry};
 
 fn json_body(description: &str, schema: &Schema) -> Value {
     json!({"description": description, "content": {"application/json": {"schema": schema}}})
@@ -61,6 +61,7 @@ pub fn openapi() -> Value {
         },
         "/v1/clusters/{cluster}/commands": {
             "parameters": cluster,
+            "get": operation("listCommands", "Who asked for what, oldest first", query::<Latest>(types), ("200", types.subschema_for::<Vec<CommandRecord>>())),
             "post": with_body(
                 operation("sendCommand", "Set or unset an override, start or stop a roll, pause or resume", vec![], ("200", types.subschema_for::<Done>())),
                 json_body("It is stored before the answer is sent.", &types.subschema_for::<Command>()),

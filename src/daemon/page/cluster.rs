@@ -12,7 +12,7 @@ use crate::store::Entry;
 const MOST_ROWS: u32 = 15;
 const CALENDAR_REACH: Span = Span::hours(7 * 24);
 
-pub(super) async fn section(hub: &Hub, status: &Status) -> Markup {
+pub async fn section(hub: &Hub, status: &Status) -> Markup {
     let cluster = hub.cluster(&status.name).ok();
     let report = cluster.as_ref().and_then(|cluster| cluster.report());
     let zone = cluster.as_ref().map(|cluster| cluster.policy().base().timezone.clone());
@@ -46,6 +46,7 @@ fn standing(status: &Status, zone: &Zone) -> Markup {
                 None => "Not read yet. ",
             }
             @if let Some(until) = status.paused_until { "Paused until " (local(until, zone)) ". " }
+            @if let Some(replica) = &status.replica { "Run by " (replica) ". " }
             "Times are in " (zone.name()) "."
         }
         @for (link, fault) in &status.problems { p.fault { (link) " is failing: " (fault) } }

@@ -11,10 +11,18 @@ use crate::policy::{Pool, Settings};
 pub(super) fn read(hub: &Hub, readings: &mut Readings) {
     readings.add("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     readings.add("policy_reload_ok", &[], locked(&hub.policy_error).is_none());
+    if let Some(replica) = &hub.replica {
+        let members = replica.roster().map_or(0, |roster| roster.members.len());
+        readings.add("replicas", &[], count_of(members));
+    }
     for cluster in hub.all() {
         let name = ("cluster", cluster.name.as_str());
         // From zero, so that the first one shows as an increase.
         readings.add("gate_blocked_total", &[name], 0);
+        if hub.replica.is_some() {
+            readings.add("leases_lost_total", &[name], 0);
+            readings.add("lease_held", &[name], cluster.is_held());
+        }
         for (link, fault) in &*locked(&cluster.links) {
             readings.add("link_up", &[name, ("link", link)], fault.is_none());
         }

@@ -10,7 +10,7 @@ use tracing::{Instrument, warn};
 
 use super::api::Api;
 use super::objects::Objects;
-use crate::model::{Clock, Name, Op, Plan, Reason};
+use crate::model::{Clock, Name, Op, Plan, Reason, Tenure};
 
 /// A burst of pods fills only the first half, so that there is room for what happens to nodes.
 const MOST_WAITING: usize = 1000;
@@ -81,7 +81,8 @@ impl Events {
     fn queue(&self) -> &mpsc::Sender<Value> {
         self.queue.get_or_init(|| {
             let (queue, waiting) = mpsc::channel(MOST_WAITING);
-            tokio::spawn(post(self.api.clone(), waiting).in_current_span());
+            let posting = Tenure::current().bound(post(self.api.clone(), waiting));
+            tokio::spawn(posting.in_current_span());
             queue
         })
     }

@@ -31,6 +31,11 @@ impl<'a> Object<'a> {
         self.0.is_empty()
     }
 
+    /// About the length of its text.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.get().len() + 4).sum()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(key, _)| key.as_ref())
     }

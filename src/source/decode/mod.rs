@@ -20,6 +20,7 @@ use crate::model::{Name, Span, Time};
 use crate::policy::{Settings, did_you_mean};
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_COMMAND_BYTES: usize = 128 << 10;
 /// Entries in one message. Telegraf sends 1,000 unless told otherwise.
 pub const MAX_BATCH: usize = 20_000;
 /// How far a sender's clock may run ahead of ours.

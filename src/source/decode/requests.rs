@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::json::Object;
-use super::{Decoder, Envelope, invalid};
+use super::{Decoder, Envelope, MAX_COMMAND_BYTES, invalid, too_large};
 use crate::model::{Name, Quantities, Span};
 use crate::policy::did_you_mean;
 use crate::source::{Command, Demand, Event, Fault, Order, Origin, Rejection};
@@ -24,6 +24,15 @@ struct Jobs {
     lasts: Option<Span>,
 }
 
+/// Parsed JSON takes many times the room of its text.
+fn check_size(object: &Object<'_>) -> Result<(), Rejection> {
+    if object.bytes() > MAX_COMMAND_BYTES {
+        let limit = MAX_COMMAND_BYTES >> 10;
+        return Err(too_large(format!("a command or a demand may be {limit} KiB at most")));
+    }
+    Ok(())
+}
+
 impl Decoder<'_> {
     pub(super) fn command(
         &mut self,
@@ -36,6 +45,7 @@ impl Decoder<'_> {
                 "commands are not taken from SQS; send them over HTTP or Kafka",
             ));
         }
+        check_size(object)?;
         let cluster = self.cluster(object.name("cluster")?.as_deref())?;
         let id = object.name("id")?.map(String::from);
         let mut order: Order = object.typed(&["cluster", "id", "time"])?;
@@ -63,6 +73,7 @@ impl Decoder<'_> {
         object: &Object<'_>,
         envelope: Envelope,
     ) -> Result<(), Rejection> {
+        check_size(object)?;
         let cluster = self.cluster(object.name("cluster")?.as_deref())?;
         let jobs: Jobs = object.typed(&["cluster", "demand", "group", "pool", "time"])?;
         let (count, lasts) = (jobs.count.unwrap_or(1), jobs.lasts.unwrap_or(DEFAULT_DEMAND_LIFE));

@@ -51,13 +51,22 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// Events, and the way to say that they are handled.
 type Batch = (Vec<(Name, Event)>, oneshot::Sender<()>);
 
-pub async fn consume(settings: Arc<Settings>, kafka: Kafka, intake: Arc<dyn Intake>, clock: Clock) {
+pub async fn consume(
+    settings: Arc<Settings>,
+    kafka: Kafka,
+    intake: Arc<dyn Intake>,
+    clock: Clock,
+    replica: Option<String>,
+) {
+    // Alone in its group, a replica gets every partition, whichever clusters it comes to run.
+    let group = group_of(&settings) + &replica.map(|name| format!("-{name}")).unwrap_or_default();
     let mut backoff = Backoff::new();
     loop {
         let (batches, mut inbox) = mpsc::channel::<Batch>(1);
         let session = Session {
             settings: settings.clone(),
             kafka: kafka.clone(),
+            group: group.clone(),
             intake: intake.clone(),
             clock,
             batches,
@@ -98,6 +107,7 @@ pub async fn check(
 struct Session {
     settings: Arc<Settings>,
     kafka: Kafka,
+    group: String,
     intake: Arc<dyn Intake>,
     clock: Clock,
     batches: mpsc::Sender<Batch>,
@@ -125,10 +135,9 @@ struct Health {
 
 impl Session {
     fn run(&self) -> Result<(), String> {
-        let group = group_of(&self.settings);
         // Only stored offsets are committed, and one is stored once its message is handled.
         let fixed = [
-            ("group.id", group.as_str()),
+            ("group.id", self.group.as_str()),
             ("enable.auto.commit", "true"),
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "false"),

@@ -20,6 +20,7 @@ CREATE TABLE decisions (
 );
 
 -- One row for each write, stored before the call. The outcome stays 'intended' if the process dies first.
+-- A replica stores a decision's writes as 'planned', and makes each 'intended' just before its call.
 CREATE TABLE journal (
     cluster TEXT NOT NULL,
     decision BIGINT NOT NULL,
@@ -46,3 +47,47 @@ CREATE TABLE demand (
     PRIMARY KEY (cluster, task)
 );
 CREATE INDEX demand_by_end ON demand (cluster, ended);
+
+-- Who asked for what. An obeyed command is stored in the transaction that stores its effect.
+CREATE TABLE commands (
+    cluster TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    time BIGINT NOT NULL,
+    id TEXT,
+    asked_by TEXT NOT NULL,
+    command TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    PRIMARY KEY (cluster, number)
+);
+
+-- The rest is for replicas, and its times are by the database's clock.
+
+-- The id is one process's. The clusters are a JSON array of those that it offers to run.
+CREATE TABLE replicas (
+    name TEXT PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    expires BIGINT NOT NULL,
+    clusters TEXT NOT NULL
+);
+
+-- A lease is free unless its holder is in the table of replicas.
+CREATE TABLE leases (
+    cluster TEXT PRIMARY KEY,
+    epoch BIGINT NOT NULL,
+    holder TEXT
+);
+
+-- Events, commands and questions on their way to a cluster's holder.
+CREATE TABLE letters (
+    id TEXT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    sent BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+
+CREATE TABLE answers (
+    letter TEXT PRIMARY KEY,
+    sent BIGINT NOT NULL,
+    body TEXT NOT NULL
+);

@@ -1,29 +1,38 @@
-//! Who may use the API, and its limits.
+//! Who may use the API.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
 
 use super::{POLICY, hurried, status};
-use crate::rig::{Daemon, Home};
+use crate::rig::{Daemon, Home, Ran, wait_for};
 
 const TOKEN: &str = "0123456789abcdef0123";
+const READ_TOKEN: &str = "only:reads:0123456789";
 
 /// The status of a request that is written out by hand, as no client would let a test do.
-fn raw(daemon: &Daemon, request: &str, headers: &[&str], body: &str) -> u16 {
+pub fn raw(daemon: &Daemon, request: &str, headers: &[&str], body: &str) -> u16 {
     let mut stream = TcpStream::connect(&daemon.address).unwrap();
     let unless_given = |name: &str, value: String| {
         (!headers.iter().any(|header| header.starts_with(name))).then(|| format!("{name}: {value}"))
     };
     let defaults = [
         unless_given("Host", daemon.address.clone()),
-        unless_given("Content-Length", body.len().to_string()),
+        unless_given("Content-Length", body.len().to_string())
+            .filter(|_| !headers.contains(&"Transfer-Encoding: chunked")),
     ];
     let lines: Vec<String> = headers
         .iter()
         .map(|header| header.to_string())
         .chain(defaults.into_iter().flatten())
         .collect();
-    write!(stream, "{request} HTTP/1.1\r\n{}\r\n\r\n{body}", lines.join("\r\n")).unwrap();
+    let text = format!("{request} HTTP/1.1\r\n{}\r\n\r\n{body}", lines.join("\r\n"));
+    // A refusal may come before the whole body has gone.
+    _ = stream.write_all(text.as_bytes());
     let mut start = [0; 12];
     stream.read_exact(&mut start).unwrap();
     std::str::from_utf8(&start[9..]).unwrap().parse().unwrap()
@@ -45,31 +54,59 @@ fn an_address_that_other_hosts_can_reach_needs_a_token() {
 fn with_a_token_every_route_but_the_probes_and_metrics_needs_it() {
     let home = Home::with_policy(POLICY);
     let token_file = home.write("token", &format!("{TOKEN}\r\n"));
-    let daemon = home.start(&hurried(), &["--token-file=token"]).once_ready();
-    let (right, wrong) =
-        (format!("Authorization: Bearer {TOKEN}"), format!("Authorization: Bearer {TOKEN}x"));
-    for route in [
-        "GET /",
-        "GET /v1/openapi.json",
-        "GET /v1/clusters",
-        "GET /v1/clusters/shop/explain",
-        "POST /v1/events",
-        "POST /v1/clusters/shop/commands",
-    ] {
-        let body = r#"{"command": "resume"}"#;
-        assert_eq!(
-            [raw(&daemon, route, &[], body), raw(&daemon, route, &[&wrong], body)],
-            [401, 401],
-            "{route}"
-        );
-        assert_eq!(raw(&daemon, route, &[&right], body) / 100, 2, "{route}");
+    home.write("read", READ_TOKEN);
+    let daemon =
+        home.start(&hurried(), &["--token-file=token", "--read-token-file=read"]).once_ready();
+    let mut routes = vec!["GET /".to_owned(), "GET /v1/openapi.json".to_owned()];
+    for (path, methods) in headroomd::daemon::openapi()["paths"].as_object().unwrap() {
+        let methods = methods.as_object().unwrap().keys().filter(|key| *key != "parameters");
+        let path = path.replace("{cluster}", "shop");
+        routes.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
     }
-    for open in ["/healthz", "/readyz", "/metrics"] {
-        assert_eq!(daemon.get(open).0, 200, "{open}");
+    // The description is written by hand, so a route might be missing from it.
+    for route in include_str!("../../../src/daemon/api.rs").split(".route(\"").skip(1) {
+        let path = route.split('"').next().unwrap().replace("{cluster}", "shop");
+        if ["/healthz", "/readyz", "/metrics"].contains(&&*path) {
+            assert_eq!(daemon.get(&path).0, 200, "{path}");
+        } else {
+            assert!(routes.iter().any(|route| route.ends_with(&format!(" {path}"))), "{path}");
+        }
+    }
+    let basic = |token| format!("Basic {}", BASE64_STANDARD.encode(format!("anyone:{token}")));
+    for (credentials, reads, writes) in [
+        (String::new(), 401, 401),
+        (format!("Bearer {TOKEN}x"), 401, 401),
+        (basic("wrong"), 401, 401),
+        (basic(TOKEN), 200, 401),
+        (basic(READ_TOKEN), 200, 401),
+        (format!("Bearer {READ_TOKEN}"), 200, 403),
+        (format!("Bearer {TOKEN}"), 200, 200),
+    ] {
+        let header = format!("Authorization: {credentials}");
+        let headers = if credentials.is_empty() { &[][..] } else { &[header.as_str()] };
+        for route in &routes {
+            let status = raw(&daemon, route, headers, r#"{"command": "resume"}"#);
+            let expected = if route.starts_with("GET") { reads } else { writes };
+            assert_eq!(if status == 202 { 200 } else { status }, expected, "{route} {header}");
+        }
+    }
+    assert_eq!(raw(&daemon, "GET /nowhere", &[], ""), 401);
+    for (path, challenge) in [("/", "Basic realm=\"headroomd\""), ("/v1/clusters", "Bearer")] {
+        let answer = reqwest::blocking::get(format!("http://{}{path}", daemon.address)).unwrap();
+        assert_eq!(answer.headers()["www-authenticate"], challenge);
     }
     assert!(daemon.ask(&["status"]).exits(1).contains("token"));
     daemon.ask(&["status", "--token-file", token_file.to_str().unwrap()]).exits(0);
-    assert!(!daemon.log().contains(TOKEN));
+    assert!(!daemon.log().contains(TOKEN) && !daemon.log().contains(READ_TOKEN));
+}
+
+#[test]
+fn a_read_only_token_needs_another_beside_it() {
+    let home = Home::with_policy(POLICY);
+    home.write("token", TOKEN);
+    let run = ["run", "--listen=127.0.0.1:0", "--read-token-file=token", "--token-file=token"];
+    assert!(home.run(&run[..3]).exits(2).contains("needs the other too"));
+    assert!(home.run(&run).exits(2).contains("must differ"));
 }
 
 #[test]
@@ -97,40 +134,78 @@ fn a_web_page_cannot_use_the_loopback_address() {
 }
 
 #[test]
-fn a_body_past_the_limit_is_refused_before_it_is_read() {
-    let daemon = Home::with_policy(POLICY).start(&hurried(), &[]).once_ready();
-    assert_eq!(raw(&daemon, "POST /v1/events", &["Content-Length: 9000000"], "["), 413);
-    assert_eq!(
-        raw(&daemon, "POST /v1/clusters/shop/commands", &["Content-Length: 200000"], "{"),
-        413
-    );
-    assert_eq!(
-        raw(
-            &daemon,
-            "POST /v1/clusters/shop/commands",
-            &[],
-            &format!(r#"{{"command":"set","for":9,"set":{}"#, "[".repeat(50_000))
-        ),
-        400
-    );
+fn the_journal_says_who_asked_for_what() {
+    let home = Home::with_policy(POLICY);
+    let daemon = home.start(&hurried(), &[]).once_ready();
+    let pause = r#"{"command": "pause", "id": "7"}"#;
+    assert_eq!(raw(&daemon, "POST /v1/events", &["From: deploy-job"], pause), 202);
+    assert_eq!(daemon.post("/v1/clusters/shop/commands", &json!({"command": "roll"})).0, 409);
+    daemon.ask(&["resume"]).exits(0);
+    drop(daemon);
+
+    let daemon = home.start(&hurried(), &[]).once_ready();
+    let records: Value = serde_json::from_str(&daemon.get("/v1/clusters/shop/commands").1).unwrap();
+    let user = format!("{} at 127.0.0.1", whoami::username().unwrap());
+    let expected = [
+        ("deploy-job at 127.0.0.1", "pause", "obeyed"),
+        ("127.0.0.1", "roll", "refused"),
+        (&user, "resume", "obeyed"),
+    ];
+    for (index, (by, command, outcome)) in expected.into_iter().enumerate() {
+        let record = &records[index];
+        assert_eq!([&record["by"], &record["outcome"]], [by, outcome], "{records}");
+        assert!(record["command"].as_str().unwrap().contains(command), "{records}");
+    }
+    assert!(daemon.ask(&["status"]).exits(0).contains("deploy-job at 127.0.0.1 asked for"));
+}
+
+/// Writes `NAME.crt` and `NAME.key`, and gives the certificate's path.
+fn certify(home: &Home, name: &str) -> String {
+    let path = home.write(&format!("{name}.crt"), "");
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+                   -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    let mut openssl = Command::new("openssl");
+    openssl.args(request.split(' ')).args(["-subj", &format!("/CN={name}"), "-out"]).arg(&path);
+    Ran::of(openssl.arg("-keyout").arg(path.with_extension("key"))).exits(0);
+    path.to_str().unwrap().to_owned()
 }
 
 #[test]
-fn senders_that_stall_are_limited_and_do_not_starve_the_probes() {
-    let daemon = Home::with_policy(POLICY).start(&hurried(), &[]).once_ready();
-    let stall = |_| {
-        let mut stream = TcpStream::connect(&daemon.address).unwrap();
-        write!(
-            stream,
-            "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10\r\n\r\n{{"
-        )
-        .unwrap();
-        stream
+fn with_a_certificate_the_api_speaks_tls_alone_and_follows_a_renewal() {
+    let home = Home::with_policy(POLICY);
+    let (old, new) = (certify(&home, "old"), certify(&home, "new"));
+    let install = |name: &str| {
+        for kind in ["crt", "key"] {
+            let text = home.read(&format!("{name}.{kind}")).replace('\n', "\r\n");
+            home.write(&format!("tls.{kind}"), &format!("\u{feff}{text}"));
+        }
     };
-    let _stalled: Vec<TcpStream> = (0..80).map(stall).collect();
-    crate::rig::wait_for("a refusal", || match raw(&daemon, "POST /v1/events", &[], "[]") {
-        429 => Ok(()),
-        other => Err(other),
+    install("old");
+    let daemon = home.start(&hurried(), &["--tls-cert=tls.crt", "--tls-key=tls.key"]);
+    daemon.ask(&["pause", "--ca-file", &old]).exits(0);
+    assert!(daemon.ask(&["status", "--ca-file", &new]).exits(1).contains("certificate"));
+    assert!(daemon.ask(&["status"]).exits(1).contains("if it has TLS"));
+    let mut health = home.command(&["health"]);
+    health.env("HEADROOMD_LISTEN", &daemon.address).env("HEADROOMD_TLS_CERT", "tls.crt");
+    Ran::of(&mut health).exits(0);
+
+    home.write("tls.key", "half a ke");
+    wait_for("the broken key to be noticed", || {
+        daemon.ask(&["status", "--ca-file", &old]).exits(0);
+        daemon.log().contains("earlier certificate stays").then_some(()).ok_or("it is not")
     });
-    assert_eq!(daemon.get("/healthz").0, 200);
+    install("new");
+    wait_for("the new certificate", || match daemon.ask(&["status", "--ca-file", &new]) {
+        Ran { code: Some(0), .. } => Ok(()),
+        failed => Err(failed.stderr),
+    });
+
+    for (certificate, key, cause) in [
+        ("old.crt", "new.key", "new.key: it cannot be used with old.crt"),
+        ("old.key", "old.key", "old.key: this holds no certificate"),
+        ("old.crt", "old.crt", "old.crt: this holds no unencrypted private key"),
+    ] {
+        let run = ["run", "--listen=127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key];
+        assert!(home.run(&run).exits(2).contains(cause), "{cause}");
+    }
 }

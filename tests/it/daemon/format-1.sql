@@ -1,4 +1,21 @@
 BEGIN TRANSACTION;
+CREATE TABLE answers (
+    letter TEXT PRIMARY KEY,
+    sent BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE TABLE commands (
+    cluster TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    time BIGINT NOT NULL,
+    id TEXT,
+    asked_by TEXT NOT NULL,
+    command TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    PRIMARY KEY (cluster, number)
+);
+INSERT INTO "commands" VALUES('shop',1,1772442343680,NULL,'ops at 127.0.0.1','{"command":"pause","for":null}','obeyed','paused until resumed');
 CREATE TABLE decisions (
     cluster TEXT NOT NULL,
     id BIGINT NOT NULL,
@@ -46,5 +63,22 @@ CREATE TABLE journal (
 );
 INSERT INTO "journal" VALUES('shop',1,0,1772442002640,'{"action":"resize","pool":"web","to":2}','min_nodes is 2','accepted',NULL);
 INSERT INTO "journal" VALUES('shop',2,0,1772442256920,'{"action":"resize","pool":"web","to":3}','web-001 needs a replacement: it is being rolled','accepted',NULL);
+CREATE TABLE leases (
+    cluster TEXT PRIMARY KEY,
+    epoch BIGINT NOT NULL,
+    holder TEXT
+);
+CREATE TABLE letters (
+    id TEXT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    sent BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE TABLE replicas (
+    name TEXT PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    expires BIGINT NOT NULL,
+    clusters TEXT NOT NULL
+);
 CREATE INDEX demand_by_end ON demand (cluster, ended);
 COMMIT;

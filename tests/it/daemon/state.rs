@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use super::{POLICY, hurried, status};
+use super::{POLICY, hurried, status, wait_for_status};
 use crate::rig::{Daemon, Home, TestClock};
 
-fn execute(path: &Path, statements: &str) {
+pub fn execute(path: &Path, statements: &str) {
     let url = format!("sqlite://{}?mode=rwc", path.display());
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let pool = sqlx::SqlitePool::connect(&url).await.unwrap();
@@ -47,12 +47,18 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
     let damaged = home.write("damaged.db", &"not a database ".repeat(100));
     let (newer, foreign) =
         (damaged.with_file_name("state.db"), damaged.with_file_name("foreign.db"));
+    let mut torn = fs::read(&newer).unwrap();
+    let last_page = torn.len() - 4096;
+    torn[last_page..].fill(0xa5);
+    let torn_path = damaged.with_file_name("torn ?#%41.db");
+    fs::write(&torn_path, torn).unwrap();
     execute(&newer, "UPDATE headroomd_format SET version = 999");
     execute(&foreign, "CREATE TABLE recipes (name TEXT)");
     for (path, refusal) in [
         (newer, "has format 999"),
         (foreign, "not a headroomd state"),
         (damaged, "cannot open the state"),
+        (torn_path, "it is damaged"),
     ] {
         let before = fs::read(&path).unwrap();
         let printed = home.run(&[&RUN[..], &["--state", path.to_str().unwrap()]].concat()).exits(1);
@@ -73,18 +79,35 @@ fn the_state_goes_to_the_services_folder_by_default() {
     assert!(folder.join("state.db").exists());
 }
 
-/// The dump is of a daemon that was paused during a roll, with an override in force. It never changes.
 #[test]
-fn a_state_of_format_1_opens_whole() {
+fn every_format_has_a_sample_for_each_database() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for format in 1..=fs::read_dir(root.join("src/store/migrations")).unwrap().count() {
+        for sample in [format!("format-{format}.sql"), format!("format-{format}.postgres.sql")] {
+            assert!(root.join("tests/it/daemon").join(&sample).exists(), "{sample}");
+        }
+    }
+}
+
+#[test]
+fn a_file_of_format_1_opens_whole() {
+    let home = Home::with_policy("");
+    let path = home.write("state.db", "");
+    execute(&path, include_str!("format-1.sql"));
+    assert_sample_is_whole(path.to_str().unwrap());
+}
+
+/// The samples are of a daemon that was paused during a roll, with an override in force. They never change.
+pub fn assert_sample_is_whole(state: &str) {
     let home = Home::with_policy(POLICY);
-    execute(&home.write("state.db", ""), include_str!("format-1.sql"));
-    let history = home.run(&["history"]).exits(0);
+    let history = home.run(&["history", "--state", state]).exits(0);
     assert_eq!(
         history.lines().nth(1),
         Some("etl-1,2026-03-02T09:00:00Z,90.0,0.5,1024.0,0.0,job,etl")
     );
 
-    let daemon = home.start(&TestClock::hurried("2026-03-02T10:00:00Z", 1.0), &[]).once_ready();
+    let daemon = home.start(&TestClock::hurried("2026-03-02T10:00:00Z", 1.0), &["--state", state]);
+    wait_for_status(&daemon, "/pools/0/name", "web".into());
     let status = status(&daemon);
     assert_eq!(
         (status["paused"].as_bool(), status["overrides"][0]["name"].as_str()),
@@ -98,4 +121,5 @@ fn a_state_of_format_1_opens_whole() {
             .contains("resize web to 2: min_nodes is 2")
     );
     assert!(daemon.get("/v1/clusters/shop/decisions").1.contains(r#""outcome":"accepted""#));
+    assert!(daemon.get("/v1/clusters/shop/commands").1.contains(r#""by":"ops at 127.0.0.1""#));
 }

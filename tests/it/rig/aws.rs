@@ -6,6 +6,7 @@
 mod ecs_api;
 mod fleet;
 mod query_api;
+pub mod region;
 mod scheduler;
 mod world;
 

@@ -136,8 +136,16 @@ impl Daemon {
 
     /// The most that has been resident, by the kernel's count.
     pub fn peak_mb(&self) -> f64 {
+        self.megabytes("VmHWM:")
+    }
+
+    pub fn resident_mb(&self) -> f64 {
+        self.megabytes("VmRSS:")
+    }
+
+    fn megabytes(&self, field: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
     }
 
@@ -174,6 +182,11 @@ impl Daemon {
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// `limits` are as `prlimit` takes them.
+    pub fn limit(&self, limits: &[&str]) {
+        Ran::of(Command::new("prlimit").arg(format!("--pid={}", self.id())).args(limits)).exits(0);
     }
 
     /// Sends SIGTERM, and expects a clean end.

@@ -1,0 +1,35 @@
+//! `headroomd copy-state`
+
+use super::options::StateFile;
+use super::{Failure, output};
+use crate::model::counted;
+use crate::store::{Location, Store};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The SQLite file to copy. Its daemon must be stopped
+    #[arg(long, value_name = "FILE")]
+    from: String,
+    #[command(flatten)]
+    state: StateFile,
+}
+
+pub(super) fn run(args: &Args) -> Result<(), Failure> {
+    let (Ok(from @ Location::File(_)), to @ Location::Postgres(_)) =
+        (args.from.parse(), args.state.location()?)
+    else {
+        return Err(Failure::bad_input("pass --from FILE, and a postgres:// URL as --state"));
+    };
+    let (clusters, rows) = super::runtime()?.block_on(async {
+        let file = Store::open_existing(&from).await?;
+        let copied = async { Store::open(&to).await?.copy_from(&file).await }.await;
+        file.close().await;
+        copied
+    })?;
+    output::line(format!(
+        "Copied {} of {} to {to}: {}",
+        counted(rows, "row"),
+        counted(clusters.len() as u64, "cluster"),
+        clusters.join(", ")
+    ))
+}

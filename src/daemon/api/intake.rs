@@ -1,0 +1,105 @@
+//! The routes that take events and commands.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::{Extension, Json};
+
+use super::body::Bodies;
+use super::server::Peer;
+use super::{Accepted, Addressee, Done, Refusal};
+use crate::daemon::calls::{Answer, Asker, Call};
+use crate::daemon::hub::{Cluster, Hub};
+use crate::source::{
+    self, CloudEventHeaders, Command, Context, Event, Fault, Intake, MAX_BODY_BYTES,
+    MAX_COMMAND_BYTES, Origin, Rejection,
+};
+
+pub(super) async fn events(
+    State(hub): State<Arc<Hub>>,
+    Extension(bodies): Extension<Arc<Bodies>>,
+    Extension(peer): Extension<Peer>,
+    to: Result<Query<Addressee>, QueryRejection>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Accepted>), Refusal> {
+    let to = to?.0.cluster;
+    let taken = async {
+        let default = to.map(|name| hub.cluster(&name)).transpose()?;
+        if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            return Err(Rejection::new(
+                Fault::Malformed,
+                "the body is compressed; send it as it is (Telegraf: content_encoding = \"identity\")",
+            ));
+        }
+        let decode = |body: &[u8]| {
+            let lookup = |name: &str| Some(headers.get(name)?.to_str().ok()?.to_owned());
+            let context = Context {
+                clusters: &hub.clusters(),
+                default_cluster: default.as_ref().map(|cluster| &cluster.name),
+                now: hub.clock.now(),
+                origin: Origin::Http,
+                headers: &CloudEventHeaders::from_lookup(lookup),
+            };
+            source::decode(body, &context)
+        };
+        let events = bodies.receive(body, MAX_BODY_BYTES, decode).await?;
+        let accepted = events.len();
+        if let [(name, Event::Command(command))] = events.as_slice() {
+            obey(&hub, &*hub.cluster(name)?, command.clone(), peer, &headers).await?;
+        } else {
+            hub.deliver(Origin::Http, events).await?;
+        }
+        Ok(accepted)
+    };
+    let accepted = taken.await.inspect_err(|rejection| hub.rejected(Origin::Http, rejection))?;
+    Ok((StatusCode::ACCEPTED, Json(Accepted { accepted })))
+}
+
+pub(super) async fn command(
+    State(hub): State<Arc<Hub>>,
+    Extension(bodies): Extension<Arc<Bodies>>,
+    Extension(peer): Extension<Peer>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Done>, Refusal> {
+    let obeyed = async {
+        let cluster = hub.cluster(&name)?;
+        let command = bodies.receive(body, MAX_COMMAND_BYTES, parse_command).await?;
+        obey(&hub, &cluster, command, peer, &headers).await
+    };
+    let message = obeyed.await.inspect_err(|rejection| hub.rejected(Origin::Http, rejection))?;
+    Ok(Json(Done { message }))
+}
+
+fn parse_command(body: &[u8]) -> Result<Command, Rejection> {
+    serde_json::from_slice(body).map_err(|error| match error.to_string() {
+        // serde_json has no other way to tell.
+        cause if cause.starts_with("recursion limit") => {
+            Rejection::new(Fault::TooLarge, "a command may be nested 127 deep at most")
+        }
+        cause => Rejection::new(Fault::Malformed, format!("this is not a command: {cause:.400}")),
+    })
+}
+
+/// The address is a fact, and the name in `From` is the sender's own word.
+async fn obey(
+    hub: &Hub,
+    cluster: &Cluster,
+    command: Command,
+    peer: Peer,
+    headers: &HeaderMap,
+) -> Answer {
+    let address = peer.address.ip().to_canonical();
+    let name = match headers.get(header::FROM) {
+        Some(from) => format!("{:.100} at {address}", String::from_utf8_lossy(from.as_bytes())),
+        None => address.to_string(),
+    };
+    let done = hub.call(cluster, Call::Command(command, Asker { name, is_echoed: false })).await?;
+    hub.telemetry.count_events(Origin::Http, "command", 1);
+    Ok(done)
+}

@@ -1,0 +1,149 @@
+//! Renews, takes and gives up leases. It has a thread and a connection of its own, so that no
+//! long plan or busy journal can cost a replica its clusters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::share::share_of;
+use super::{HOLD_TIME, Replica};
+use crate::daemon::hub::{Cluster, Hub};
+use crate::daemon::inbox::Request;
+use crate::daemon::{Clusters, FLUSH_TIMEOUT, STOP_TIMEOUT, locked, term};
+use crate::model::{Name, Tenure};
+use crate::store::{Lease, Member, Store, StoreError};
+
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+const WHILE_LEAVING: Duration = Duration::from_millis(100);
+/// Leaves time to renew over a new connection.
+const ROUND_TIMEOUT: Duration = Duration::from_secs(4);
+
+struct Keeper {
+    hub: Arc<Hub>,
+    replica: Arc<Replica>,
+    clusters: Arc<dyn Clusters>,
+    /// Where the loops run.
+    runtime: Handle,
+    store: Store,
+    terms: BTreeMap<Name, Held>,
+    share: BTreeSet<Name>,
+}
+
+struct Held {
+    cluster: Arc<Cluster>,
+    epoch: i64,
+    tenure: Tenure,
+    task: JoinHandle<()>,
+}
+
+pub(super) fn spawn(
+    hub: Arc<Hub>,
+    replica: Arc<Replica>,
+    clusters: Arc<dyn Clusters>,
+) -> io::Result<JoinHandle<()>> {
+    let (own, runtime) = (Builder::new_current_thread().enable_all().build()?, Handle::current());
+    Ok(tokio::task::spawn_blocking(move || {
+        own.block_on(async {
+            let (store, terms, share) = (hub.store.apart(), BTreeMap::new(), BTreeSet::new());
+            Keeper { hub, replica, clusters, runtime, store, terms, share }.run().await
+        })
+    }))
+}
+
+impl Keeper {
+    async fn run(mut self) {
+        let (mut leave_by, mut works) = (None, true);
+        loop {
+            if self.replica.is_leaving() {
+                leave_by.get_or_insert(Instant::now() + STOP_TIMEOUT);
+                self.share.clear();
+            }
+            self.tend_terms();
+            if leave_by.is_some_and(|by| self.terms.is_empty() || by <= Instant::now()) {
+                break;
+            }
+            let round = timeout(ROUND_TIMEOUT, self.round(leave_by.is_some())).await;
+            let round = round.unwrap_or(Err(StoreError::Silent));
+            match (&round, std::mem::replace(&mut works, round.is_ok())) {
+                (Err(error), true) => warn!(%error, "the leases cannot be renewed"),
+                (Ok(()), false) => info!("the leases are renewed again"),
+                _ => {}
+            }
+            if !works {
+                self.store = self.hub.store.apart();
+            }
+            sleep(if leave_by.is_some() { WHILE_LEAVING } else { RENEW_EVERY }).await;
+        }
+        self.terms.values().for_each(|held| held.tenure.end());
+        // Otherwise the leases run out.
+        _ = timeout(FLUSH_TIMEOUT, self.store.leave(&self.replica.member)).await;
+    }
+
+    fn tend_terms(&mut self) {
+        self.terms.retain(|_, held| !held.task.is_finished());
+        for (name, held) in &self.terms {
+            let listed = self.hub.cluster(name);
+            let is_listed = listed.is_ok_and(|listed| Arc::ptr_eq(&listed, &held.cluster));
+            if held.tenure.holds() && !(is_listed && self.share.contains(name)) {
+                held.cluster.inbox.tell(Request::Stop);
+            }
+        }
+        let clusters = self.hub.all();
+        let idle = clusters.iter().filter(|cluster| !self.terms.contains_key(&cluster.name));
+        idle.for_each(|cluster| term::settle(cluster));
+    }
+
+    async fn round(&mut self, is_leaving: bool) -> Result<(), StoreError> {
+        let listed = self.hub.all().into_iter().filter(|_| !is_leaving);
+        let clusters = listed.map(|cluster| cluster.name.clone()).collect();
+        let member = Member { clusters, ..self.replica.member.clone() };
+        // Counted from before the renewal, so it ends before the database's count does.
+        let deadline = Instant::now() + HOLD_TIME;
+        self.store.renew(&member).await?;
+        let roster = Arc::new(self.store.roster().await?);
+        *locked(&self.replica.contact) = Some((roster.clone(), deadline));
+
+        let ours = || roster.leases.iter().filter(|(_, (holder, _))| *holder == member.id);
+        let epochs: BTreeMap<&Name, i64> =
+            ours().map(|(name, &(_, epoch))| (name, epoch)).collect();
+        for (name, held) in &self.terms {
+            if epochs.get(name) == Some(&held.epoch) {
+                held.tenure.extend(deadline);
+            } else {
+                held.tenure.end();
+            }
+        }
+        let runs = |name: &Name| self.terms.get(name).is_some_and(|held| held.tenure.holds());
+        let unused: Vec<Name> = epochs.into_keys().filter(|name| !runs(name)).cloned().collect();
+        if !unused.is_empty() {
+            self.store.give_up(&member, &unused).await?;
+        }
+
+        self.share = share_of(&roster, &member.id);
+        let is_free =
+            |name: &&Name| !roster.leases.contains_key(*name) && !self.terms.contains_key(*name);
+        let free: Vec<Name> = self.share.iter().filter(is_free).cloned().collect();
+        if !free.is_empty() {
+            for lease in self.store.take(&member, &free).await? {
+                self.begin(lease, Tenure::until(deadline));
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, lease: Lease, tenure: Tenure) {
+        let Ok(cluster) = self.hub.cluster(&lease.cluster) else { return };
+        let (name, epoch) = (lease.cluster.clone(), lease.epoch);
+        term::begin(&cluster, tenure.clone());
+        let (hub, clusters) = (self.hub.clone(), self.clusters.clone());
+        let serving = term::serve(hub, clusters, cluster.clone(), lease, tenure.clone());
+        self.terms.insert(name, Held { cluster, epoch, tenure, task: self.runtime.spawn(serving) });
+    }
+}

@@ -1,0 +1,137 @@
+//! Events for a cluster that another replica runs. A burst takes no more room than its latest values.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::daemon::locked;
+use crate::model::{Name, Notice, Resources, Sample, Span, Time};
+use crate::source::{Demand, Event, Fault, Rejection};
+use crate::store::LETTER_LIFE;
+
+/// Of demands and notices, as text.
+const MOST_BYTES: usize = 4 << 20;
+
+/// An event, as replicas write it to each other.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Carried {
+    Sample {
+        metric: Name,
+        node: Option<Name>,
+        value: f64,
+        time: Time,
+    },
+    Demand {
+        id: Name,
+        requests: Resources,
+        count: u32,
+        group: Option<Name>,
+        pool: Option<Name>,
+        expires_in_millis: i64,
+    },
+    Notice {
+        source: String,
+        detail_type: String,
+        time: Option<Time>,
+        resources: Vec<String>,
+        detail: Value,
+    },
+}
+
+/// A command is answered, so it travels as a call.
+fn written(event: Event) -> Option<String> {
+    let carried = match event {
+        Event::Sample { metric, node, sample: Sample { value, time } } => {
+            Carried::Sample { metric, node, value, time }
+        }
+        Event::Demand(Demand { id, requests, count, group, pool, expires_in }) => {
+            let expires_in_millis = expires_in.millis();
+            Carried::Demand { id, requests, count, group, pool, expires_in_millis }
+        }
+        Event::Notice(notice) => {
+            let Notice { source, detail_type, time, resources, detail } =
+                Arc::unwrap_or_clone(notice);
+            Carried::Notice { source, detail_type, time, resources, detail }
+        }
+        Event::Command(_) => return None,
+    };
+    Some(json!(carried).to_string())
+}
+
+/// The event of a line that was written `age` ago.
+pub(super) fn read(line: &str, age: Span) -> serde_json::Result<Event> {
+    Ok(match serde_json::from_str(line)? {
+        Carried::Sample { metric, node, value, time } => {
+            Event::Sample { metric, node, sample: Sample { value, time } }
+        }
+        Carried::Demand { id, requests, count, group, pool, expires_in_millis } => {
+            let expires_in = Span::from_millis(expires_in_millis) - age;
+            Event::Demand(Demand { id, requests, count, group, pool, expires_in })
+        }
+        Carried::Notice { source, detail_type, time, resources, detail } => {
+            Event::Notice(Arc::new(Notice { source, detail_type, time, resources, detail }))
+        }
+    })
+}
+
+#[derive(Default)]
+pub(in crate::daemon) struct Outbox {
+    waiting: Mutex<Waiting>,
+    /// What the holder hears too, unless it has just died. With the sum of the lengths.
+    overheard: Mutex<(VecDeque<(Instant, String)>, usize)>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    samples: BTreeMap<(Name, Option<Name>), Sample>,
+    lines: String,
+}
+
+impl Outbox {
+    pub fn add(&self, event: Event) -> Result<(), Rejection> {
+        let mut waiting = locked(&self.waiting);
+        if let Event::Sample { metric, node, sample } = event {
+            let latest = waiting.samples.entry((metric, node)).or_insert(sample);
+            *latest = if latest.time <= sample.time { sample } else { *latest };
+        } else if waiting.lines.len() < MOST_BYTES {
+            waiting.lines.extend(written(event).map(|line| line + "\n"));
+        } else {
+            let busy = "too many events are on their way to the cluster's replica; send it again";
+            return Err(Rejection::new(Fault::Busy, busy));
+        }
+        Ok(())
+    }
+
+    /// One event on each line.
+    pub(super) fn take(&self) -> String {
+        let Waiting { samples, mut lines } = std::mem::take(&mut *locked(&self.waiting));
+        for ((metric, node), sample) in samples {
+            lines.extend(written(Event::Sample { metric, node, sample }).map(|line| line + "\n"));
+        }
+        lines
+    }
+
+    pub fn overhear(&self, event: Event) {
+        let Some(line) = written(event) else { return };
+        let (lines, bytes) = &mut *locked(&self.overheard);
+        *bytes += line.len();
+        lines.push_back((Instant::now(), line));
+        while let Some((_, line)) =
+            lines.pop_front_if(|(at, _)| *bytes > MOST_BYTES || at.elapsed() > LETTER_LIFE)
+        {
+            *bytes -= line.len();
+        }
+    }
+
+    /// For a replica that takes the cluster over.
+    pub fn take_overheard(&self) -> impl Iterator<Item = Event> + use<> {
+        let (lines, _) = std::mem::take(&mut *locked(&self.overheard));
+        lines.into_iter().filter(|(at, _)| at.elapsed() <= LETTER_LIFE).filter_map(|(at, line)| {
+            read(&line, Span::from_millis(at.elapsed().as_millis() as i64)).ok()
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! Which replica should run which cluster. Each works this out from the same roster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::Name;
+use crate::store::Roster;
+
+/// The clusters of the member with this id, once all are spread evenly by the fewest moves.
+pub(super) fn share_of(roster: &Roster, id: &str) -> BTreeSet<Name> {
+    let mut offers: BTreeMap<&Name, Vec<&str>> = BTreeMap::new();
+    let mut loads: BTreeMap<&str, usize> = BTreeMap::new();
+    for member in &roster.members {
+        for cluster in &member.clusters {
+            offers.entry(cluster).or_default().push(&member.id);
+        }
+    }
+    let load = |loads: &BTreeMap<&str, usize>, id: &str| loads.get(id).copied().unwrap_or(0);
+    let lightest = |loads: &BTreeMap<&str, usize>, cluster: &Name| {
+        offers.get(cluster)?.iter().copied().min_by_key(|id| load(loads, id))
+    };
+
+    let mut owners: BTreeMap<&Name, &str> = BTreeMap::new();
+    for (cluster, (holder, _)) in &roster.leases {
+        if offers.get(cluster).is_some_and(|ids| ids.contains(&holder.as_str())) {
+            owners.insert(cluster, holder);
+            *loads.entry(holder).or_default() += 1;
+        }
+    }
+    for &cluster in offers.keys() {
+        if let Some(id) = lightest(&loads, cluster).filter(|_| !owners.contains_key(cluster)) {
+            owners.insert(cluster, id);
+            *loads.entry(id).or_default() += 1;
+        }
+    }
+    loop {
+        let moves = owners.iter().filter_map(|(&cluster, &from)| {
+            let to = lightest(&loads, cluster)?;
+            Some((load(&loads, from).saturating_sub(load(&loads, to)), cluster, from, to))
+        });
+        let Some((2.., cluster, from, to)) = moves.max() else { break };
+        owners.insert(cluster, to);
+        loads.entry(from).and_modify(|load| *load -= 1);
+        *loads.entry(to).or_default() += 1;
+    }
+    owners.into_iter().filter(|&(_, owner)| owner == id).map(|(name, _)| name.clone()).collect()
+}

@@ -1,0 +1,190 @@
+//! Who may write to which cluster. A replica renews one row, and that keeps all its leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde_json::json;
+use sqlx::AnyConnection;
+
+use super::{Store, StoreError};
+use crate::model::Name;
+
+/// A replica that has not renewed for this long loses its leases.
+pub const LEASE_TIME: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub cluster: Name,
+    /// One more each time that the lease is taken.
+    pub epoch: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    /// Of one process.
+    pub id: String,
+    pub name: String,
+    /// Those that it offers to run.
+    pub clusters: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    /// In order of name.
+    pub members: Vec<Member>,
+    /// Each lease that is held, with its holder's id and its epoch.
+    pub leases: BTreeMap<Name, (String, i64)>,
+}
+
+impl Member {
+    pub fn new(name: String) -> Member {
+        Member { id: format!("{:032x}", fastrand::u128(..)), name, clusters: BTreeSet::new() }
+    }
+}
+
+impl Roster {
+    pub fn holder(&self, cluster: &str) -> Option<&Member> {
+        let (holder, _) = self.leases.get(cluster)?;
+        self.members.iter().find(|member| member.id == *holder)
+    }
+
+    /// Fails if a replica runs the cluster, or is about to.
+    pub(super) fn check_unserved(&self, cluster: &str) -> Result<(), StoreError> {
+        let offers = self.members.iter().find(|member| member.clusters.contains(cluster));
+        self.holder(cluster).or(offers).map_or(Ok(()), |member| {
+            Err(StoreError::Served { replica: member.name.clone(), cluster: cluster.to_owned() })
+        })
+    }
+}
+
+impl Store {
+    /// The same state, with the right to change one cluster's rows for as long as the lease holds.
+    pub fn under(&self, lease: Lease) -> Store {
+        Store { lease: Some(lease), ..self.clone() }
+    }
+
+    /// The lock keeps the lease from changing hands until the transaction has ended.
+    pub(super) async fn fence(
+        &self,
+        transaction: &mut AnyConnection,
+        cluster: &str,
+    ) -> Result<(), StoreError> {
+        let lease = self.lease.as_ref().filter(|lease| lease.cluster == cluster);
+        let query = sqlx::query(concat!(
+            "SELECT 1 FROM leases WHERE cluster = $1 AND epoch = $2 AND holder IN \
+             (SELECT id FROM replicas WHERE expires > ",
+            now!(),
+            ") FOR SHARE"
+        ));
+        let query = query.bind(cluster).bind(lease.ok_or(StoreError::Deposed)?.epoch);
+        self.timed(query.fetch_optional(transaction)).await?.map(drop).ok_or(StoreError::Deposed)
+    }
+
+    /// Joins, or keeps the member's leases for `LEASE_TIME` more.
+    pub async fn renew(&self, member: &Member) -> Result<(), StoreError> {
+        let query = sqlx::query(concat!(
+            "INSERT INTO replicas (name, id, expires, clusters) VALUES ($1, $2, ",
+            now!(),
+            " + $3, $4) ON CONFLICT (name) DO UPDATE \
+             SET expires = excluded.expires, clusters = excluded.clusters WHERE replicas.id = excluded.id"
+        ));
+        let query = query.bind(&member.name).bind(&member.id).bind(LEASE_TIME.as_millis() as i64);
+        let query = query.bind(json!(member.clusters).to_string());
+        match self.timed(query.execute(&self.pool)).await?.rows_affected() {
+            0 => Err(StoreError::NameTaken(member.name.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Frees all the member's leases.
+    pub async fn leave(&self, member: &Member) -> Result<(), StoreError> {
+        let query = sqlx::query("DELETE FROM replicas WHERE id = $1").bind(&member.id);
+        self.timed(query.execute(&self.pool)).await.map(drop)
+    }
+
+    /// Strikes off the members whose time is up, and lists the rest.
+    pub async fn roster(&self) -> Result<Roster, StoreError> {
+        let members = "SELECT id, name, clusters FROM replicas ORDER BY name";
+        let leases =
+            "SELECT cluster, holder, epoch FROM leases WHERE holder IN (SELECT id FROM replicas)";
+        let expired = concat!(
+            "DELETE FROM replicas WHERE name IN (SELECT name FROM replicas WHERE expires <= ",
+            now!(),
+            " FOR UPDATE SKIP LOCKED)"
+        );
+        let rows = self.timed(async {
+            let mut connection = self.pool.acquire().await?;
+            sqlx::query(expired).execute(&mut *connection).await?;
+            let members = sqlx::query_as(members).fetch_all(&mut *connection).await?;
+            Ok((members, sqlx::query_as(leases).fetch_all(&mut *connection).await?))
+        });
+        let (members, leases) = rows.await?;
+        let member = |(id, name, clusters): (String, String, String)| {
+            serde_json::from_str(&clusters).map(|clusters| Member { id, name, clusters })
+        };
+        let lease = |(cluster, holder, epoch): (String, String, i64)| {
+            (Name::from(cluster), (holder, epoch))
+        };
+        Ok(Roster {
+            members: members.into_iter().map(member).collect::<Result<_, _>>()?,
+            leases: leases.into_iter().map(lease).collect(),
+        })
+    }
+
+    /// Takes those of the leases that are free. One that a transaction still fences must wait.
+    pub async fn take(&self, member: &Member, clusters: &[Name]) -> Result<Vec<Lease>, StoreError> {
+        let create = "INSERT INTO leases (cluster, epoch) SELECT name, 0 FROM json_array_elements_text($1::json) AS name \
+                      WHERE name NOT IN (SELECT cluster FROM leases) ORDER BY name ON CONFLICT DO NOTHING";
+        let take = "UPDATE leases SET holder = $2, epoch = epoch + 1 WHERE cluster IN \
+                    (SELECT cluster FROM leases WHERE cluster IN (SELECT json_array_elements_text($1::json)) \
+                    AND (holder IS NULL OR holder NOT IN (SELECT id FROM replicas)) FOR UPDATE SKIP LOCKED) \
+                    RETURNING cluster, epoch";
+        let clusters = json!(clusters).to_string();
+        let taken = self.timed(async {
+            sqlx::query(create).bind(&clusters).execute(&self.pool).await?;
+            sqlx::query_as(take).bind(&clusters).bind(&member.id).fetch_all(&self.pool).await
+        });
+        let lease = |(cluster, epoch): (String, i64)| Lease { cluster: cluster.into(), epoch };
+        Ok(taken.await?.into_iter().map(lease).collect())
+    }
+
+    /// Frees those of the leases that the member holds, and that no transaction fences.
+    pub async fn give_up(&self, member: &Member, clusters: &[Name]) -> Result<(), StoreError> {
+        let query = sqlx::query(
+            "UPDATE leases SET holder = NULL WHERE cluster IN (SELECT cluster FROM leases WHERE holder = $2 \
+             AND cluster IN (SELECT json_array_elements_text($1::json)) FOR UPDATE SKIP LOCKED)",
+        );
+        let query = query.bind(json!(clusters).to_string()).bind(&member.id);
+        self.timed(query.execute(&self.pool)).await.map(drop)
+    }
+
+    /// Lets a command change a cluster that no daemon runs. A file's lock has seen to that already.
+    pub async fn alone_with<T, E: From<StoreError>>(
+        &self,
+        cluster: &Name,
+        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if !self.is_shared() {
+            return work(self).await;
+        }
+        self.roster().await?.check_unserved(cluster)?;
+        let member = Member::new(format!("command-{:08x}", fastrand::u32(..)));
+        self.renew(&member).await?;
+        let lease = self.take(&member, std::slice::from_ref(cluster)).await?.pop();
+        let fenced = self.under(lease.ok_or(StoreError::Deposed)?);
+        let renew = async || -> Result<Infallible, StoreError> {
+            loop {
+                tokio::time::sleep(LEASE_TIME / 4).await;
+                self.renew(&member).await?;
+            }
+        };
+        let done = tokio::select! {
+            done = work(&fenced) => done,
+            Err(error) = renew() => Err(error.into()),
+        };
+        // Otherwise the lease runs out.
+        _ = self.leave(&member).await;
+        done
+    }
+}

@@ -1,0 +1,160 @@
+//! Opens either database. Nothing is written to one before it is known to be ours, and whole.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Url;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::{AnyConnection, AnyPool, ConnectOptions, Connection, Executor};
+use tokio::time::timeout;
+
+use super::{Location, Store, StoreError, migrations};
+
+const POSTGRES_CONNECTIONS: u32 = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// A replica that freezes inside a transaction must lose its locks before it loses its leases.
+const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; \
+                                SET default_transaction_isolation = 'read committed'";
+
+impl Store {
+    /// Creates or migrates the state as needed. A file is then locked against other writers.
+    pub async fn open(location: &Location) -> Result<Store, StoreError> {
+        let store = match location {
+            Location::File(path) => {
+                let lock = lock(location, path)?;
+                let mut store = Store::of_file(location, path, "rwc").await?;
+                store._lock = Some(Arc::new(lock));
+                if let Err(error) = store.check_file().await {
+                    store.close().await;
+                    return Err(error);
+                }
+                sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&store.pool).await?;
+                store
+            }
+            Location::Postgres(url) => Store::of_postgres(location, url).await?,
+        };
+        migrations::migrate(&store).await?;
+        Ok(store)
+    }
+
+    /// A state that ends with the process.
+    pub async fn in_memory() -> Result<Store, StoreError> {
+        let store = Store::of_sqlite(&Location::File(":memory:".into()), "sqlite::memory:").await?;
+        migrations::migrate(&store).await?;
+        Ok(store)
+    }
+
+    /// Opens the state beside a running daemon.
+    pub async fn open_to_read(location: &Location) -> Result<Store, StoreError> {
+        let missing = || StoreError::Missing(location.to_string());
+        let store = match location {
+            Location::File(path) if !path.exists() => return Err(missing()),
+            Location::File(path) => Store::of_file(location, path, "ro").await?,
+            Location::Postgres(url) => Store::of_postgres(location, url).await?,
+        };
+        let format = migrations::format_of(&store, &mut *store.pool.acquire().await?).await?;
+        if format == 0 { Err(missing()) } else { Ok(store) }
+    }
+
+    /// Like `open`, but a mistaken `--state` creates nothing.
+    pub async fn open_existing(location: &Location) -> Result<Store, StoreError> {
+        Store::open_to_read(location).await?.close().await;
+        Store::open(location).await
+    }
+
+    /// A shared state through a connection of its own, for which no other query competes.
+    pub fn apart(&self) -> Store {
+        let options = (*self.pool.connect_options()).clone();
+        Store { pool: postgres_pool(options, 1), ..self.clone() }
+    }
+
+    /// The timeout is for a database that has fallen silent.
+    pub async fn close(&self) {
+        _ = timeout(CONNECT_TIMEOUT / 2, self.pool.close()).await;
+    }
+
+    fn over(location: &Location, pool: AnyPool) -> Store {
+        Store { pool, location: Arc::new(location.clone()), lease: None, _lock: None }
+    }
+
+    async fn of_file(location: &Location, path: &Path, mode: &str) -> Result<Store, StoreError> {
+        let path = std::path::absolute(path).map_err(|cause| unusable(location, cause))?;
+        let url = Url::from_file_path(path).map_err(|()| unusable(location, "it is no path"))?;
+        Store::of_sqlite(location, &format!("sqlite://{}?mode={mode}", url.path())).await
+    }
+
+    async fn of_sqlite(location: &Location, url: &str) -> Result<Store, StoreError> {
+        sqlx::any::install_default_drivers();
+        // SQLite has one writer at a time anyway, and each connection costs a thread and a cache.
+        let pool = AnyPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
+        let pool = pool.connect(url).await.map_err(|cause| unusable(location, cause))?;
+        Ok(Store::over(location, pool))
+    }
+
+    async fn of_postgres(location: &Location, url: &Url) -> Result<Store, StoreError> {
+        sqlx::any::install_default_drivers();
+        let options = AnyConnectOptions::from_url(url)?;
+        // A pool tries until its time is up, and then does not say what went wrong.
+        let tried = timeout(CONNECT_TIMEOUT, AnyConnection::connect_with(&options)).await;
+        let tried = tried.map_err(|_| unusable(location, "the server does not answer"))?;
+        tried.map_err(|cause| unusable(location, cause))?.close().await?;
+        Ok(Store::over(location, postgres_pool(options, POSTGRES_CONNECTIONS)))
+    }
+
+    async fn check_file(&self) -> Result<(), StoreError> {
+        let mut connection = self.pool.acquire().await?;
+        migrations::format_of(self, &mut connection).await?;
+        let verdict = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&mut *connection).await;
+        match verdict.unwrap_or_else(|error| error.to_string()) {
+            verdict if verdict == "ok" => Ok(()),
+            verdict => Err(unusable(
+                &self.location,
+                format!(
+                    "it is damaged ({}); restore it from a backup, or move it away to start afresh",
+                    verdict.replace('\n', " ")
+                ),
+            )),
+        }
+    }
+}
+
+fn postgres_pool(options: AnyConnectOptions, connections: u32) -> AnyPool {
+    AnyPoolOptions::new()
+        .max_connections(connections)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .after_connect(|connection, _| {
+            Box::pin(async move { connection.execute(POSTGRES_SESSION).await.map(drop) })
+        })
+        // The pool's own ping has no timeout, so a silent connection would hold its place for ever.
+        .after_release(|connection, _| {
+            Box::pin(async move {
+                let answer = timeout(PING_TIMEOUT, connection.ping()).await;
+                answer.map_err(io::Error::from)?.map(|()| true)
+            })
+        })
+        .connect_lazy_with(options)
+}
+
+/// The system drops the lock with the process, however that ends.
+fn lock(location: &Location, path: &Path) -> Result<File, StoreError> {
+    let failed = |cause: io::Error| unusable(location, cause);
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).map_err(failed)?;
+    }
+    // A link must lead to the same lock.
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let lock = File::create(real.with_added_extension("lock")).map_err(failed)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse(location.to_string()),
+        TryLockError::Error(cause) => failed(cause),
+    })?;
+    Ok(lock)
+}
+
+pub(super) fn unusable(location: &Location, cause: impl ToString) -> StoreError {
+    StoreError::Unusable { place: location.to_string(), cause: cause.to_string() }
+}

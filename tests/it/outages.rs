@@ -1,0 +1,144 @@
+//! With what it depends on down, the daemon stays up, says so, backs off and recovers.
+
+use std::process::Command;
+
+use headroomd::model::Span;
+use serde_json::{Value, json};
+
+use crate::rig::aws::{FakeAws, Group, Needs, Service};
+use crate::rig::link::{Link, Weather};
+use crate::rig::servers::{Kafka, Prometheus};
+use crate::rig::{Daemon, Home, TestClock, wait_for};
+
+const POOL: &str = "scaling.warmup_period = '1m'\npools.general.max_nodes = 10\n\
+                    scale_down = { evaluation_periods = 1, max_scale_down_percentage = 100 }";
+
+fn cloud(clock: TestClock, tasks: u32) -> FakeAws {
+    let aws = FakeAws::start(clock);
+    aws.world().add_group("general", Group::of(0));
+    aws.world().add_service("web", Needs::half_a_node(), Service::of(tasks));
+    aws
+}
+
+fn hurried() -> TestClock {
+    TestClock::hurried("2026-03-02T09:00:00Z", 60.0)
+}
+
+#[track_caller]
+fn wait_for_link(daemon: &Daemon, link: &str, works: bool) {
+    wait_for(&format!("{link} to work: {works}"), || {
+        let status: Value = serde_json::from_str(&daemon.get("/v1/clusters/shop").1).unwrap();
+        let up = daemon.metric("link_up", &[("cluster", "shop"), ("link", link)]);
+        let agree = up == Some(works.into()) && status["problems"][link].is_null() == works;
+        if agree { Ok(()) } else { Err(status) }
+    });
+    assert_eq!(daemon.get("/healthz").0, 200);
+}
+
+#[test]
+fn kafka_and_prometheus_go_down_and_come_back() {
+    let (kafka, prometheus) = (Kafka::start(&["samples"]), Prometheus::start());
+    let (link, aws) = (Link::to(&prometheus.url, Weather::Clear), cloud(hurried(), 0));
+    let sources = format!(
+        "{POOL}\nkafka = {{ brokers = '{}', topics = ['samples'] }}\n\
+         metrics.queue = {{ per_node = 1, max_age = '24h' }}\n\
+         metrics.load = {{ per_node = 1, prometheus = {{ url = 'http://{}', query = '1' }} }}",
+        kafka.brokers(),
+        link.address
+    );
+    let home = Home::with_policy(&aws.policy("drive", &sources));
+    let daemon = home.start(&aws.clock, &[]);
+    let both = |works| ["kafka", "metrics.load"].map(|link| wait_for_link(&daemon, link, works));
+    both(true);
+    kafka.cluster.broker_down(1).unwrap();
+    link.set(Weather::Down);
+    both(false);
+    aws.world().service("web").desired = 4;
+    aws.wait_until("the tasks to run", |world| world.running("web") == 4);
+
+    kafka.cluster.broker_up(1).unwrap();
+    link.set(Weather::Clear);
+    both(true);
+    kafka.send("samples", json!({"name": "queue", "value": 5}));
+    aws.wait_until("five nodes", |world| world.members("general").len() == 5);
+}
+
+#[test]
+fn the_credentials_and_then_the_cloud_go_down_and_come_back() {
+    let aws = cloud(hurried(), 2);
+    let link = Link::to(&aws.url, Weather::Clear);
+    let role = "role_arn = 'arn:aws:iam::123456789012:role/shop', poll_interval";
+    let policy = aws.policy("drive", POOL).replace(&aws.url, &format!("http://{}", link.address));
+    let home = Home::with_policy(&policy.replace("poll_interval", role));
+    aws.world().faults.denied.insert("sts:AssumeRole".into());
+    let began = aws.clock.now();
+    let daemon = home.start(&aws.clock, &[]);
+    wait_for_link(&daemon, "platform", false);
+    aws.clock.sleep(Span::minutes(5));
+    // Five pauses grow to a minute, and the rest stay at that.
+    let reads = daemon.metric("reads_total", &[("outcome", "failed")]).unwrap();
+    assert!(reads <= 7.0 + (aws.clock.now() - began).as_seconds() / 60.0, "{reads} reads");
+    aws.world().faults.denied.clear();
+    aws.wait_until("the tasks to run", |world| world.running("web") == 2);
+
+    link.set(Weather::Down);
+    wait_for_link(&daemon, "platform", false);
+    aws.world().service("web").desired = 4;
+    link.set(Weather::Clear);
+    aws.wait_until("more tasks to run", |world| world.running("web") == 4);
+    wait_for_link(&daemon, "platform", true);
+}
+
+#[test]
+fn clusters_whose_cloud_hangs_do_not_hold_up_another() {
+    let clock = hurried();
+    let (shop, hung) = (cloud(clock, 2), cloud(clock, 2));
+    hung.world().faults.held.insert("autoscaling:SetDesiredCapacity");
+    let (home, silent) = (Home::with_policy(""), Link::to(&hung.url, Weather::Silent));
+    home.write("all/shop.toml", &shop.policy("drive", POOL));
+    for (number, url) in
+        (0..6).zip([hung.url.clone(), format!("http://{}", silent.address)].iter().cycle())
+    {
+        let policy = hung.policy("drive", POOL).replace("'shop'", &format!("'hung-{number}'"));
+        let policy =
+            policy.replace(&format!("'{}'", hung.url), &format!("'{url}', cluster = 'shop'"));
+        home.write(&format!("all/hung-{number}.toml"), &policy);
+    }
+    let daemon = home.start(&clock, &["--config=all"]);
+    hung.wait_until("a write to hang", |world| !world.writes().is_empty());
+    shop.world().service("web").desired = 6;
+    shop.wait_until("the tasks to run", |world| world.running("web") == 6);
+    // So the reads that hang had not even timed out.
+    assert_eq!(daemon.metric("reads_total", &[("cluster", "hung-1")]), None);
+}
+
+#[test]
+fn on_a_full_disk_scale_ups_go_on_and_removals_wait() {
+    let aws = cloud(hurried(), 2);
+    let home = Home::with_policy(&aws.policy("drive", POOL));
+    // With the signal ignored, a write past the limit fails as one to a full disk does. So do logs.
+    let (run, mut shell) = (home.run_command(&aws.clock), Command::new("sh"));
+    shell
+        .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
+        .arg(run.get_program())
+        .args(run.get_args());
+    shell.env_clear().envs(run.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    let daemon = Daemon::start(shell.current_dir(run.get_current_dir().unwrap()));
+    aws.wait_until("the tasks to run", |world| world.running("web") == 2);
+
+    daemon.limit(&["--fsize=0:"]);
+    wait_for_link(&daemon, "state", false);
+    aws.world().service("web").desired = 6;
+    aws.wait_until("more tasks to run", |world| world.running("web") == 6);
+    aws.world().service("web").desired = 0;
+    wait_for("a drain to be held back", || {
+        daemon.metric("actions_total", &[("action", "drain"), ("outcome", "skipped")]).ok_or("none")
+    });
+    aws.clock.sleep(Span::minutes(3));
+    assert_eq!(aws.world().machines.values().filter(|one| one.takes_tasks()).count(), 3);
+    assert!(daemon.ask(&["resume"]).exits(1).contains("could not be stored"));
+
+    daemon.limit(&["--fsize=unlimited:"]);
+    aws.wait_until("the nodes to go", |world| world.machines.is_empty());
+    wait_for_link(&daemon, "state", true);
+}
