@@ -138,7 +138,7 @@ pub fn sleep_and_wake<Cloud: TestCloud>(pool: PoolSpec) -> usize {
     let daemon = stage.start_at(&home, "11:58");
     stage.wait_until("a pod to stop", |census| census.web < 4);
     assert!(stage.now() >= at("12:00"));
-    let asleep = stage.wait_for_size(0, 0);
+    let asleep = stage.wait_for_shutdown(pool.name);
     assert_eq!(asleep.lost, [""; 0]);
     stage.let_pass(&daemon, Span::minutes(1));
     assert_eq!(stage.census().launches, asleep.launches, "the pending pods get no node");

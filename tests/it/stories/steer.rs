@@ -76,7 +76,7 @@ pub fn release_inside_a_window_wakes_the_pool<Cloud: TestCloud>() {
     let stage = Stage::<Cloud>::full(TWO_NODES, &web(4));
     let home = stage.home(WINDOW);
     let daemon = stage.start_at(&home, "12:00");
-    stage.wait_for_size(0, 0);
+    stage.wait_for_shutdown("general");
     stage.let_pass(&daemon, Span::ZERO);
     drop(daemon);
 

@@ -173,6 +173,14 @@ impl<Cloud: TestCloud> Stage<Cloud> {
         })
     }
 
+    /// Until the pool is empty for good. The native autoscaler may launch until its maximum is 0.
+    #[track_caller]
+    pub fn wait_for_shutdown(&self, pool: &str) -> Census {
+        let is_closed = || self.cloud.bounds(pool).is_none_or(|(_, max)| max == 0);
+        self.wait_until("the native autoscaler to be stopped", |_| is_closed());
+        self.wait_for_size(0, 0)
+    }
+
     /// Until so many with the label `app` run.
     #[track_caller]
     pub fn wait_for_pods(&self, app: &str, count: usize) {
