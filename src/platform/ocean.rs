@@ -10,6 +10,7 @@ mod pods;
 mod read;
 mod steer;
 mod translate;
+mod version;
 mod view;
 mod write;
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::fields::{self, list};
 use super::steer::{owns_headroom, schedules_rolls};
-use super::view::{View, text};
+use super::view::{View, is_group_of, text};
 use crate::model::Knob;
 use crate::platform::{Finding, Severity};
 use crate::policy::Settings;
@@ -46,12 +46,7 @@ pub(super) fn others(view: &View, settings: &Settings) -> Vec<Finding> {
     }
     for group in &view.groups {
         let name = text(group, "name");
-        let names_it = |wanted: &str| group["id"] == wanted || name == wanted;
-        let is_listed = settings
-            .pools
-            .iter()
-            .filter_map(|pool| pool.virtual_node_group.as_deref())
-            .any(names_it);
+        let is_listed = settings.pools.iter().any(|pool| is_group_of(pool, group));
         let fate = fate(is_listed && owns_headroom(settings));
         said.extend(tasks(group).map(|cron| {
             format!("Ocean changes the headroom of group {name} at `{cron}` UTC; {fate}")
@@ -66,7 +61,7 @@ pub(super) fn others(view: &View, settings: &Settings) -> Vec<Finding> {
             knobs.get(&Knob::AutoHeadroomPercentage).and_then(|percent| percent.number()) > Some(0);
         if !is_listed && owns_headroom(settings) && (holds_units || holds_a_share) {
             said.push(format!(
-                "group {name} has headroom of its own, which comes on top of the policy's or not, as the policy switches automatic headroom"
+                "group {name} has headroom of its own, beside the policy's; list it as a pool to steer that too"
             ));
         }
     }

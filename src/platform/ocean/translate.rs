@@ -6,13 +6,14 @@ use serde_json::Value;
 
 use super::fields::{self, list};
 use super::hours;
-use super::view::{self, OceanNode, View, text};
+use super::version::Rules;
+use super::view::{self, OceanNode, View, has_filters, text};
 use crate::model::{
     Capabilities, Clock, ClusterState, Knob, KnobValue, Knobs, Labels, Lifecycle, Name, Node,
     NodeState, PoolState, Quantities, Resources, Shape, Snapshot, Span, Taint, Task, TaskKind,
     Time, count_of,
 };
-use crate::policy::{PlatformKind, Pool, ProvisioningModel, Settings, instance_size};
+use crate::policy::{PlatformKind, Pool, Settings, instance_size};
 
 /// After a shutdown the controller needs a node to run on before it can report.
 const CONTROLLER_START_UP: Span = Span::minutes(10);
@@ -39,9 +40,8 @@ pub(super) fn translate(view: &View, settings: &Settings, host: &Host, clock: &C
     let pool_of = |node: &OceanNode| {
         let group = view.group_of(node);
         let takes = |pool: &&Pool| {
-            pool.virtual_node_group.as_deref().is_none_or(|name| {
-                group.is_some_and(|group| group["id"] == name || group["name"] == name)
-            })
+            pool.virtual_node_group.is_none()
+                || group.is_some_and(|group| view::is_group_of(pool, group))
         };
         settings.pools.iter().find(takes).map(|pool| pool.name.clone())
     };
@@ -58,7 +58,7 @@ pub(super) fn translate(view: &View, settings: &Settings, host: &Host, clock: &C
     for pool in &settings.pools {
         let mut state = match &pool.virtual_node_group {
             None => whole_cluster(view, &mut knobs),
-            Some(name) => match view::find(&view.groups, "virtual node group", name) {
+            Some(name) => match own_group(view, settings, pool, name) {
                 Ok(found) => PoolState {
                     target: count_of(snapshot.nodes_of(&pool.name).count()),
                     ..group(view, found)
@@ -87,6 +87,22 @@ pub(super) fn translate(view: &View, settings: &Settings, host: &Host, clock: &C
     snapshot
 }
 
+/// Offline, one pool's id and another's name cannot be seen to be the same group.
+fn own_group<'a>(
+    view: &'a View,
+    settings: &Settings,
+    pool: &Pool,
+    name: &str,
+) -> Result<&'a Value, String> {
+    let group = view::find(&view.groups, "virtual node group", name)?;
+    match settings.pools.iter().find(|other| view::is_group_of(other, group)) {
+        Some(first) if first.name != pool.name => {
+            Err(format!("pool `{}` has the same group; give each pool its own", first.name))
+        }
+        _ => Ok(group),
+    }
+}
+
 fn is_set(knobs: &Knobs, knob: Knob) -> bool {
     knobs.get(&knob).is_some_and(|value| *value != KnobValue::UNSET)
 }
@@ -106,12 +122,6 @@ fn cluster_knobs(view: &View) -> Knobs {
         knobs.remove(&Knob::Whitelist);
     }
     knobs
-}
-
-fn has_filters(object: &Value) -> bool {
-    object["filters"]
-        .as_object()
-        .is_some_and(|filters| filters.values().any(|filter| !filter.is_null()))
 }
 
 /// Takes the cluster's bounds for the pool's own.
@@ -206,56 +216,6 @@ fn node(listed: &OceanNode, pool: Name, clock: &Clock) -> Node {
         });
     }
     node
-}
-
-/// What puts a node behind. Only the policy counts, so that nobody else's update starts a roll.
-struct Rules<'a> {
-    whitelist: Option<Vec<String>>,
-    model: Option<&'a ProvisioningModel>,
-}
-
-impl<'a> Rules<'a> {
-    fn of(settings: &'a Settings, knobs: &Knobs) -> Rules<'a> {
-        Rules {
-            whitelist: settings
-                .platform
-                .machine_types()
-                .filter(|_| knobs.contains_key(&Knob::Whitelist)),
-            model: settings
-                .platform
-                .provisioning_model
-                .as_ref()
-                .filter(|_| !settings.roll.conditioned_roll),
-        }
-    }
-
-    fn version(&self) -> Option<Name> {
-        let mut parts = self.whitelist.clone().unwrap_or_default();
-        parts.sort();
-        parts.extend(self.model.map(ToString::to_string));
-        (!parts.is_empty()).then(|| parts.join(" ").into())
-    }
-
-    fn version_of(&self, node: &OceanNode, group: Option<&Value>) -> Option<Name> {
-        let chooses_own = group.is_some_and(|group| {
-            list(&group["instanceTypes"]).next().is_some() || has_filters(group)
-        });
-        let wrong_type = node.instance_type.as_ref().filter(|own| {
-            !chooses_own
-                && self
-                    .whitelist
-                    .as_ref()
-                    .is_some_and(|types| !types.iter().any(|name| name == *own))
-        });
-        let model = match node.life_cycle.as_deref() {
-            Some("Spot") => Some(ProvisioningModel::Spot),
-            // The first is how Spot spells it.
-            Some("Preemtible" | "Preemptible") => Some(ProvisioningModel::Preemptible),
-            _ => None,
-        };
-        let wrong_model = model.filter(|own| self.model.is_some_and(|wanted| wanted != own));
-        wrong_type.cloned().or(wrong_model.map(|own| own.to_string().into())).or(self.version())
-    }
 }
 
 fn problem(view: &View, snapshot: &Snapshot, knobs: &Knobs, now: Time) -> Option<String> {

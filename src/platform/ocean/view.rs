@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::fields::list;
 use crate::model::{Name, NativeRoll, RollOrder, RollState, Rolled, Time};
-use crate::policy::did_you_mean;
+use crate::policy::{Pool, did_you_mean};
 
 const TAG_OPENS: &str = "[headroomd ";
 
@@ -51,6 +51,18 @@ impl View {
 
 pub(super) fn text<'a>(object: &'a Value, key: &str) -> &'a str {
     object[key].as_str().unwrap_or_default()
+}
+
+pub(super) fn has_filters(object: &Value) -> bool {
+    object["filters"]
+        .as_object()
+        .is_some_and(|filters| filters.values().any(|filter| !filter.is_null()))
+}
+
+pub(super) fn is_group_of(pool: &Pool, group: &Value) -> bool {
+    pool.virtual_node_group
+        .as_deref()
+        .is_some_and(|name| group["id"] == name || group["name"] == name)
 }
 
 /// The description wraps a cluster in one more object than the SDK does.

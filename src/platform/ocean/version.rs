@@ -1,0 +1,58 @@
+//! Ocean's nodes have no version, so one is made of what the policy says they may be.
+
+use serde_json::Value;
+
+use super::fields::list;
+use super::view::{OceanNode, has_filters};
+use crate::model::{Knob, Knobs, Name};
+use crate::policy::{ProvisioningModel, Settings};
+
+/// What puts a node behind. Only the policy counts, so that nobody else's update starts a roll.
+pub(super) struct Rules<'a> {
+    whitelist: Option<Vec<String>>,
+    model: Option<&'a ProvisioningModel>,
+}
+
+impl<'a> Rules<'a> {
+    pub fn of(settings: &'a Settings, knobs: &Knobs) -> Rules<'a> {
+        Rules {
+            whitelist: settings
+                .platform
+                .machine_types()
+                .filter(|_| knobs.contains_key(&Knob::Whitelist)),
+            model: settings
+                .platform
+                .provisioning_model
+                .as_ref()
+                .filter(|_| !settings.roll.conditioned_roll),
+        }
+    }
+
+    pub fn version(&self) -> Option<Name> {
+        let mut parts = self.whitelist.clone().unwrap_or_default();
+        parts.sort();
+        parts.extend(self.model.map(ToString::to_string));
+        (!parts.is_empty()).then(|| parts.join(" ").into())
+    }
+
+    pub fn version_of(&self, node: &OceanNode, group: Option<&Value>) -> Option<Name> {
+        let chooses_own = group.is_some_and(|group| {
+            list(&group["instanceTypes"]).next().is_some() || has_filters(group)
+        });
+        let wrong_type = node.instance_type.as_ref().filter(|own| {
+            !chooses_own
+                && self
+                    .whitelist
+                    .as_ref()
+                    .is_some_and(|types| !types.iter().any(|name| name == *own))
+        });
+        let model = match node.life_cycle.as_deref() {
+            Some("Spot") => Some(ProvisioningModel::Spot),
+            // The first is how Spot spells it.
+            Some("Preemtible" | "Preemptible") => Some(ProvisioningModel::Preemptible),
+            _ => None,
+        };
+        let wrong_model = model.filter(|own| self.model.is_some_and(|wanted| wanted != own));
+        wrong_type.cloned().or(wrong_model.map(|own| own.to_string().into())).or(self.version())
+    }
+}
