@@ -18,11 +18,13 @@ mod kubernetes;
 mod kubernetes_rig;
 mod layering;
 mod objective;
+mod ocean;
 #[cfg(all(feature = "aws", feature = "kafka"))]
 mod outages;
 #[cfg(feature = "aws")]
 mod parallelcluster;
 mod plan;
+mod platforms;
 mod policy;
 mod properties;
 mod replicas;

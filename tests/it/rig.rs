@@ -10,6 +10,7 @@ pub mod gke;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod link;
+pub mod ocean;
 pub mod openapi;
 pub mod postgres;
 #[cfg(feature = "kubernetes")]

@@ -1,0 +1,47 @@
+//! Spot Ocean, through the real binary against a fake of Spot's API.
+
+mod access;
+mod headroom;
+#[cfg(feature = "kubernetes")]
+mod pods;
+mod rolls;
+mod settings;
+mod shutdown;
+
+use serde_json::Value;
+
+use crate::rig::ocean::FakeOcean;
+use crate::rig::{Daemon, Home, TestClock, wait_for};
+
+const MONDAY: &str = "2026-03-02T09:00:00Z";
+const WHOLE: &str = "pools.all.max_nodes = 20\n";
+
+fn ocean_at(start: &str) -> FakeOcean {
+    FakeOcean::start(TestClock::hurried(start, 60.0))
+}
+
+fn start(ocean: &FakeOcean, policy: &str) -> (Home, Daemon) {
+    let home = ocean.home(policy);
+    let daemon = home.start(&ocean.clock, &[]).once_ready();
+    (home, daemon)
+}
+
+fn status(daemon: &Daemon) -> Value {
+    serde_json::from_str(&daemon.get("/v1/clusters/shop").1).unwrap()
+}
+
+#[track_caller]
+fn wait_for_note(daemon: &Daemon, text: &str) {
+    wait_for(text, || {
+        let notes = status(daemon)["notes"].to_string();
+        notes.contains(text).then_some(()).ok_or(notes)
+    });
+}
+
+/// That Ocean took every write says that they came in an order which it allows.
+#[track_caller]
+fn assert_none_refused(ocean: &FakeOcean) {
+    let world = ocean.world();
+    let refused: Vec<_> = world.writes().into_iter().filter(|call| call.status != 200).collect();
+    assert!(refused.is_empty(), "{refused:?}");
+}

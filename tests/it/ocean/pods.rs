@@ -1,0 +1,40 @@
+//! With access to a real Kubernetes control plane, the objective learns from pods as they arrive.
+
+use serde_json::json;
+
+use super::{MONDAY, WHOLE, assert_none_refused, ocean_at, start, status};
+use crate::rig::kubernetes::objects::{deployment, node};
+use crate::rig::kubernetes::{Cluster, Kubelet};
+
+#[test]
+fn arriving_pods_make_the_objective_hold_headroom_in_their_shape() {
+    let cluster = Cluster::lease();
+    let _kubelet = Kubelet::start(&cluster);
+    let ocean = ocean_at(MONDAY);
+    for name in ["node-1", "node-2", "node-3", "not-oceans"] {
+        cluster.api.create(&node(name, "4", "16Gi"));
+    }
+    let access = format!("platform.kubeconfig = '{}'", cluster.kubeconfig().display());
+    let (home, daemon) = start(
+        &ocean,
+        &format!("{access}\n{WHOLE}objective = {{ start_within = '30s', percent = 99 }}"),
+    );
+    assert!(home.run(&["check", "--connect"]).exits(0).contains("Kubernetes allows every call"));
+    ocean.wait_until("no headroom while there are no pods", |world| world.spare_vcpus() == 0.0);
+
+    let mut replicas = 0;
+    crate::rig::wait_for("headroom", || {
+        replicas = (replicas + 1).min(18);
+        cluster.api.apply(&deployment("web", replicas, "700m"));
+        ocean.settle();
+        let world = ocean.world();
+        let unit = &world.cluster["autoScaler"]["headroom"];
+        (world.spare_vcpus() > 0.0 && unit["cpuPerUnit"] == 700).then_some(()).ok_or(unit.clone())
+    });
+    daemon.wait_for_log("the start-time objective needs");
+    assert_eq!(status(&daemon)["pools"][0]["ready"], 3);
+    assert!(
+        cluster.api.list("Node").iter().all(|node| node["spec"]["unschedulable"] != json!(true))
+    );
+    assert_none_refused(&ocean);
+}

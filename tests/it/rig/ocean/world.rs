@@ -1,0 +1,370 @@
+//! An Ocean cluster as Spot's guides describe it. Where they are silent, it takes the stricter reading.
+
+use std::collections::BTreeSet;
+
+use headroomd::model::{Span, Time};
+use serde_json::{Value, json};
+
+use super::{CLUSTER, Call, Traffic};
+use crate::rig::TestClock;
+
+const MINUTE: Span = Span::minutes(1);
+
+pub struct World {
+    pub cluster: Value,
+    pub groups: Vec<Value>,
+    pub nodes: Vec<Value>,
+    pub rolls: Vec<Value>,
+    pub controller_is_silent: bool,
+    /// Nodes whose pods have no budget left.
+    pub blocked: BTreeSet<&'static str>,
+    /// Nodes whose replacement never becomes healthy.
+    pub doomed: BTreeSet<&'static str>,
+    /// While set, a roll finishes no batch.
+    pub rolls_hang: bool,
+    /// When its own hours stopped the cluster, and started it.
+    pub slept: Vec<Time>,
+    pub woke: Vec<Time>,
+    pub traffic: Traffic,
+    pub clock: TestClock,
+    minute: Time,
+    is_asleep: bool,
+    launched: u32,
+}
+
+/// Whether a window like `Fri:15:30-Wed:14:30` covers a time.
+pub fn covers(window: &str, time: Time) -> bool {
+    let minute = |point: &str| {
+        let day = ["Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed"]
+            .iter()
+            .position(|day| *day == &point[..3]);
+        assert_eq!(point.len(), 9, "{window}");
+        day.unwrap() as i64 * 1440
+            + point[4..6].parse::<i64>().unwrap() * 60
+            + point[7..].parse::<i64>().unwrap()
+    };
+    let (start, end) =
+        window.split_once('-').map(|(start, end)| (minute(start), minute(end))).unwrap();
+    (time.millis() / 60_000 - start).rem_euclid(10_080) < (end - start).rem_euclid(10_080)
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Objects merge, lists are replaced, and `null` clears.
+fn merge(object: &mut Value, update: &Value) {
+    let Some(keys) = update.as_object() else { return *object = update.clone() };
+    if !object.is_object() {
+        *object = json!({});
+    }
+    keys.iter().for_each(|(key, value)| merge(&mut object[key], value));
+    object.as_object_mut().unwrap().retain(|_, value| !value.is_null() && *value != json!({}));
+}
+
+impl World {
+    pub fn new(clock: TestClock) -> World {
+        let now = clock.now().millis();
+        let mut world = World {
+            cluster: json!({
+                "id": CLUSTER, "name": "shop", "controllerClusterId": "shop-controller",
+                "capacity": {"minimum": 0, "maximum": 1000, "target": 0},
+                "autoScaler": {
+                    "isEnabled": true, "isAutoConfig": true, "autoHeadroomPercentage": 5, "cooldown": 300,
+                    "enableAutomaticAndManualHeadroom": false, "down": {"evaluationPeriods": 10},
+                    "headroom": {"cpuPerUnit": 0, "memoryPerUnit": 0, "gpuPerUnit": 0, "numOfUnits": 0},
+                },
+                "strategy": {"provisioningModel": "SPOT", "drainingTimeout": 120},
+                "compute": {
+                    "subnetName": "default", "availabilityZones": ["europe-west1-b"], "networkInterfaces": [],
+                    "launchSpecification": {"sourceImage": "cos", "tags": [], "metadata": [], "serviceAccount": "nodes"},
+                },
+            }),
+            groups: Vec::new(),
+            nodes: Vec::new(),
+            rolls: Vec::new(),
+            controller_is_silent: false,
+            blocked: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            rolls_hang: false,
+            slept: Vec::new(),
+            woke: Vec::new(),
+            traffic: Traffic::default(),
+            clock,
+            minute: Time::from_millis(now - now % 60_000),
+            is_asleep: false,
+            launched: 0,
+        };
+        world.add_old_nodes(3, None);
+        world
+    }
+
+    /// Each offers 4 vCPUs and 16 GiB, of which pods request half. They are `node-1`, `node-2` and so on.
+    pub fn add_old_nodes(&mut self, count: usize, group: Option<&str>) {
+        (0..count).for_each(|_| self.launch(json!(group), self.minute - Span::hours(500)));
+    }
+
+    fn launch(&mut self, group: Value, at: Time) {
+        self.launched += 1;
+        let name = format!("node-{}", self.launched);
+        let machine = self.cluster["compute"]["instanceTypes"]["whitelist"][0]
+            .as_str()
+            .unwrap_or("n2-standard-4");
+        self.nodes.push(json!({
+            "instanceName": name, "nodeName": name, "instanceType": machine, "availabilityZone": "europe-west1-b",
+            "launchSpecId": group, "registrationStatus": "Registered", "createdAt": self.clock.on_the_wall(at).timestamp(),
+            "lifeCycle": if self.cluster["strategy"]["provisioningModel"] == "SPOT" { "Spot" } else { "Preemtible" },
+            "allocatableMilliCpu": 4000.0, "allocatableMemoryInMiB": 16384.0, "allocatableGpu": 0.0,
+            "workloadRequestedMilliCpu": 2000.0, "workloadRequestedMemoryInMiB": 8192.0, "workloadRequestedGpu": 0.0,
+        }));
+        self.cluster["capacity"]["target"] = json!(self.nodes.len());
+    }
+
+    /// Its id is `ols-NAME`.
+    pub fn add_group(&mut self, name: &str, settings: &Value) {
+        let mut group = json!({"id": format!("ols-{name}"), "name": name, "oceanId": CLUSTER, "sourceImage": "cos", "metadata": []});
+        merge(&mut group, settings);
+        self.groups.push(group);
+    }
+
+    /// As someone else does, such as Terraform.
+    pub fn update(&mut self, update: &Value) {
+        self.answer("PUT cluster", &["cluster", CLUSTER], &json!({"cluster": update})).unwrap();
+    }
+
+    pub fn calls(&self, route: &str) -> Vec<&Call> {
+        self.traffic.calls.iter().filter(|call| call.route == route).collect()
+    }
+
+    pub fn writes(&self) -> Vec<&Call> {
+        self.traffic.calls.iter().filter(|call| !call.route.starts_with("GET")).collect()
+    }
+
+    pub fn node_names(&self) -> Vec<&str> {
+        self.nodes.iter().map(|node| node["instanceName"].as_str().unwrap()).collect()
+    }
+
+    /// The vCPUs of spare room that Ocean holds, by its table of which headroom counts.
+    pub fn spare_vcpus(&self) -> f64 {
+        let amount = |value: &Value| value.as_f64().unwrap_or(0.0);
+        let of_unit = |unit: &Value| amount(&unit["cpuPerUnit"]) * amount(&unit["numOfUnits"]);
+        let requested = |group: Option<&Value>| -> f64 {
+            let nodes = self
+                .nodes
+                .iter()
+                .filter(|node| group.is_none_or(|group| group["id"] == node["launchSpecId"]));
+            nodes.map(|node| amount(&node["workloadRequestedMilliCpu"]) / 100.0).sum()
+        };
+        let scaler = &self.cluster["autoScaler"];
+        let in_groups: f64 = self
+            .groups
+            .iter()
+            .flat_map(|group| list(&group["autoScale"]["headrooms"]))
+            .map(of_unit)
+            .sum();
+        let of_group = |group: &Value| {
+            amount(&group["autoScale"]["autoHeadroomPercentage"]) * requested(Some(group))
+        };
+        let automatic = amount(&scaler["autoHeadroomPercentage"]) * requested(None)
+            + self.groups.iter().map(of_group).sum::<f64>();
+        let millicores = match (
+            scaler["isAutoConfig"] == true,
+            scaler["enableAutomaticAndManualHeadroom"] == true,
+        ) {
+            (false, _) => of_unit(&scaler["headroom"]) + in_groups,
+            (true, false) => automatic,
+            (true, true) => automatic + in_groups,
+        };
+        millicores.round() / 1000.0
+    }
+
+    pub fn catch_up(&mut self) {
+        while self.minute + MINUTE <= self.clock.now() {
+            self.minute = self.minute + MINUTE;
+            self.keep_hours();
+            (0..self.rolls.len()).for_each(|roll| self.roll_a_batch(roll));
+        }
+    }
+
+    /// Hours that are switched off leave the cluster as it is.
+    fn keep_hours(&mut self) {
+        let hours = &self.cluster["scheduling"]["shutdownHours"];
+        let is_on = hours["isEnabled"] == true;
+        let is_off_time = is_on
+            && list(&hours["timeWindows"])
+                .any(|window| covers(window.as_str().unwrap(), self.minute));
+        if is_off_time && !self.is_asleep {
+            self.slept.push(self.minute);
+            self.nodes.clear();
+            self.cluster["capacity"]["target"] = json!(0);
+        } else if is_on && !is_off_time && self.is_asleep {
+            self.woke.push(self.minute);
+            self.launch(Value::Null, self.minute);
+        }
+        self.is_asleep = is_off_time;
+    }
+
+    fn roll_a_batch(&mut self, index: usize) {
+        let mut roll = self.rolls[index].clone();
+        if roll["status"] != "IN_PROGRESS" || self.rolls_hang {
+            return;
+        }
+        let number = |key: &str| roll[key].as_u64().unwrap() as usize;
+        let (batch, batches, least) =
+            (number("batchNumber"), number("numOfBatches"), number("batchMinHealthyPercentage"));
+        let respects_budgets = roll["respectPdb"] == true;
+        let old = roll["progress"]["detailedStatus"]["oldInstances"].as_array_mut().unwrap();
+        let size = old.len().div_ceil(batches);
+        let (mut tried, mut healthy) = (0, 0);
+        for node in old.iter_mut().skip((batch - 1) * size).take(size) {
+            let name = node["instanceName"].as_str().unwrap();
+            let status = if self.doomed.contains(name) {
+                "COULD_NOT_BE_REPLACED"
+            } else if respects_budgets && self.blocked.contains(name) {
+                "NOT_REPLACED_DUE_TO_PDB"
+            } else {
+                let gone: Vec<Value> =
+                    self.nodes.extract_if(.., |node| node["instanceName"] == name).collect();
+                gone.iter().for_each(|gone| self.launch(gone["launchSpecId"].clone(), self.minute));
+                "REPLACED"
+            };
+            (tried, healthy) =
+                (tried + 1, healthy + usize::from(status != "COULD_NOT_BE_REPLACED"));
+            node["status"] = json!(status);
+        }
+        if healthy * 100 < tried * least {
+            roll["status"] = json!("FAILED");
+        } else if batch == batches {
+            roll["status"] = json!("COMPLETED");
+        } else {
+            roll["batchNumber"] = json!(batch + 1);
+        }
+        self.rolls[index] = roll;
+    }
+
+    pub fn start_roll(&mut self, asked: &Value) -> Result<Value, String> {
+        if self.rolls.iter().any(|roll| roll["status"] == "IN_PROGRESS") {
+            return Err("a roll is in progress".to_owned());
+        }
+        if asked["comment"].as_str().is_some_and(|comment| comment.chars().count() > 256) {
+            return Err("the comment is too long".to_owned());
+        }
+        let within = |scope: &str, own: &Value| {
+            asked[scope].is_null() || list(&asked[scope]).any(|one| one == own)
+        };
+        let nodes = self.nodes.iter().filter(|node| {
+            within("launchSpecIds", &node["launchSpecId"])
+                && within("instanceNames", &node["instanceName"])
+        });
+        let old: Vec<Value> = nodes
+            .map(|node| json!({"instanceName": node["instanceName"], "status": "TO_BE_REPLACED"}))
+            .collect();
+        let size = (old.len() * asked["batchSizePercentage"].as_u64().unwrap_or(20) as usize)
+            .div_ceil(100)
+            .max(1);
+        let mut roll = json!({
+            "rollId": format!("scr-{}", self.rolls.len() + 1), "oceanId": CLUSTER, "status": "IN_PROGRESS", "batchNumber": 1,
+            "numOfBatches": old.len().div_ceil(size).max(1), "batchMinHealthyPercentage": 50, "respectPdb": false,
+            "progress": {"unit": "percent", "value": 0, "detailedStatus": {"oldInstances": old}},
+        });
+        merge(&mut roll, asked);
+        merge(&mut roll, &json!({"batchSizePercentage": null}));
+        self.rolls.push(roll.clone());
+        Ok(roll)
+    }
+
+    /// The reply's items, or why the request is bad.
+    pub(super) fn answer(
+        &mut self,
+        route: &str,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<Vec<Value>, String> {
+        if path[0] == "cluster" && path.get(1).is_some_and(|id| *id != CLUSTER) {
+            return Err("Cluster doesn't exist".to_owned());
+        }
+        let last = *path.last().unwrap();
+        let group = self.groups.iter().position(|group| group["id"] == last).ok_or("no such group");
+        let roll = self.rolls.iter().position(|roll| roll["rollId"] == last).ok_or("no such roll");
+        Ok(match route {
+            "GET clusters" | "GET cluster" => vec![self.cluster.clone()],
+            "GET launchSpecs" => self.groups.clone(),
+            "GET launchSpec" => vec![self.groups[group?].clone()],
+            "GET cluster/nodes" => self.nodes.clone(),
+            "GET cluster/roll" => self.rolls.clone(),
+            "GET cluster/roll/one" => vec![self.rolls[roll?].clone()],
+            "GET cluster/controllerHeartbeat" => {
+                let is_silent = self.controller_is_silent || self.nodes.is_empty();
+                vec![
+                    json!({"status": if is_silent { "INACTIVE" } else { "ACTIVE" }, "lastHeartbeat": self.minute.timestamp()}),
+                ]
+            }
+            "POST cluster/roll" => vec![self.start_roll(&body["roll"])?],
+            "PUT cluster/roll/one" => {
+                merge(&mut self.rolls[roll?], &body["roll"]);
+                vec![self.rolls[roll?].clone()]
+            }
+            "PUT cluster" => {
+                let mut cluster = self.cluster.clone();
+                merge(&mut cluster, &body["cluster"]);
+                validate(&cluster, &self.groups)?;
+                let target = cluster["capacity"]["target"].as_u64().unwrap() as usize;
+                self.is_asleep &= cluster["scheduling"]["shutdownHours"]["isEnabled"] == true;
+                self.cluster = cluster;
+                self.nodes.truncate(target);
+                (self.nodes.len()..target).for_each(|_| self.launch(Value::Null, self.clock.now()));
+                vec![self.cluster.clone()]
+            }
+            "PUT launchSpec" => {
+                let mut groups = self.groups.clone();
+                merge(&mut groups[group?], &body["launchSpec"]);
+                validate(&self.cluster, &groups)?;
+                self.groups = groups;
+                vec![self.groups[group?].clone()]
+            }
+            _ => return Err(format!("{route} is not faked")),
+        })
+    }
+}
+
+fn validate(cluster: &Value, groups: &[Value]) -> Result<(), String> {
+    let [least, target, most] =
+        ["minimum", "target", "maximum"].map(|key| cluster["capacity"][key].as_u64().unwrap());
+    let (scaler, types) = (&cluster["autoScaler"], &cluster["compute"]["instanceTypes"]);
+    let twice = |own: &str, of_group: &str| {
+        cluster.pointer(own).is_some()
+            && groups.iter().any(|group| group.pointer(of_group).is_some())
+    };
+    let crossed = |group: &Value| {
+        let [least, most] = ["minInstanceCount", "maxInstanceCount"]
+            .map(|key| group["resourceLimits"][key].as_u64());
+        most.is_some() && least > most
+    };
+    let faults = [
+        (least > target || target > most || groups.iter().any(crossed), "capacity is out of order"),
+        (
+            least > 0 && cluster["scheduling"]["shutdownHours"]["isEnabled"] == true,
+            "shutdown hours need a minimum of 0",
+        ),
+        (
+            scaler["isAutoConfig"] == false && scaler["enableAutomaticAndManualHeadroom"] == true,
+            "both headrooms need isAutoConfig",
+        ),
+        (
+            types["whitelist"].is_array() && types["blacklist"].is_array(),
+            "a whitelist excludes a blacklist",
+        ),
+        (
+            twice("/strategy/preemptiblePercentage", "/strategy/preemptiblePercentage"),
+            "the spot percentage is set twice",
+        ),
+        (
+            twice(
+                "/autoScaler/down/maxScaleDownPercentage",
+                "/autoScale/down/maxScaleDownPercentage",
+            ),
+            "the scale-down percentage is set twice",
+        ),
+    ];
+    faults.into_iter().find(|&(holds, _)| holds).map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
+}
