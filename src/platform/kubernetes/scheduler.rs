@@ -138,7 +138,7 @@ impl Scheduler {
                 return Err(PlatformError(format!("cannot list {}: {fault}", plural(path))));
             }
         }
-        let State { objects, roster } = &mut *self.state();
+        let State { objects, roster, .. } = &mut *self.state();
         roster.nodes_before_read = Arc::new(objects.nodes.rows.keys().cloned().collect());
         Ok(())
     }
