@@ -18,7 +18,7 @@ use super::control::{Control, Effect, Events, Input};
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
 use super::{announce, locked};
-use crate::model::{Op, Span, TaskEvent, Tenure, Time};
+use crate::model::{JumpWatch, Op, Span, TaskEvent, Tenure, Time};
 use crate::planner::Memory;
 use crate::platform::{Platform, PlatformError, Severity};
 use crate::source::{Command, Intake, Order};
@@ -103,6 +103,7 @@ struct Runner {
     history_due: Instant,
     prune_due: Time,
     announcer: announce::Changes,
+    jumps: JumpWatch,
     restarted: bool,
 }
 
@@ -126,6 +127,7 @@ impl Runner {
             history: Vec::new(),
             history_due,
             prune_due: Time::MIN,
+            jumps: JumpWatch::default(),
             announcer,
             restarted,
         }
@@ -219,7 +221,15 @@ impl Runner {
         stops
     }
 
-    async fn step(&mut self, input: Input, mut asked: Option<Asked>) {
+    async fn step(&mut self, input: Input, asked: Option<Asked>) {
+        if let Some(by) = self.jumps.check(&self.hub.clock) {
+            warn!("the clock jumped by {by}");
+            self.perform(Input::ClockJumped(by), None).await;
+        }
+        self.perform(input, asked).await;
+    }
+
+    async fn perform(&mut self, input: Input, mut asked: Option<Asked>) {
         let (hub, cluster) = (self.hub.clone(), self.cluster.clone());
         if let Input::Stop
         | Input::Reload(_)
