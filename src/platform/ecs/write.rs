@@ -72,9 +72,9 @@ impl Ecs {
                 if has_hook { workloads_on(view, node) } else { Vec::new() },
             ))
         })?;
-        self.fleet.terminate(&group, node).await?;
         // Managed draining keeps the instance for as long as a service cannot spare a task on it.
-        // In a shutdown that is until its hook times out, up to two days later.
+        // In a shutdown that is until its hook times out, up to two days later. They are stopped first,
+        // since an instance that is terminating leaves the view, and after a crash nobody would.
         for task in holding {
             let call = self.writer.stop_task().cluster(&self.api.cluster).task(task);
             let call = call.reason("headroomd terminated its instance");
@@ -84,7 +84,7 @@ impl Ecs {
                 tracing::warn!(cluster = %self.settings.name, node, error, "a task may hold up the termination");
             }
         }
-        Ok(())
+        self.fleet.terminate(&group, node).await
     }
 
     async fn set_status(&self, node: &str, status: ContainerInstanceStatus) -> Result<(), Outcome> {
