@@ -1,7 +1,7 @@
 //! ParallelCluster's node names, and Slurm's lists of them.
 
 /// More than any cluster has, and few enough to spell out.
-const MOST_IN_A_LIST: u32 = 200_000;
+const MOST_IN_A_LIST: u32 = 20_000;
 
 /// `{queue}-st-{resource}-{number}`, or `-dy-` for a dynamic node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,13 +35,30 @@ pub fn expand(list: &str) -> Vec<String> {
         in_brackets = c == '[' || in_brackets && c != ']';
         c == ',' && !in_brackets
     });
-    let spell_out = |item: &str| {
+    let mut left = MOST_IN_A_LIST;
+    let mut spell_out = |item: &str| {
         let (_, ranges) = item.strip_suffix(']')?.split_once('[')?;
-        let is_small = |bound: &str| bound.parse().is_ok_and(|bound: u32| bound <= MOST_IN_A_LIST);
-        ranges.split([',', '-']).all(is_small).then(|| hostlist_parser::parse(item).ok())?
+        left = ranges.split(',').try_fold(left, |left, range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            left.checked_sub(first.parse::<u32>().ok()?.abs_diff(last.parse().ok()?))?
+                .checked_sub(1)
+        })?;
+        hostlist_parser::parse(item).ok()
     };
     items
         .filter(|item| !item.is_empty())
         .flat_map(|item| spell_out(item).unwrap_or_else(|| vec![item.to_owned()]))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bound_is_on_a_whole_list() {
+        assert_eq!(expand("q-dy-c-[1-2,7],login"), ["q-dy-c-1", "q-dy-c-2", "q-dy-c-7", "login"]);
+        assert_eq!(expand("q-dy-c-[65536-2]").len(), 1);
+        assert_eq!(expand(&"q-dy-c-[1-15000],".repeat(100)).len(), 15_099);
+    }
 }

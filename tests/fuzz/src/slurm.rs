@@ -1,0 +1,48 @@
+//! What Slurm's commands print.
+
+#[path = "../../../src/platform/parallelcluster/commands.rs"]
+mod commands;
+#[path = "../../../src/platform/parallelcluster/jobs.rs"]
+mod jobs;
+#[path = "../../../src/platform/parallelcluster/json.rs"]
+mod json;
+#[path = "../../../src/platform/parallelcluster/names.rs"]
+mod names;
+#[path = "../../../src/platform/parallelcluster/nodes.rs"]
+mod nodes;
+
+use self::commands::Config;
+use crate::model::{Clock, Node, NodeState, Snapshot};
+
+const CONFIG: &str = "SLURM_VERSION = 23.11.7\nSuspendExcNodes = (null)\nSuspendTime = 600 sec
+SelectTypeParameters = CR_CPU_MEMORY";
+
+/// What `jobs` needs of its parent.
+pub struct View {
+    config: Config,
+    nodes: Vec<json::Node>,
+    jobs: Vec<json::Job>,
+}
+
+/// The nodes are on the first line, and the jobs after it.
+pub fn read_json(text: &str) {
+    let (nodes, jobs) = text.split_once('\n').unwrap_or((text, text));
+    let (nodes, jobs) =
+        (json::nodes(nodes).unwrap_or_default(), json::jobs(jobs).unwrap_or_default());
+    let mut snapshot = Snapshot::default();
+    for node in &nodes {
+        _ = (node.offer(), node.can_start(), node.capacity_error(), node.failed_at());
+        let state = node.state(false).unwrap_or(NodeState::Ready);
+        snapshot
+            .nodes
+            .insert(node.name.as_str().into(), Node::new(node.name.as_str(), "general", state));
+    }
+    let view = View { config: Config::parse(CONFIG).unwrap(), nodes, jobs };
+    jobs::add_tasks(&mut snapshot, &view, &Clock::WALL);
+}
+
+/// The configuration, a node's name, a list of nodes, and a list of generic resources.
+pub fn read_text(text: &str) {
+    _ = (Config::parse(text), names::NodeName::parse(text), names::expand(text));
+    json::Words::Text(text.to_owned()).gpus();
+}
