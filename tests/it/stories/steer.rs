@@ -15,7 +15,12 @@ const HEADROOM: &str = "headroom.units = [{ cpu = 1.2, memory_mib = 256, count =
 
 pub fn headroom_becomes_the_native_minimum<Cloud: TestCloud>() {
     let stage = Stage::<Cloud>::full(ONE_NODE, &web(2));
-    let daemon = stage.start(&stage.home(HEADROOM));
+    let home = stage.home(HEADROOM);
+    // Or the daemon would itself remove a node whose last pod is slow to go.
+    let policy = home.read("policy.toml");
+    let unpacked = policy.replace("scale_down = {", "scale_down = { consolidate = false,");
+    home.write("policy.toml", &unpacked);
+    let daemon = stage.start(&home);
     stage.wait_for_size(2, 2);
     stage.wait_for_bounds("general", (2, 8));
 
