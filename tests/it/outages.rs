@@ -92,24 +92,28 @@ fn the_credentials_and_then_the_cloud_go_down_and_come_back() {
 #[test]
 fn clusters_whose_cloud_hangs_do_not_hold_up_another() {
     let clock = hurried();
-    let (shop, hung) = (cloud(clock, 2), cloud(clock, 2));
-    hung.world().faults.held.insert("autoscaling:SetDesiredCapacity");
-    let (home, silent) = (Home::with_policy(""), Link::to(&hung.url, Weather::Silent));
+    let (shop, home) = (cloud(clock, 2), Home::with_policy(""));
     home.write("all/shop.toml", &shop.policy("drive", POOL));
-    for (number, url) in
-        (0..6).zip([hung.url.clone(), format!("http://{}", silent.address)].iter().cycle())
-    {
-        let policy = hung.policy("drive", POOL).replace("'shop'", &format!("'hung-{number}'"));
+    let add = |name: String, url: &str| {
+        let policy = shop.policy("drive", POOL).replace("'shop'", &format!("'{name}'"));
         let policy =
-            policy.replace(&format!("'{}'", hung.url), &format!("'{url}', cluster = 'shop'"));
-        home.write(&format!("all/hung-{number}.toml"), &policy);
+            policy.replace(&format!("'{}'", shop.url), &format!("'{url}', cluster = 'shop'"));
+        home.write(&format!("all/{name}.toml"), &policy);
+    };
+    // More of each kind than the daemon has threads.
+    let stuck = [(); 5].map(|()| cloud(clock, 2));
+    let silent = [(); 5].map(|()| Link::to(&shop.url, Weather::Silent));
+    for (number, (aws, link)) in stuck.iter().zip(&silent).enumerate() {
+        aws.world().faults.held.insert("autoscaling:SetDesiredCapacity");
+        add(format!("stuck-{number}"), &aws.url);
+        add(format!("silent-{number}"), &format!("http://{}", link.address));
     }
     let daemon = home.start(&clock, &["--config=all"]);
-    hung.wait_until("a write to hang", |world| !world.writes().is_empty());
+    stuck.iter().for_each(|aws| _ = aws.time_of_resize(1));
     shop.world().service("web").desired = 6;
     shop.wait_until("the tasks to run", |world| world.running("web") == 6);
-    // So the reads that hang had not even timed out.
-    assert_eq!(daemon.metric("reads_total", &[("cluster", "hung-1")]), None);
+    assert_eq!(daemon.metric("reads_total", &[("cluster", "silent-0"), ("outcome", "ok")]), None);
+    assert_eq!(daemon.get("/healthz").0, 200);
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn a_replica_that_runs_nothing_answers_for_the_one_that_does() {
     expect(&other, "shop", "/pools/0/size", json!(5));
     assert!(other.ask(&["explain", "--pool=web"]).exits(0).contains("queue"));
     assert!(other.ask(&["explain", "--decision=1"]).exits(0).contains("resize web to 3"));
-    assert!(other.ask(&["explain", "--pool=wbe"]).exits(2).contains("did you mean `web`"));
+    assert!(other.ask(&["explain", "--pool=wbe"]).exits(2).contains("there is no pool `wbe`"));
     assert!(other.ask(&["roll", "stop"]).exits(1).contains("no roll is under way"));
     other.ask(&["set", "pools.web.min_nodes=7", "--for=1h"]).exits(0);
     expect(&holder, "shop", "/pools/0/size", json!(7));
