@@ -5,13 +5,17 @@ mod clock;
 mod cluster;
 mod knob;
 mod latch;
+mod node;
 mod notice;
 mod operation;
 mod plan;
+mod pool;
 mod reason;
 mod resources;
+mod sample;
 mod shape;
 mod snapshot;
+mod task;
 mod tenure;
 mod time;
 mod topology;
@@ -22,19 +26,20 @@ pub use clock::{Clock, JumpWatch};
 pub use cluster::{ClusterState, NativeRoll, RollOrder, Rolled};
 pub use knob::{Knob, KnobValue, Knobs, Turn, WHOLE_CLUSTER, scope_of};
 pub use latch::{Latch, LatchOp, LatchState, Position};
+pub use node::{Node, NodeState};
 pub use notice::Notice;
 pub use operation::{Operation, Serial};
 pub use plan::{
     Action, Ask, NodeReport, ObjectiveReport, Op, Plan, PoolReport, RollReport, RollState, Rule,
     TaskReport,
 };
+pub use pool::{LaunchError, Lifecycle, PoolState};
 pub use reason::{Cause, Limit, Reason};
 pub use resources::{Quantities, Resources};
+pub use sample::{Sample, Series};
 pub use shape::{Comparison, Extended, LabelExpr, Labels, Pattern, Shape, Shapes, Taint};
-pub use snapshot::{
-    LaunchError, Lifecycle, Node, NodeState, PoolState, Sample, Series, Snapshot, Task, TaskChange,
-    TaskEvent, TaskKind,
-};
+pub use snapshot::Snapshot;
+pub use task::{Task, TaskChange, TaskEvent, TaskKind};
 pub use tenure::Tenure;
 pub use time::{Span, Time};
 pub use topology::{Spread, Topology};

@@ -1,0 +1,32 @@
+//! The latest values of a metric.
+
+use std::collections::BTreeMap;
+
+use super::{Name, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub value: f64,
+    pub time: Time,
+}
+
+/// The latest samples of one metric.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    /// For the pool as a whole.
+    pub whole: Option<Sample>,
+    pub by_node: BTreeMap<Name, Sample>,
+}
+
+impl Series {
+    /// Keeps the sample unless a later one is already there.
+    pub fn record(&mut self, node: Option<&Name>, sample: Sample) {
+        let latest = match node {
+            Some(node) => self.by_node.entry(node.clone()).or_insert(sample),
+            None => self.whole.get_or_insert(sample),
+        };
+        if latest.time <= sample.time {
+            *latest = sample;
+        }
+    }
+}
