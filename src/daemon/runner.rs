@@ -32,6 +32,8 @@ const COALESCE: Duration = Duration::from_millis(20);
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const RESTART_AFTER: Duration = Duration::from_secs(5);
 const HISTORY_EVERY: Duration = Duration::from_secs(2);
+/// A large cluster's first read has a great many events, and plans must get their turn between them.
+const HISTORY_AT_ONCE: usize = 2_000;
 const PRUNE_EVERY: Span = Span::hours(1);
 
 /// Reads a cluster's stored state into a loop that is ready to step.
@@ -99,7 +101,7 @@ struct Runner {
     cut_short: Arc<AtomicBool>,
     /// Since the last read began.
     view_has_changed: bool,
-    history: Vec<TaskEvent>,
+    history: VecDeque<TaskEvent>,
     history_due: Instant,
     prune_due: Time,
     announcer: announce::Changes,
@@ -124,7 +126,7 @@ impl Runner {
             calls: JoinSet::new(),
             cut_short: Arc::default(),
             view_has_changed: false,
-            history: Vec::new(),
+            history: VecDeque::new(),
             history_due,
             prune_due: Time::MIN,
             jumps: JumpWatch::default(),
@@ -144,6 +146,8 @@ impl Runner {
             }
             let nap = if stopping {
                 LONGEST_SLEEP
+            } else if self.history.len() > HISTORY_AT_ONCE {
+                COALESCE
             } else {
                 self.hub
                     .clock
@@ -311,11 +315,14 @@ impl Runner {
     async fn keep_house(&mut self, stopping: bool) {
         let (hub, name, now) = (&self.hub, &self.cluster.name, self.hub.clock.now());
         if !self.history.is_empty() && (stopping || self.history_due <= Instant::now()) {
-            hub.note_stored(
-                &self.cluster,
-                self.store.record_history(name, &std::mem::take(&mut self.history)).await,
-            );
-            self.history_due = Instant::now() + HISTORY_EVERY;
+            let most = if stopping { usize::MAX } else { HISTORY_AT_ONCE };
+            let events: Vec<TaskEvent> =
+                self.history.drain(..most.min(self.history.len())).collect();
+            let stored = self.store.record_history(name, &events).await;
+            if !hub.note_stored(&self.cluster, stored) || self.history.is_empty() {
+                (self.history, self.history_due) =
+                    (VecDeque::new(), Instant::now() + HISTORY_EVERY);
+            }
         }
         if self.prune_due <= now {
             hub.note_stored(&self.cluster, self.store.prune(name, now).await);

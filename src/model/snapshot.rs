@@ -40,7 +40,7 @@ impl Snapshot {
         let placed = self
             .nodes
             .values()
-            .flat_map(|node| node.tasks.iter().map(move |task| (task, Some(node))));
+            .flat_map(|node| node.tasks().iter().map(move |task| (task, Some(node))));
         placed.chain(self.pending.iter().map(|task| (task, None)))
     }
 

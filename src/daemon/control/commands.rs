@@ -60,8 +60,11 @@ impl Control {
             Order::Roll { roll } => self.roll(roll, now)?,
             Order::StopRoll {} if self.memory.is_rolling() => {
                 self.memory.stop_roll();
-                if self.policy.base().platform.kind.capabilities().drain_is_final {
+                let capabilities = self.policy.base().platform.kind.capabilities();
+                if capabilities.drain_is_final {
                     "the roll is stopping; nodes that it has drained still power down".to_owned()
+                } else if capabilities.manages_nodes {
+                    "the roll is stopping; the platform finishes the batch under way".to_owned()
                 } else {
                     "the roll is stopping, and its drains are undone".to_owned()
                 }
