@@ -15,7 +15,8 @@ use super::{Location, Store, StoreError, migrations};
 
 const POSTGRES_CONNECTIONS: u32 = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long, because signing in again costs a busy replica still more time.
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replica that freezes inside a transaction must lose its locks before it loses its leases.
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; \
                                 SET default_transaction_isolation = 'read committed'";
