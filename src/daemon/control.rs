@@ -355,8 +355,8 @@ impl Control {
             self.see(view, now, effects);
         }
         let Some(mut view) = self.view.take() else { return };
-        if self.memory.last_plan().is_some_and(|last| now - last > LONGEST_ABSENCE) {
-            self.memory.restart_waiting_periods();
+        if let Some(last) = self.memory.last_plan().filter(|&last| now - last > LONGEST_ABSENCE) {
+            self.memory.excuse_absence(now - last);
         }
         let (listed_pending, listed_partial) = (view.pending.len(), view.partial);
         for pool in view.pools.values_mut() {
@@ -373,7 +373,9 @@ impl Control {
         view.partial |= self.reads.is_stale(now, self.poll_interval());
         view.pending.extend(self.demands.pending(now));
         view.tasks_vanished = self.vanishing.map(|vanishing| vanishing.counts);
-        let listed_targets = self.ledger.lately.assume_launches(&mut view);
+        let launches = !self.is_dry_run() && self.ledger.pause.is_none();
+        let listed_targets =
+            if launches { self.ledger.lately.assume_launches(&mut view) } else { Vec::new() };
 
         let plan = self.plan_for(&view);
         self.plan_due = plan.wake;

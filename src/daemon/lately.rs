@@ -89,6 +89,15 @@ impl Lately {
         self.0.iter().filter(waits).filter_map(|write| Some(write.ended? + LAG)).min()
     }
 
+    /// Whether the write would lower a setting that an earlier one may have raised.
+    pub fn may_undo_raise(&self, op: &Op) -> bool {
+        let Op::Set { pool, knob, value } = op else { return false };
+        self.0.iter().filter(|write| write.in_doubt).any(|write| {
+            matches!(&write.op, Op::Set { pool: of, knob: same, value: earlier }
+                if of == pool && same == knob && earlier > value)
+        })
+    }
+
     pub fn concerns(&self, node: &Name) -> bool {
         self.0.iter().any(|write| write.op.node() == Some(node))
     }

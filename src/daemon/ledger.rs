@@ -25,7 +25,7 @@ pub struct Ledger {
     pub(super) drains: BTreeSet<Name>,
     pub(super) latches: Latches,
     pub(super) lately: Lately,
-    /// In the last whole view, so that the first after a restart has something to be compared with.
+    /// At the last count, so that the first view after a restart has something to be compared with.
     pub(super) running_tasks: u32,
     /// If the clock shows less at a restart, it has been set back.
     pub(super) stored_at: Option<Time>,

@@ -139,12 +139,15 @@ pub(super) fn keep_minimums(draft: &mut Draft<'_>) {
     }
 }
 
-/// Stops holding spare nodes while they are all that keeps a task's node over a limit.
+/// Stops holding spare nodes while they are all that keeps a task's node, or one of a pool's
+/// minimum, over a limit.
 pub(super) fn put_tasks_first(draft: &mut Draft<'_>) {
     let is_limited = |demand: &&Demand<'_>| {
         demand.purpose == Purpose::Pending && matches!(demand.blocker, Some(Reason::AtLimit(_)))
     };
-    if !draft.demands.iter().any(|demand| is_limited(&demand)) {
+    let is_short = |pool: &PoolDraft<'_>| pool.closed.is_none() && pool.size < pool.min_nodes();
+    if !draft.demands.iter().any(|demand| is_limited(&demand)) && !draft.pools.iter().any(is_short)
+    {
         return;
     }
     let without_spare = |(index, pool): (usize, &PoolDraft<'_>)| {
@@ -166,5 +169,11 @@ pub(super) fn put_tasks_first(draft: &mut Draft<'_>) {
             suits && draft.room_at(index, |other| sizes[other]).0 > 0
         })
     });
+    let frees_a_minimum = draft.pools.iter().enumerate().any(|(index, pool)| {
+        is_short(pool)
+            && draft.room(index).0 == 0
+            && draft.room_at(index, |other| sizes[other]).0 > 0
+    });
+    draft.spare_gives_way |= frees_a_minimum;
     draft.plan.notes.extend(draft.spare_gives_way.then_some(Reason::SpareGivesWay));
 }

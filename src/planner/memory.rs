@@ -142,6 +142,13 @@ impl Memory {
         self.in_force = None;
     }
 
+    /// Nor does a roll fail for replacements that nobody was there to launch.
+    pub fn excuse_absence(&mut self, absence: Span) {
+        self.restart_waiting_periods();
+        let batches = self.commitments.roll.iter_mut().flat_map(RollRun::times);
+        batches.for_each(|since| *since = *since + absence);
+    }
+
     pub fn last_plan(&self) -> Option<Time> {
         self.last_plan
     }

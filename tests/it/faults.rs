@@ -82,3 +82,10 @@ fn a_seed_replays_exactly() {
     }
     assert_ne!(story(0), story(1));
 }
+
+#[test]
+fn seeds_that_have_found_bugs_hold() {
+    for seed in [437, 499, 537, 946, 2897, 3222, 3741] {
+        assert_eq!(play(&mut Run::new(seed, false)), Ok(()), "seed {seed}");
+    }
+}

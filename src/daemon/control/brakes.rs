@@ -44,11 +44,12 @@ impl BrakeReport {
 
 impl Control {
     pub(super) fn count_tasks(&mut self, view: &Snapshot, now: Time) {
+        let after = view.nodes.values().map(Node::workload_count).fold(0, u32::saturating_add);
         if view.partial {
+            self.ledger.running_tasks = self.ledger.running_tasks.max(after);
             return;
         }
         self.vanishing.take_if(|vanishing| self.reads.epoch() >= vanishing.epoch);
-        let after = view.nodes.values().map(Node::workload_count).fold(0, u32::saturating_add);
         let before = std::mem::replace(&mut self.ledger.running_tasks, after);
         if after.saturating_mul(2) < before {
             self.epoch += 1;

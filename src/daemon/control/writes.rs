@@ -52,6 +52,9 @@ impl Control {
         };
         let all = actions.len();
         actions.retain(|action| !self.retries.must_wait(&action.op, now));
+        if view.is_doubted() {
+            actions.retain(|action| !self.ledger.lately.may_undo_raise(&action.op));
+        }
         self.await_fresh_look(&mut actions, view);
         // Without the writes that must wait, those that lean on them rightly fail the gate.
         let is_whole = actions.len() == all;

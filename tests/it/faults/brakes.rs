@@ -8,7 +8,7 @@ use headroomd::model::{
 use headroomd::planner::Memory;
 use headroomd::platform::Outcome;
 use headroomd::policy::Policy;
-use headroomd::source::Demand;
+use headroomd::source::{Command, Demand, Order};
 
 use super::scenario::START;
 
@@ -235,6 +235,19 @@ fn jobs_that_really_end_together_cost_one_more_read() {
     bench.read_once();
     assert_eq!((bench.count("drain"), bench.brake("tasks_vanished")), (4, (false, 1)));
     assert!(bench.writes[0].0 - doubted <= Span::seconds(3));
+}
+
+#[test]
+fn a_roll_does_not_fail_for_the_time_in_which_the_daemon_was_away() {
+    let mut bench = Bench::new("", &[TaskKind::Service; 2]);
+    bench.read_once();
+    let order = Order::Roll { roll: Default::default() };
+    bench.control.step(START, Input::Command(Command { id: None, order }));
+    let outcomes = vec![Some(Outcome::Refused("throttled".into()))];
+    bench.control.step(START, Input::Written { journalled: true, outcomes });
+    bench.cluster.time = START + Span::hours(1);
+    bench.pass(Span::minutes(3));
+    assert_eq!(bench.count("drain"), 1, "{:?}", bench.writes);
 }
 
 #[cfg(feature = "aws")]

@@ -12,6 +12,7 @@ use crate::rig::{Daemon, Home, wait_for};
 
 const POLICY: &str = "
 pools.general = { max_nodes = 8, scale_down.draining_timeout = '2m' }
+scaling.launch_timeout = '2h'
 roll.batch_size_percentage = 50
 ";
 const COMMANDS: &str = "/v1/clusters/shop/commands";
