@@ -94,9 +94,9 @@ impl Run {
     }
 
     pub fn tell(&mut self, line: impl FnOnce(&Run) -> String) {
-        if self.story.is_some() {
-            let line = format!("{:>9.3} {}", (self.now - START).as_seconds(), line(self));
-            self.story.as_mut().unwrap().push(line);
+        let dated = |_| format!("{:>9.3} {}", (self.now - START).as_seconds(), line(self));
+        if let Some((line, story)) = self.story.as_ref().map(dated).zip(self.story.as_mut()) {
+            story.push(line);
         }
     }
 

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::{read, shipped, succeeds};
 use crate::rig::Home;
 
+type Case = (&'static str, &'static [(&'static str, &'static str)]);
+
 /// Each alert with series, by the minute, on which it is silent at 2 h and fires at 4 h.
-const CASES: &[(&str, &[(&str, &str)])] = &[
+const CASES: &[Case] = &[
     ("Absent", &[("build_info", "1x130")]),
     (
         "ClusterAbsent",
@@ -73,7 +75,7 @@ fn each_alert_fires_and_is_silent() {
         alerts().iter().map(|rule| rule["alert"].as_str().unwrap()).collect::<Vec<_>>(),
         names
     );
-    let test = |(name, (_, series)): (&String, &(&str, &[(&str, &str)]))| {
+    let test = |(name, (_, series)): (&String, &Case)| {
         let firing = format!("count(ALERTS{{alertname='{name}',alertstate='firing'}})");
         let input = |(series, values): &(&str, &str)| json!({"series": format!("headroomd_{series}"), "values": values});
         json!({"name": name, "interval": "1m", "input_series": series.iter().map(input).collect::<Vec<_>>(),
