@@ -113,8 +113,8 @@ impl<'a> Tasks<'a> {
         room: u32,
     ) -> Vec<Option<&'a str>> {
         let limit = match deployment.obstacle {
-            // One place is kept, so that the next attempt has somewhere to run.
-            Some(Obstacle::CrashLoop) => 1,
+            // One place is kept for the next attempt, unless an attempt is using it.
+            Some(Obstacle::CrashLoop) => own.iter().all(|task| task.is_running()).into(),
             Some(Obstacle::Agent(at))
                 if self.snapshot.time < self.clock.at_wall_time(at) + AGENT_GRACE =>
             {

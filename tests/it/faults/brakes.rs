@@ -244,7 +244,7 @@ fn a_roll_does_not_fail_for_the_time_in_which_the_daemon_was_away() {
     let order = Order::Roll { roll: Default::default() };
     bench.control.step(START, Input::Command(Command { id: None, order }));
     let outcomes = vec![Some(Outcome::Refused("throttled".into()))];
-    bench.control.step(START, Input::Written { journalled: true, outcomes });
+    bench.step(Input::Written { journalled: true, outcomes });
     bench.cluster.time = START + Span::hours(1);
     bench.pass(Span::minutes(3));
     assert_eq!(bench.count("drain"), 1, "{:?}", bench.writes);
