@@ -163,6 +163,9 @@ impl<'a> Table<'a> {
                     (best, most) = (Some(table), found);
                 }
             }
+            if most == REQUIRED.len() || body.is_empty() {
+                break;
+            }
             rest = body;
         }
         let columns = format!("a trace is CSV with the columns {}", REQUIRED.join(", "));
