@@ -39,8 +39,8 @@ const FLOOD_LINGER_MS: &str = "5";
 const LATENCY_EVENTS: u32 = 200;
 const LATENCY_GOAL: Duration = Duration::from_millis(250);
 const FLOOD_SAMPLES: u64 = 3_000_000;
-/// The mock keeps 5 MB of a partition, so the producer must not get further ahead than this.
-const FLOOD_LEAD: u64 = 200_000;
+/// The mock keeps 5 MB of a partition, or 63,000 samples, and the whole lead may lie in one.
+const FLOOD_LEAD: u64 = 60_000;
 const FLOOD_TIMEOUT: Duration = Duration::from_secs(120);
 const THROUGHPUT_GOAL: f64 = 100_000.0;
 const MEMORY_TIME: Duration = Duration::from_secs(60);
