@@ -16,6 +16,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::it::kubernetes::stage::{ZONE, with};
+use crate::rig::http::HttpServer;
 use crate::rig::kubernetes::objects::{budget, node};
 
 pub const POD_CORES: f64 = 0.125;
@@ -26,7 +27,7 @@ const REPLACED_A_SECOND: u32 = 100;
 pub struct LargeCluster {
     url: String,
     world: Arc<World>,
-    _server: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 struct World {
@@ -40,12 +41,9 @@ struct World {
 impl LargeCluster {
     pub fn start(machines: Vec<(String, &'static str)>) -> LargeCluster {
         let world = Arc::new(World { machines, replaced: 0.into(), expires: false.into() });
-        let server = tokio::runtime::Runtime::new().unwrap();
-        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new().fallback(serve).with_state(world.clone());
-        server.spawn(axum::serve(listener, routes).into_future());
-        LargeCluster { url, world, _server: server }
+        let server = HttpServer::start(routes);
+        LargeCluster { url: server.url(), world, _server: server }
     }
 
     pub fn kubeconfig(&self) -> String {

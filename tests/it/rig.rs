@@ -7,6 +7,7 @@ pub mod aws;
 mod daemon;
 #[cfg(feature = "kubernetes")]
 pub mod gke;
+pub mod http;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod link;

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Stage, edit_policy};
 use crate::rig::aws::iam_actions;
+use crate::rig::http::HttpServer;
 use crate::rig::kubernetes::cloud::PoolSpec;
 use crate::rig::kubernetes::stage::{GENERAL, web};
 use crate::rig::{Home, TestClock, moto};
@@ -28,17 +29,12 @@ struct Actions {
 /// Stands before moto, which allows everything and has no simulator.
 struct Iam {
     actions: Arc<Mutex<Actions>>,
-    _runtime: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 impl Iam {
     fn guarding(home: &Home) -> Iam {
-        let (runtime, actions) =
-            (tokio::runtime::Runtime::new().unwrap(), Arc::<Mutex<Actions>>::default());
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let endpoint =
-            format!("[platform]\nendpoint = 'http://{}'", listener.local_addr().unwrap());
-        edit_policy(home, "[platform]", &endpoint);
+        let actions = Arc::<Mutex<Actions>>::default();
         let (shared, http) = (actions.clone(), reqwest::Client::new());
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
             let verdict = shared.lock().unwrap().judge(&headers, &body);
@@ -50,8 +46,9 @@ impl Iam {
             (passed.status(), passed.headers().clone(), passed.bytes().await.unwrap())
                 .into_response()
         };
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        Iam { actions, _runtime: runtime }
+        let server = HttpServer::start(axum::Router::new().fallback(answer));
+        edit_policy(home, "[platform]", &format!("[platform]\nendpoint = '{}'", server.url()));
+        Iam { actions, _server: server }
     }
 
     fn deny(&self, actions: BTreeSet<String>) {

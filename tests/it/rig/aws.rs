@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 pub use world::{Group, Needs, Service, Status, World};
 
 use super::{TestClock, wait_for};
+use crate::rig::http::HttpServer;
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -58,25 +59,18 @@ pub struct FakeAws {
     pub url: String,
     pub clock: TestClock,
     world: Arc<Mutex<World>>,
-    _server: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 impl FakeAws {
     /// Serves one cluster, named `shop`.
     pub fn start(clock: TestClock) -> FakeAws {
         let world = Arc::new(Mutex::new(World::new(clock)));
-        let server = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new()
             .route("/", axum::routing::post(serve))
             .route("/metadata/{task}/task", axum::routing::get(ecs_api::task_metadata));
-        server.spawn(axum::serve(listener, routes.with_state(world.clone())).into_future());
-        FakeAws { url, clock, world, _server: server }
+        let server = HttpServer::start(routes.with_state(world.clone()));
+        FakeAws { url: server.url(), clock, world, _server: server }
     }
 
     /// The cloud as it is now. It answers no call while this is held.

@@ -19,6 +19,7 @@ pub use described::faults as faults_against_description;
 pub use world::{World, covers};
 
 use super::{Home, TestClock, wait_for};
+use crate::rig::http::HttpServer;
 
 pub const CLUSTER: &str = "o-1a2b3c4d";
 pub const ACCOUNT: &str = "act-0a0b0c0d";
@@ -63,23 +64,16 @@ pub struct FakeOcean {
     pub url: String,
     pub clock: TestClock,
     world: Arc<Mutex<World>>,
-    _server: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 impl FakeOcean {
     /// With three nodes, and the settings that the Terraform module leaves by default.
     pub fn start(clock: TestClock) -> FakeOcean {
         let world = Arc::new(Mutex::new(World::new(clock)));
-        let server = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new().fallback(serve).with_state(world.clone());
-        server.spawn(axum::serve(listener, routes).into_future());
-        FakeOcean { url, clock, world, _server: server }
+        let server = HttpServer::start(routes);
+        FakeOcean { url: server.url(), clock, world, _server: server }
     }
 
     /// The cluster as it is now. It answers no call while this is held.

@@ -18,6 +18,7 @@ pub use tokens::Tokens;
 
 use super::openapi::Spec;
 use super::{TestClock, wait_for};
+use crate::rig::http::HttpServer;
 
 pub trait Cloud: Debug + Send + 'static {
     /// Lists the least role. Nothing else is granted, so every test tries that role.
@@ -169,7 +170,7 @@ pub struct Fake<C: Cloud> {
     pub url: String,
     pub clock: TestClock,
     world: Arc<Mutex<World<C>>>,
-    server: tokio::runtime::Runtime,
+    server: HttpServer,
 }
 
 impl<C: Cloud> Fake<C> {
@@ -186,13 +187,9 @@ impl<C: Cloud> Fake<C> {
             spec_faults: Vec::new(),
             clock,
         }));
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let server = builder.worker_threads(1).enable_all().build().unwrap();
-        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new().fallback(serve::<C>).with_state(world.clone());
-        server.spawn(axum::serve(listener, routes).into_future());
-        Fake { url, clock, world, server }
+        let server = HttpServer::start(routes);
+        Fake { url: server.url(), clock, world, server }
     }
 
     /// The cloud as it is now. It answers no call while this is held.

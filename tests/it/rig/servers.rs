@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use super::{PATIENCE, call_moto, moto};
+use crate::rig::http::HttpServer;
 
 /// librdkafka's mock broker, with topics of one partition.
 pub struct Kafka {
@@ -195,17 +196,11 @@ pub struct Webhook {
     pub address: std::net::SocketAddr,
     status: Arc<AtomicU16>,
     posts: Arc<Mutex<Vec<(HeaderMap, Value)>>>,
-    _runtime: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 impl Webhook {
     pub fn start(status: u16) -> Webhook {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (status, posts) = (Arc::new(AtomicU16::new(status)), Arc::<Mutex<Vec<_>>>::default());
         let shared = (status.clone(), posts.clone());
         let answer = async move |method: Method, headers: HeaderMap, body: String| {
@@ -215,9 +210,8 @@ impl Webhook {
             }
             status
         };
-        let address = listener.local_addr().unwrap();
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        Webhook { address, status, posts, _runtime: runtime }
+        let server = HttpServer::start(axum::Router::new().fallback(answer));
+        Webhook { address: server.address, status, posts, _server: server }
     }
 
     pub fn answer_with(&self, status: u16) {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Group, World, present, serve};
 use crate::rig::TestClock;
+use crate::rig::http::HttpServer;
 
 /// Each cluster has these groups, empty at first, and set as `drive` wants them.
 pub const GROUPS: [&str; 2] = ["a", "b"];
@@ -65,10 +66,8 @@ impl Region {
             .route("/{cluster}", post(call))
             .route("/hold", post(hold))
             .route("/writes", get(writes));
-        let server = tokio::runtime::Runtime::new().unwrap();
-        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        println!("serving at http://{}", listener.local_addr().unwrap());
-        server.spawn(axum::serve(listener, routes.with_state(worlds)).into_future());
+        let server = HttpServer::start(routes.with_state(worlds));
+        println!("serving at {}", server.url());
         // Until the test has ended, however it does.
         std::io::stdin().lines().count();
         std::process::exit(0);

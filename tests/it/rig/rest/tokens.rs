@@ -105,9 +105,9 @@ impl<C: Cloud> Fake<C> {
                     config.with_no_client_auth().with_single_cert(vec![certificate], key)
                 });
         let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
-        let listener = self.server.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = self.server.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, plain) = (listener.local_addr().unwrap(), self.url.replace("http://", ""));
-        self.server.spawn(async move {
+        self.server.runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (handshake, plain) =
                     (acceptor.accept(stream), TcpStream::connect(plain.clone()));

@@ -10,6 +10,7 @@ use aws_sigv4::sign::v4;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use serde_json::{Value, json};
 
+use crate::rig::http::HttpServer;
 use crate::rig::openapi::Spec;
 
 const PATH: &str = "/v3/clusters/hpc/computefleet";
@@ -28,14 +29,11 @@ struct State {
 pub struct FleetApi {
     address: std::net::SocketAddr,
     state: Arc<Mutex<State>>,
-    _runtime: tokio::runtime::Runtime,
+    _server: HttpServer,
 }
 
 impl FleetApi {
     pub fn start() -> FleetApi {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let state = Arc::new(Mutex::new(State { status: "RUNNING".into(), ..State::default() }));
         let (shared, spec) =
             (state.clone(), Arc::new(Spec::shared("parallelcluster-3.12.0.openapi.yaml")));
@@ -56,9 +54,8 @@ impl FleetApi {
             }
             (StatusCode::from_u16(status).unwrap(), axum::Json(reply))
         };
-        let address = listener.local_addr().unwrap();
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        FleetApi { address, state, _runtime: runtime }
+        let server = HttpServer::start(axum::Router::new().fallback(answer));
+        FleetApi { address: server.address, state, _server: server }
     }
 
     /// The line of a policy's `[platform]` table that leads here.
