@@ -1,0 +1,319 @@
+//! A snapshot as a file has it: flat lists, with amounts as people write them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::model::{
+    Capabilities, ClusterState, Extended, LabelExpr, Labels, Lifecycle, Name, Node, NodeState,
+    PoolState, Quantities, Resources, Sample, Shape, Shapes, Snapshot, Taint, Task, TaskKind, Time,
+    Topology,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WireSnapshot {
+    time: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    capabilities: Capabilities,
+    #[serde(default, skip_serializing_if = "is_default")]
+    partial: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    cluster: ClusterState,
+    #[serde(default)]
+    pools: Vec<PoolState>,
+    #[serde(default)]
+    nodes: Vec<WireNode>,
+    #[serde(default)]
+    tasks: Vec<WireTask>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    budgets: Vec<WireBudget>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    metrics: Vec<WireSample>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct WireNode {
+    id: Name,
+    pool: Name,
+    state: NodeState,
+    #[serde(skip_serializing_if = "is_default")]
+    launched: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    allocatable: Option<Quantities>,
+    #[serde(skip_serializing_if = "is_default")]
+    max_tasks: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    extended: Extended,
+    #[serde(skip_serializing_if = "is_default")]
+    zone: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    version: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    lifecycle: Option<Lifecycle>,
+    #[serde(skip_serializing_if = "is_default")]
+    labels: Option<Arc<Labels>>,
+    #[serde(skip_serializing_if = "is_default")]
+    taints: Option<Arc<[Taint]>>,
+    #[serde(skip_serializing_if = "is_default")]
+    protected: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    hosts_daemon: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    reclaim_at: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    at_risk: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    condemned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    launch_failed: bool,
+}
+
+/// A task as a snapshot lists it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct WireTask {
+    id: Name,
+    #[serde(skip_serializing_if = "is_default")]
+    group: Name,
+    kind: TaskKind,
+    #[serde(skip_serializing_if = "is_default")]
+    node: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    created: Option<Time>,
+    requests: Quantities,
+    #[serde(skip_serializing_if = "is_default")]
+    tolerations: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    node_selector: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    constraints: Vec<LabelExpr>,
+    #[serde(skip_serializing_if = "is_default")]
+    volumes: Vec<LabelExpr>,
+    #[serde(skip_serializing_if = "is_default")]
+    extended: Extended,
+    #[serde(skip_serializing_if = "is_default")]
+    topology: Vec<Topology>,
+    #[serde(skip_serializing_if = "is_default")]
+    sets: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pool: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    anchor: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    stopping: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    one_per_node: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    exclusive: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    unmodelled: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    protected: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct WireBudget {
+    group: Name,
+    #[serde(default)]
+    disruptions_allowed: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct WireSample {
+    name: Name,
+    #[serde(default)]
+    value: f64,
+    time: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    node: Option<Name>,
+}
+
+impl WireNode {
+    fn into_node(self) -> Result<Node, String> {
+        if self.id.is_empty() {
+            return Err("a node has no `id`".into());
+        }
+        if let Some(allocatable) = &self.allocatable {
+            allocatable.check().map_err(|cause| format!("node {}: {cause}", self.id))?;
+        }
+        let slots = self.max_tasks.map_or(Resources::UNLIMITED, i64::from);
+        let mut node = Node::new(self.id, self.pool, self.state);
+        node.allocatable = self.allocatable.map(|size| Resources { slots, ..size.as_offer() });
+        (node.launched, node.zone, node.version) = (self.launched, self.zone, self.version);
+        (node.lifecycle, node.labels, node.taints) = (self.lifecycle, self.labels, self.taints);
+        (node.protected, node.hosts_daemon) = (self.protected, self.hosts_daemon);
+        node.condemned = self.condemned;
+        (node.reclaim_at, node.at_risk, node.extended) =
+            (self.reclaim_at, self.at_risk, self.extended);
+        node.launch_failed = self.launch_failed;
+        Ok(node)
+    }
+
+    fn of(node: &Node) -> WireNode {
+        WireNode {
+            id: node.id.clone(),
+            pool: node.pool.clone(),
+            state: node.state,
+            launched: node.launched,
+            allocatable: node.allocatable.as_ref().map(Quantities::of_offer),
+            max_tasks: node.allocatable.and_then(|size| u32::try_from(size.slots).ok()),
+            extended: node.extended.clone(),
+            zone: node.zone.clone(),
+            version: node.version.clone(),
+            lifecycle: node.lifecycle,
+            labels: node.labels.clone(),
+            taints: node.taints.clone(),
+            protected: node.protected,
+            hosts_daemon: node.hosts_daemon,
+            reclaim_at: node.reclaim_at,
+            at_risk: node.at_risk,
+            condemned: node.condemned,
+            launch_failed: node.launch_failed,
+        }
+    }
+}
+
+impl WireTask {
+    fn into_task(self, shapes: &mut Shapes) -> Result<Task, String> {
+        self.requests.check().map_err(|cause| format!("task {}: {cause}", self.id))?;
+        let mut shape = Shape {
+            requests: self.requests.as_request(),
+            selector: self.constraints,
+            tolerations: self.tolerations,
+            exclusive: self.exclusive,
+            unmodelled: self.unmodelled,
+            volumes: self.volumes,
+            extended: self.extended,
+            topology: self.topology,
+            sets: self.sets,
+            pool: self.pool,
+            anchor: self.anchor,
+            stopping: self.stopping,
+            announced: false,
+        };
+        shape.selector.extend(
+            self.node_selector.into_iter().map(|(key, value)| LabelExpr::equals(key, value)),
+        );
+        if self.one_per_node {
+            shape.exclusive.push(format!("group/{}", self.group).into());
+        }
+        let shape = shapes.intern(shape);
+        Ok(Task {
+            id: self.id,
+            group: self.group,
+            kind: self.kind,
+            shape,
+            created: self.created,
+            protected: self.protected,
+        })
+    }
+
+    fn of(task: &Task, node: Option<&Node>) -> WireTask {
+        WireTask {
+            id: task.id.clone(),
+            group: task.group.clone(),
+            kind: task.kind,
+            node: node.map(|node| node.id.clone()),
+            created: task.created,
+            requests: Quantities::of_request(&task.shape.requests),
+            tolerations: task.shape.tolerations.clone(),
+            constraints: task.shape.selector.clone(),
+            volumes: task.shape.volumes.clone(),
+            extended: task.shape.extended.clone(),
+            topology: task.shape.topology.clone(),
+            sets: task.shape.sets.clone(),
+            pool: task.shape.pool.clone(),
+            anchor: task.shape.anchor.clone(),
+            stopping: task.shape.stopping,
+            exclusive: task.shape.exclusive.clone(),
+            unmodelled: task.shape.unmodelled.clone(),
+            protected: task.protected,
+            ..WireTask::default()
+        }
+    }
+}
+
+impl TryFrom<WireSnapshot> for Snapshot {
+    type Error = String;
+
+    fn try_from(wire: WireSnapshot) -> Result<Snapshot, String> {
+        let mut snapshot = Snapshot {
+            time: wire.time,
+            capabilities: wire.capabilities,
+            partial: wire.partial,
+            cluster: wire.cluster,
+            ..Snapshot::default()
+        };
+        for pool in wire.pools {
+            if let Some(twin) = snapshot.pools.insert(pool.name.clone(), pool) {
+                return Err(format!("pool {} is listed twice", twin.name));
+            }
+        }
+        for node in wire.nodes {
+            if let Some(twin) = snapshot.nodes.insert(node.id.clone(), node.into_node()?) {
+                return Err(format!("node {} is listed twice", twin.id));
+            }
+        }
+        let mut shapes = Shapes::default();
+        for mut task in wire.tasks {
+            let home = task.node.take().filter(|node| !node.is_empty());
+            let task = task.into_task(&mut shapes)?;
+            match home.map(|node| snapshot.nodes.get_mut(&node)) {
+                None => snapshot.pending.push(task),
+                Some(Some(node)) => node.add_task(task),
+                // Nodes and tasks were listed at different moments.
+                Some(None) => snapshot.partial = true,
+            }
+        }
+        for budget in wire.budgets {
+            let allowed = snapshot.budgets.entry(budget.group).or_insert(u32::MAX);
+            *allowed = budget.disruptions_allowed.min(*allowed);
+        }
+        for sample in wire.metrics {
+            if sample.value < 0.0 {
+                return Err(format!("metric {} is negative", sample.name));
+            }
+            let series = snapshot.metrics.entry(sample.name).or_default();
+            series.record(
+                sample.node.as_ref(),
+                Sample { value: sample.value, time: sample.time.unwrap_or(wire.time) },
+            );
+        }
+        Ok(snapshot)
+    }
+}
+
+impl From<&Snapshot> for WireSnapshot {
+    fn from(snapshot: &Snapshot) -> WireSnapshot {
+        let samples = snapshot.metrics.iter().flat_map(|(name, series)| {
+            let by_node = series.by_node.iter().map(|(node, sample)| (Some(node.clone()), sample));
+            series.whole.iter().map(|sample| (None, sample)).chain(by_node).map(|(node, sample)| {
+                WireSample {
+                    name: name.clone(),
+                    value: sample.value,
+                    time: Some(sample.time),
+                    node,
+                }
+            })
+        });
+        let budgets = snapshot.budgets.iter();
+        WireSnapshot {
+            time: snapshot.time,
+            capabilities: snapshot.capabilities.clone(),
+            partial: snapshot.partial,
+            cluster: snapshot.cluster.clone(),
+            pools: snapshot.pools.values().cloned().collect(),
+            nodes: snapshot.nodes.values().map(WireNode::of).collect(),
+            tasks: snapshot.tasks().map(|(task, node)| WireTask::of(task, node)).collect(),
+            budgets: budgets
+                .map(|(group, &disruptions_allowed)| WireBudget {
+                    group: group.clone(),
+                    disruptions_allowed,
+                })
+                .collect(),
+            metrics: samples.collect(),
+        }
+    }
+}
