@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::calendar::{CronLine, Window, Zone};
 use super::connections::{
@@ -333,44 +333,4 @@ pub(super) fn in_any_case<'de, D: Deserializer<'de>, T: de::DeserializeOwned>(
 ) -> Result<T, D::Error> {
     let word = Option::<String>::deserialize(deserializer)?.map(|word| word.trim().to_lowercase());
     serde_json::from_value(json!(word)).map_err(de::Error::custom)
-}
-
-impl Layer {
-    /// Raises the pool bounds that this layer sets to those of `below`.
-    pub(super) fn keep_bounds_of(&mut self, below: &Layer) {
-        for (name, pool) in self.pools.iter_mut().flatten() {
-            let Some(below) = below.pools.as_ref().and_then(|pools| pools.get(name)) else {
-                continue;
-            };
-            pool.min_nodes = pool.min_nodes.max(pool.min_nodes.and(below.min_nodes));
-            pool.max_nodes = pool.max_nodes.max(pool.max_nodes.and(below.max_nodes));
-        }
-    }
-
-    /// This layer with `top` over it. Tables merge key by key; anything else is replaced.
-    pub fn under(&self, top: &Layer) -> Layer {
-        let mut merged = json!(self);
-        overlay(&mut merged, json!(top));
-        serde_json::from_value(merged).unwrap_or_else(|_| self.clone())
-    }
-}
-
-fn overlay(bottom: &mut Value, top: Value) {
-    match (bottom, top) {
-        (_, Value::Null) => {}
-        (Value::Object(bottom), Value::Object(top)) => {
-            for (key, value) in top {
-                overlay(bottom.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (bottom, top) => *bottom = top,
-    }
-}
-
-pub(super) fn schema() -> Value {
-    let mut schema = schemars::generate::SchemaSettings::draft07()
-        .into_generator()
-        .into_root_schema_for::<Layer>();
-    schema.insert("title".into(), "headroomd policy".into());
-    schema.to_value()
 }

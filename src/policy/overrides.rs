@@ -52,8 +52,7 @@ impl Policy {
     /// Validates `set` as the file is validated.
     pub fn check_override(&self, set: &Value) -> Result<Layer, Vec<Problem>> {
         let layer: Layer = from_json(set).map_err(|problem| vec![problem])?;
-        let problems = check(&self.file, &self.base, &layer);
-        if problems.is_empty() { Ok(layer) } else { Err(problems) }
+        passed(check(&self.file, &self.base, &layer)).map(|()| layer)
     }
 
     /// The same, on top of the schedules and the `others` that are in force.
@@ -68,13 +67,16 @@ impl Policy {
         let known = resolve(&below).1;
         let mut problems = check(&below, &self.base, &layer);
         problems.retain(|problem| !known.contains(problem));
-        if problems.is_empty() { Ok(()) } else { Err(problems) }
+        passed(problems)
     }
 
     pub fn check_roll(&self, roll: &RollRequest) -> Result<(), Vec<Problem>> {
-        let problems = check_roll(roll, &self.base);
-        if problems.is_empty() { Ok(()) } else { Err(problems) }
+        passed(check_roll(roll, &self.base))
     }
+}
+
+fn passed(problems: Vec<Problem>) -> Result<(), Vec<Problem>> {
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
 pub(super) fn check_schedules(file: &Layer, base: &Settings) -> Vec<Problem> {

@@ -3,118 +3,25 @@
 //! Settings always come out usable, with bad values clamped. Two overrides that are each valid can
 //! contradict one another, and the planner must still run.
 
+mod checker;
 mod keys;
+mod metric;
 mod node_pools;
 mod ocean;
 mod parallelcluster;
 mod pool;
 mod schedule;
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-
 use super::error::{Problem, did_you_mean};
-use super::layer::{HeadroomUnit, Layer, LimitsLayer, MetricLayer, ObjectiveSwitch};
+use super::layer::{HeadroomUnit, Layer, LimitsLayer, ObjectiveSwitch};
 use super::settings::{
-    Headroom, Limits, Maintenance, Metric, MetricGoal, MetricQuery, Objective, Pool, Roll,
-    Settings, ShutdownHours, Spot,
+    Headroom, Limits, Maintenance, Objective, Pool, Roll, Settings, ShutdownHours, Spot,
 };
 use super::{PlatformKind, PlatformSettings};
-use crate::model::{Lifecycle, Mode, Name, Quantities, Span};
+use crate::model::{Lifecycle, Mode, Quantities, Span};
+use checker::Checker;
 
 pub(super) use schedule::check_roll;
-
-/// Collects problems under the key that is being read.
-#[derive(Default)]
-struct Checker {
-    at: Vec<String>,
-    problems: Vec<Problem>,
-}
-
-impl Checker {
-    fn within<T>(&mut self, key: impl Display, read: impl FnOnce(&mut Checker) -> T) -> T {
-        self.at.push(key.to_string());
-        let value = read(self);
-        self.at.pop();
-        value
-    }
-
-    fn fail(&mut self, key: &str, message: impl Into<String>) {
-        let key =
-            self.at.iter().cloned().chain((!key.is_empty()).then(|| key.to_owned())).collect();
-        self.problems.push(Problem { key, message: message.into() });
-    }
-
-    fn ranged<T: PartialOrd + Copy + Display>(
-        &mut self,
-        key: &str,
-        value: Option<T>,
-        range: RangeInclusive<T>,
-    ) -> Option<T> {
-        let value = value?;
-        if range.contains(&value) {
-            return Some(value);
-        }
-        self.fail(
-            key,
-            format!("{value} is out of range; use {} to {}", range.start(), range.end()),
-        );
-        Some(if value > *range.end() { *range.end() } else { *range.start() })
-    }
-
-    fn span(&mut self, key: &str, value: Option<Span>, least: Span) -> Option<Span> {
-        self.ranged(key, value, least..=Span::hours(366 * 24))
-    }
-
-    fn amount(&mut self, key: &str, value: Option<f64>) -> Option<f64> {
-        self.ranged(key, value, 0.0..=1e12)
-    }
-
-    fn ordered<T: PartialOrd + Display>(
-        &mut self,
-        (low_key, low): (&str, Option<T>),
-        (high_key, high): (&str, Option<T>),
-    ) {
-        if let (Some(low), Some(high)) = (low, high)
-            && low > high
-        {
-            self.fail(
-                low_key,
-                format!("{low} is above {high_key}, which is {high}; lower one or raise the other"),
-            );
-        }
-    }
-
-    fn required<T>(&mut self, key: &str, value: Option<T>, example: &str) -> Option<T> {
-        if value.is_none() {
-            self.fail(key, format!("it is required; add {example}"));
-        }
-        value
-    }
-
-    /// Names reach URLs, metric labels and stored state.
-    fn plain_name(&mut self, key: &str, name: &str) {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
-        if name.len() > 128
-            || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name.chars().all(plain)
-        {
-            self.fail(key, "use up to 128 letters, digits, `-`, `_`, `.` and `:`, starting with a letter or digit");
-        }
-    }
-
-    fn known_pool(&mut self, key: &str, name: &str, pools: &[&str]) {
-        if !pools.contains(&name) {
-            self.fail(key, format!("there is no pool `{name}`{}", did_you_mean(name, pools)));
-        }
-    }
-
-    fn url(&mut self, key: &str, url: &str) {
-        if !reqwest::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
-            self.fail(key, "it is not a URL; start it with http:// or https://");
-        }
-    }
-}
 
 pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
     let mut checker = Checker::default();
@@ -154,14 +61,7 @@ pub(super) fn resolve(layer: &Layer) -> (Settings, Vec<Problem>) {
         limits: check.within("limits", |check| {
             limits(check, layer.limits.clone().unwrap_or_default(), &pools)
         }),
-        metrics: check.within("metrics", |check| {
-            let metrics = layer.metrics.iter().flatten();
-            metrics
-                .map(|(name, table)| {
-                    check.within(name, |check| metric(check, name, table, layer, &pool_names))
-                })
-                .collect()
-        }),
+        metrics: metric::resolve_all(check, layer, &pool_names),
         shutdown_hours: check.within("shutdown_hours", |check| shutdown_hours(check, layer)),
         maintenance: check.within("maintenance", |check| maintenance(check, layer)),
         roll: check.within("roll", |check| roll(check, layer)),
@@ -331,84 +231,6 @@ fn limits(check: &mut Checker, limits: LimitsLayer, pools: &[Pool]) -> Limits {
             .flatten()
             .map(|(model, bounds)| (model.into(), bounds))
             .collect(),
-    }
-}
-
-fn metric(
-    check: &mut Checker,
-    name: &str,
-    metric: &MetricLayer,
-    layer: &Layer,
-    pools: &[&str],
-) -> Metric {
-    check.plain_name("", name);
-    let only_pool = if let [only] = pools { Some(*only) } else { None };
-    let pool = check.required(
-        "pool",
-        metric.pool.as_deref().or(only_pool),
-        "the name of the pool that it scales",
-    );
-    if let Some(pool) = pool {
-        check.known_pool("pool", pool, pools);
-    }
-    let target = check.ranged("target", metric.target, 1e-9..=1e15);
-    let goal = match (target, check.ranged("per_node", metric.per_node, 1e-9..=1e15)) {
-        (Some(target), None) => MetricGoal::Target(target),
-        (None, Some(per_node)) => MetricGoal::PerNode(per_node),
-        _ => {
-            check.fail(
-                "",
-                "give either `target`, for a utilization, or `per_node`, for a queue or a rate",
-            );
-            MetricGoal::PerNode(f64::MAX)
-        }
-    };
-    if let Some(query) = &metric.prometheus {
-        check.within("prometheus", |check| check.url("url", query.url.expose()));
-    }
-    if let Some(depth) = &metric.sqs {
-        check.within("sqs", |check| check.url("queue_url", &depth.queue_url));
-    }
-    if metric.kafka_lag.is_some() && layer.kafka.is_none() {
-        check.fail("kafka_lag", "it needs a [kafka] table with `brokers`");
-    }
-    if metric.kubernetes.is_some() {
-        let kind = layer.platform.as_ref().map(|platform| platform.kind);
-        if !matches!(kind, Some(PlatformKind::Eks | PlatformKind::Gke | PlatformKind::Aks)) {
-            check.fail("kubernetes", "it works only on eks, gke and aks; use another query");
-        } else if metric.per_node.is_some() {
-            check.fail("kubernetes", "it gives a percentage; use `target` in place of `per_node`");
-        }
-    }
-    let mut queries = [
-        metric.prometheus.clone().map(MetricQuery::Prometheus),
-        metric.cloudwatch.clone().map(MetricQuery::CloudWatch),
-        metric.sqs.clone().map(MetricQuery::SqsDepth),
-        metric.kafka_lag.clone().map(MetricQuery::KafkaLag),
-        metric.kubernetes.map(MetricQuery::Kubernetes),
-    ]
-    .into_iter()
-    .flatten();
-    let query = queries.next();
-    if queries.next().is_some() {
-        check.fail(
-            "",
-            "it names several queries; keep one of prometheus, cloudwatch, sqs, kafka_lag and kubernetes",
-        );
-    }
-    let max_age =
-        check.span("max_age", metric.max_age, Span::seconds(1)).unwrap_or(Span::minutes(3));
-    let interval = check.span("interval", metric.interval, Span::seconds(1));
-    check.ordered(("interval", interval), ("max_age", Some(max_age)));
-    Metric {
-        name: name.into(),
-        pool: Name::from(pool.unwrap_or_default()),
-        goal,
-        max_age,
-        sample_name: metric.sample_name.clone().unwrap_or_else(|| name.to_owned()),
-        sample_labels: metric.sample_labels.clone().unwrap_or_default(),
-        query,
-        interval: interval.unwrap_or(Span::seconds(30).min(max_age)),
     }
 }
 

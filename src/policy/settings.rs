@@ -142,7 +142,7 @@ pub struct ScaleDown {
     /// Left unset, an objective may choose it.
     pub evaluation_period: Option<Span>,
     pub cooldown: Span,
-    /// Left unset, an objective may choose it.
+    /// Left unset, a platform that has its own keeps that.
     pub max_percentage: Option<u32>,
     pub draining_timeout: Span,
     pub consolidate: bool,

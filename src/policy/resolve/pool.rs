@@ -104,7 +104,6 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
         );
     }
     let group = table.node_group.as_ref().or(table.auto_scaling_group.as_ref());
-    let taints = table.taints.clone().unwrap_or_default();
     let instance_types: Vec<String> =
         table.instance_type.iter().chain(table.instance_types.iter().flatten()).cloned().collect();
     let sizes: Vec<InstanceSize> = instance_types
@@ -166,8 +165,8 @@ fn pool(check: &mut Checker, name: &str, table: &PoolLayer, cluster: &Cluster<'_
             objective(check, table.objective.as_ref(), cluster.objective)
         }),
         has_own_objective: table.objective.is_some(),
+        taints: table.taints.clone().unwrap_or_default(),
         instance_types,
-        taints,
     }
 }
 
