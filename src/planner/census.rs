@@ -209,7 +209,6 @@ impl Draft<'_> {
         let opening = self.count(shape, &spread.set, terms);
         let (mut domains, min_domains) = (Domains::default(), spread.min_domains as usize);
         // A node on its way counts once it has a task. Planning again then retraces the same steps.
-
         for (index, bin) in self.bins.iter().enumerate() {
             let counts = remains(bin) && !bin.is_stock();
             let Some(domain) = opening.map.domain(index, bin, bin.zone) else { continue };

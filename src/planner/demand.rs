@@ -131,7 +131,7 @@ fn displaced<'a>(draft: &Draft<'a>, bin: usize) -> Vec<Demand<'a>> {
 }
 
 /// The draft as it was before a placement that may have to be taken back.
-pub(super) struct SavedPacking<'a> {
+struct SavedPacking<'a> {
     bins: Vec<super::draft::Bin<'a>>,
     pools: Vec<(u32, u32, Option<Reason>)>,
     members: super::census::Members,

@@ -17,7 +17,7 @@ use super::packing::Demand;
 use super::scale_down::Turns;
 use crate::model::{
     Action, Ask, Lifecycle, Mode, Name, Node, NodeState, Op, Plan, Reason, Rule, Shape, Snapshot,
-    Span, Taint, Time,
+    Span, Taint, Time, count_of,
 };
 use crate::policy::{InForce, Settings};
 
@@ -237,13 +237,10 @@ impl<'a> Draft<'a> {
                 .bins_of(pool)
                 .filter(|bin| rule == Rule::MinNodes && bin.stage == Stage::Cordoned)
                 .count();
-            let lacking =
-                (nodes - self.pools[pool].staying).saturating_sub(crate::model::count_of(cordoned));
+            let lacking = (nodes - self.pools[pool].staying).saturating_sub(count_of(cordoned));
             let leaving = || self.bins_of(pool).filter(|bin| bin.stage == Stage::Leaving);
             let replaced = leaving().next().filter(|_| leaving().count() >= lacking as usize);
-            let replacement = replaced.and_then(|bin| {
-                Some(Reason::Replacement { node: bin.node?.id.clone(), cause: bin.cause? })
-            });
+            let replacement = replaced.and_then(Bin::replacement);
             self.grow(pool, lacking, replacement.as_ref().unwrap_or(&reason));
         }
         self.pools[pool].asks.push(Ask { rule, nodes, reason });

@@ -52,11 +52,10 @@ impl<'a> Draft<'a> {
         scope: impl Fn(&Pool) -> bool,
     ) -> Option<Demand<'a>> {
         let allowed: Arc<[bool]> = self.pools.iter().map(|pool| scope(pool.policy)).collect();
-        let would_hold = self
+        let asleep = self
             .pools
             .iter()
-            .filter(|pool| scope(pool.policy) && pool.admits(&shape) && pool.holds_one(&shape));
-        let asleep = would_hold.into_iter().any(|pool| pool.shut_down);
+            .any(|pool| pool.shut_down && scope(pool.policy) && pool.suits(&shape));
         let wanted = count > 0 && allowed.contains(&true) && !asleep && !self.spare_gives_way;
         wanted.then(|| Demand {
             pools: allowed.contains(&false).then_some(allowed),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Stage};
-use crate::model::{Cause, LaunchError, Lifecycle, NodeState, Reason, Span, Time, count_of};
+use crate::model::{Cause, Lifecycle, NodeState, Reason, Span, Time, count_of};
 
 const FIRST_BACKOFF: Span = Span::minutes(5);
 const LONGEST_BACKOFF: Span = Span::minutes(30);
@@ -168,9 +168,8 @@ fn failure(draft: &mut Draft<'_>, index: usize, outstanding: u32) -> Option<Reas
     if pool.hands_off.is_some() {
         return None;
     }
-    let (name, error): (_, Option<LaunchError>) =
-        (pool.policy.name.clone(), pool.state.and_then(|state| state.error));
-    if let Some(error) = error {
+    let name = pool.policy.name.clone();
+    if let Some(error) = pool.state.and_then(|state| state.error) {
         return Some(Reason::LaunchRefused { pool: name, error });
     }
     let timeout = pool.policy.scaling.launch_timeout;

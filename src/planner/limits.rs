@@ -163,9 +163,7 @@ pub(super) fn put_tasks_first(draft: &mut Draft<'_>) {
     let sizes: Vec<u32> = draft.pools.iter().enumerate().map(without_spare).collect();
     draft.spare_gives_way = draft.demands.iter().filter(is_limited).any(|demand| {
         draft.pools.iter().enumerate().any(|(index, pool)| {
-            let suits = pool.closed.is_none()
-                && pool.admits(&demand.shape)
-                && pool.holds_one(&demand.shape);
+            let suits = pool.closed.is_none() && pool.suits(&demand.shape);
             suits && draft.room_at(index, |other| sizes[other]).0 > 0
         })
     });

@@ -76,13 +76,8 @@ pub(super) fn ask(draft: &mut Draft<'_>) {
 /// one for one, and scale-down takes the replacement if it proves unneeded.
 fn replace_lost_nodes(draft: &mut Draft<'_>, pool: usize) {
     let is_lost = |bin: &&Bin<'_>| matches!(bin.cause, Some(Cause::Reclaim | Cause::Unhealthy));
-    let lost: Vec<Reason> = draft
-        .bins_of(pool)
-        .filter(is_lost)
-        .filter_map(|bin| {
-            Some(Reason::Replacement { node: bin.node?.id.clone(), cause: bin.cause? })
-        })
-        .collect();
+    let lost: Vec<Reason> =
+        draft.bins_of(pool).filter(is_lost).filter_map(Bin::replacement).collect();
     let (name, staying, now) =
         (&draft.pools[pool].policy.name, draft.pools[pool].staying, draft.now);
     let before_loss = &mut draft.memory.timers.before_loss;

@@ -2,6 +2,7 @@
 //!
 //! Each placement changes what the next may do, so these go a node at a time and before the rest.
 
+use std::cell::LazyCell;
 use std::cmp::Ordering;
 
 use super::census::Openings;
@@ -46,41 +47,36 @@ impl Draft<'_> {
             let usable = |&bin: &usize| self.demands[demand].may_use(self.bins[bin].pool);
             bins.retain(|bin| usable(bin) && self.bins[*bin].copies(&shape) > 0);
             let openings = self.openings(&shape);
-            let place = |&bin: &usize| {
-                let offers = self.offers_of(bin, &self.bins[bin], demand, &openings);
-                Some((bin, offers.min_by(better)?))
-            };
-            let joined = |&bin: &usize| Some(self.fits(bin, &shape, &openings)).filter(|&n| n > 0);
-            let Some((bin, zone, takes)) = bins.iter().find_map(|bin| {
-                if self.bins[*bin].labels().is_some() || self.bins[*bin].zone.is_some() {
-                    joined(bin).map(|takes| (*bin, self.bins[*bin].zone, takes))
+            let place = |&index: &usize| {
+                let bin = &self.bins[index];
+                if bin.labels().is_some() || bin.zone.is_some() {
+                    let takes = self.fits(index, &shape, &openings);
+                    (takes > 0).then_some((index, bin.zone, takes))
                 } else {
-                    place(bin).map(|(bin, offer)| (bin, Some(offer.zone), offer.takes))
+                    let offer = self.best_offer(index, bin, demand, &openings)?;
+                    Some((index, Some(offer.zone), offer.takes))
                 }
-            }) else {
-                return;
             };
+            let Some((bin, zone, takes)) = bins.iter().find_map(place) else { return };
             self.bins[bin].zone = zone;
             self.put(bin, demand, takes.min(self.demands[demand].left));
         }
     }
 
-    /// One for each zone that a bin of a listed pool may yet be in.
-    fn offers_of(
+    /// Of the zones that a bin of a listed pool may yet be in.
+    fn best_offer(
         &self,
         index: usize,
         bin: &Bin<'_>,
         demand: usize,
         openings: &Openings,
-    ) -> impl Iterator<Item = Offer> {
-        let demand = &self.demands[demand];
-        let zones = bin.pool.into_iter().flat_map(move |pool| {
-            let is_open = move |&zone: &usize| {
-                bin.zone.map_or(!self.pools[pool].zone_fails(zone), |own| own == zone)
-            };
-            (0..self.pools[pool].zone_count()).filter(is_open).map(move |zone| (pool, zone))
-        });
-        zones.filter_map(move |(pool, zone)| {
+    ) -> Option<Offer> {
+        let (demand, pool) = (&self.demands[demand], bin.pool?);
+        let source = &self.pools[pool];
+        let is_open = |&zone: &usize| bin.zone.map_or(!source.zone_fails(zone), |own| own == zone);
+        // Most bins make no offer.
+        let neighbours = LazyCell::new(|| self.in_use_by_zone(pool));
+        let offers = (0..source.zone_count()).filter(is_open).filter_map(|zone| {
             let takes =
                 self.fits_in(index, bin, Some(zone), &demand.shape, openings).min(demand.left);
             (takes > 0).then(|| Offer {
@@ -88,13 +84,19 @@ impl Draft<'_> {
                 zone,
                 bin: (index < self.bins.len()).then_some(index),
                 takes,
-                price_each: self.pools[pool].price / f64::from(takes),
-                neighbours: self
-                    .bins_of(pool)
-                    .filter(|other| other.zone == Some(zone) && !other.is_stock())
-                    .count(),
+                price_each: source.price / f64::from(takes),
+                neighbours: neighbours[zone],
             })
-        })
+        });
+        offers.min_by(better)
+    }
+
+    fn in_use_by_zone(&self, pool: usize) -> Vec<usize> {
+        let mut counts = vec![0; self.pools[pool].zone_count()];
+        for zone in self.bins_of(pool).filter(|bin| !bin.is_stock()).filter_map(|bin| bin.zone) {
+            counts[zone] += 1;
+        }
+        counts
     }
 }
 
@@ -142,7 +144,7 @@ fn next_node(draft: &mut Draft<'_>, index: usize, suits: &[bool]) -> Result<Offe
             kinds.extend(is_new_kind.then_some(kind));
             is_new_kind
         });
-        stock.flat_map(|(at, bin)| draft.offers_of(at, bin, index, &openings)).min_by(better)
+        stock.filter_map(|(at, bin)| draft.best_offer(at, bin, index, &openings)).min_by(better)
     };
     if let Some(offer) = stocked(false) {
         return Ok(offer);
@@ -150,7 +152,7 @@ fn next_node(draft: &mut Draft<'_>, index: usize, suits: &[bool]) -> Result<Offe
     let mut for_sale: Vec<Option<Offer>> = (0..draft.pools.len())
         .map(|pool| {
             let fresh = Some(draft.fresh_bin(pool, Stage::New)).filter(|_| suits[pool])?;
-            draft.offers_of(draft.bins.len(), &fresh, index, &openings).min_by(better)
+            draft.best_offer(draft.bins.len(), &fresh, index, &openings)
         })
         .collect();
     let would_help: Vec<bool> = for_sale.iter().map(Option::is_some).collect();
@@ -159,10 +161,9 @@ fn next_node(draft: &mut Draft<'_>, index: usize, suits: &[bool]) -> Result<Offe
         .collect();
     let mix = Mix::of_separate_pools(draft);
     let pools = spot::preferred_pools(draft, &worth_trying, demand.optional, mix);
-    let nothing_better =
-        !demand.optional && pools.iter().all(|&pool| draft.pools[pool].failing.is_some());
+    let takes_doubtful = purchase::takes_doubtful(draft, demand, &pools);
     let bought = pools.into_iter().filter_map(|pool| for_sale[pool].take()).min_by(better);
-    nothing_better.then(|| stocked(true)).flatten().or(bought).ok_or_else(|| {
+    takes_doubtful.then(|| stocked(true)).flatten().or(bought).ok_or_else(|| {
         if worth_trying.contains(&true) || !suits.contains(&true) {
             purchase::blocker(draft, demand, &worth_trying)
         } else if let Some(pool) = would_help.iter().position(|&helps| helps) {

@@ -44,13 +44,18 @@ impl Stock {
                 .filter(|(_, pools)| !pools.is_empty())
         };
         stocked(0).unwrap_or_else(|| {
-            let optional = draft.demands[lead.demand].optional;
-            let for_sale = spot::preferred_pools(draft, &lead.suits, optional, mix);
-            let nothing_better =
-                !optional && for_sale.iter().all(|&pool| draft.pools[pool].failing.is_some());
-            stocked(1).filter(|_| nothing_better).unwrap_or((None, for_sale))
+            let demand = &draft.demands[lead.demand];
+            let for_sale = spot::preferred_pools(draft, &lead.suits, demand.optional, mix);
+            stocked(1)
+                .filter(|_| takes_doubtful(draft, demand, &for_sale))
+                .unwrap_or((None, for_sale))
         })
     }
+}
+
+/// Whether a request that a failing pool already has goes before buying from one of `for_sale`.
+pub(super) fn takes_doubtful(draft: &Draft<'_>, demand: &Demand<'_>, for_sale: &[usize]) -> bool {
+    !demand.optional && for_sale.iter().all(|&pool| draft.pools[pool].failing.is_some())
 }
 
 pub(super) fn buy(draft: &mut Draft<'_>, range: Range<usize>, ranks: &[usize]) {
@@ -110,13 +115,7 @@ pub(super) fn give_reasons(draft: &mut Draft<'_>, first_new: usize) {
 /// By pool: whether a new node could hold one of the demand.
 pub(super) fn suits(draft: &Draft<'_>, demand: &Demand<'_>) -> Vec<bool> {
     let pools = draft.pools.iter().enumerate();
-    pools
-        .map(|(index, pool)| {
-            demand.may_use(Some(index))
-                && pool.holds_one(&demand.shape)
-                && pool.admits(&demand.shape)
-        })
-        .collect()
+    pools.map(|(index, pool)| demand.may_use(Some(index)) && pool.suits(&demand.shape)).collect()
 }
 
 /// The pool to take the next node from, what that holds, and how many like it to take before choosing again.

@@ -34,6 +34,18 @@ pub(super) struct Removal {
 }
 
 impl Removal {
+    fn new(cause: Cause, since: Time) -> Removal {
+        Removal {
+            cause,
+            since,
+            destination: Destination::Anywhere,
+            cleared: None,
+            drained: None,
+            evicted: None,
+            moves_tasks: false,
+        }
+    }
+
     pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
         let steps = [&mut self.cleared, &mut self.drained, &mut self.evicted];
         steps.into_iter().flatten().chain([&mut self.since])
@@ -76,15 +88,7 @@ pub(super) fn resume(draft: &mut Draft<'_>) {
             draft.put_back(bin, Reason::DrainIsFinal);
             continue;
         }
-        let adopted = Removal {
-            cause: Cause::Unneeded,
-            since: draft.now,
-            destination: Destination::Anywhere,
-            cleared: None,
-            drained: None,
-            evicted: None,
-            moves_tasks: false,
-        };
+        let adopted = Removal::new(Cause::Unneeded, draft.now);
         let removal = draft.memory.commitments.removals.entry(node.id.clone()).or_insert(adopted);
         let cause = removal.cause;
         removal.drained =
@@ -114,7 +118,7 @@ pub(super) fn resume(draft: &mut Draft<'_>) {
 }
 
 /// What no choice of ours may take a node from.
-pub(super) fn why_pinned(node: &Node) -> Option<Reason> {
+fn why_pinned(node: &Node) -> Option<Reason> {
     if node.job_count() > 0 {
         Some(Reason::HoldsJobs(node.job_count()))
     } else if node.protected_count() > 0 {
@@ -167,13 +171,10 @@ impl Draft<'_> {
         self.memory.commitments.removals.insert(
             node.id.clone(),
             Removal {
-                cause,
-                since: self.now,
                 destination,
-                cleared: None,
                 drained,
-                evicted: None,
                 moves_tasks: !node.is_empty(),
+                ..Removal::new(cause, self.now)
             },
         );
         self.show_cause(bin, cause);

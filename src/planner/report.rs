@@ -4,8 +4,8 @@ use super::draft::{Bin, Draft, Stage};
 use super::packing::Purpose;
 use super::spot;
 use crate::model::{
-    Ask, Lifecycle, NodeReport, Plan, PoolReport, Reason, Resources, Rule, Span, TaskKind,
-    TaskReport,
+    Ask, Lifecycle, NodeReport, NodeState, Plan, PoolReport, Reason, Resources, Rule, Span,
+    TaskKind, TaskReport, count_of,
 };
 
 pub(super) fn finish(mut draft: Draft<'_>) -> Plan {
@@ -110,7 +110,7 @@ fn tallies(draft: &Draft<'_>) -> Vec<Tally> {
         let Some(node) = bin.node else { continue };
         tally.spot_nodes += u32::from(bin.lifecycle == Lifecycle::Spot);
         tally.requested += node.used();
-        if node.state == crate::model::NodeState::Ready {
+        if node.state == NodeState::Ready {
             tally.allocatable += bin.size;
         }
     }
@@ -244,8 +244,7 @@ fn maximums(draft: &Draft<'_>) -> Vec<u32> {
     for fair in [true, false] {
         for (turn, &pool) in awake.iter().enumerate() {
             let room = draft.room_at(pool, |other| sizes[other]).0;
-            sizes[pool] +=
-                if fair { room / crate::model::count_of(awake.len() - turn) } else { room };
+            sizes[pool] += if fair { room / count_of(awake.len() - turn) } else { room };
         }
     }
     sizes

@@ -138,7 +138,6 @@ fn let_go(draft: &mut Draft<'_>, candidate: &Candidate<'_>) -> Reason {
     let since = since.unwrap_or(draft.now);
     draft.memory.timers.unneeded.insert(node.id.clone(), since);
     draft.set_stage(bin, Stage::Unneeded);
-    draft.pools[pool].unneeded += 1;
     // A node that is held by name stays so until it is due, and is then left to idle out.
     let is_held = draft.snapshot.capabilities.boots_for_tasks;
     if draft.steers() && !is_held && node.is_empty() && !draft.pools[pool].released_by_objective {

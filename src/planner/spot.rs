@@ -221,11 +221,7 @@ fn swap_out(draft: &mut Draft<'_>, pool: usize, surplus: Lifecycle, most: u32) -
                 && (rule != Rule::TargetCapacity || node.is_empty())
         };
         let at_floor = source.largest_ask(binds).is_some_and(|ask| source.staying <= ask.nodes);
-        let has_taker = |shape| {
-            takers.iter().any(|&taker| {
-                draft.pools[taker].admits(shape) && draft.pools[taker].holds_one(shape)
-            })
-        };
+        let has_taker = |shape| takers.iter().any(|&taker| draft.pools[taker].suits(shape));
         let spare_stays = draft.bins[bin].placed.iter().any(|&(demand, _)| {
             let demand = &draft.demands[demand];
             !has_taker(&demand.shape) || !takers.iter().any(|&taker| demand.may_use(Some(taker)))

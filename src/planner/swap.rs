@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::draft::{Draft, Stage};
 use super::removal::Destination;
-use crate::model::{Cause, Lifecycle, Node, Resources, Shape};
+use crate::model::{Cause, Lifecycle, Node, Resources};
 
 /// A smaller saving is not worth moving tasks for.
 const MOST_OF_PRICE: f64 = 0.85;
@@ -81,12 +81,11 @@ fn cheaper_pools(draft: &Draft<'_>, source: usize) -> Vec<usize> {
 fn holds_all(draft: &Draft<'_>, taker: usize, bin: usize, node: &Node) -> bool {
     let (pool, bin) = (&draft.pools[taker], &draft.bins[bin]);
     let load: Resources = bin.size - bin.free - node.used_by_daemons();
-    let suits = |shape: &Shape| pool.admits(shape) && pool.holds_one(shape);
     let placed = || bin.placed.iter().map(|&(demand, _)| &draft.demands[demand]);
     pool.template.as_ref().is_some_and(|template| template.room.holds(&load))
         && load.slots > 0
-        && node.workloads().all(|task| suits(&task.shape))
+        && node.workloads().all(|task| pool.suits(&task.shape))
         && placed().all(|demand| {
-            demand.purpose.is_spare() && demand.may_use(Some(taker)) && suits(&demand.shape)
+            demand.purpose.is_spare() && demand.may_use(Some(taker)) && pool.suits(&demand.shape)
         })
 }

@@ -7,7 +7,7 @@ use super::extras::Extras;
 use super::fill::{Candidate, fill};
 use super::packing::{by_shape, larger_first};
 use super::spot::{self, Mix};
-use crate::model::{Ask, Lifecycle, Reason, Resources, Rule, Shape, TaskKind, Topology, count_of};
+use crate::model::{Ask, Lifecycle, Reason, Resources, Rule, Shape, Topology, count_of};
 
 pub(super) fn ask(draft: &mut Draft<'_>) {
     for pool in 0..draft.pools.len() {
@@ -128,9 +128,7 @@ fn tightly_packed(draft: &Draft<'_>, pool: usize) -> u32 {
             continue;
         }
         needed += 1;
-        let fixed = || {
-            node.tasks().iter().filter(|task| task.kind == TaskKind::Daemon || !task.is_movable())
-        };
+        let fixed = || node.tasks().iter().filter(|task| !task.is_movable());
         let mut free = bin.size - fixed().map(|task| task.shape.requests).sum::<Resources>();
         let mut extras = Extras::beside(&node.extended, fixed().map(|task| &*task.shape));
         for (shape, left) in &mut loose {

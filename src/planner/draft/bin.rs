@@ -77,6 +77,11 @@ impl Bin<'_> {
         self.is_awaited() && self.is_unused()
     }
 
+    /// Why a node is bought in its place, if it is leaving.
+    pub fn replacement(&self) -> Option<Reason> {
+        Some(Reason::Replacement { node: self.node?.id.clone(), cause: self.cause? })
+    }
+
     /// Unset if they are its pool's.
     pub fn labels(&self) -> Option<&Labels> {
         self.node?.labels.as_deref()

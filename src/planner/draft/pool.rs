@@ -22,7 +22,6 @@ pub(in crate::planner) struct PoolDraft<'a> {
     pub start_up: Option<Span>,
     pub warmup: Span,
     pub evaluation_period: Span,
-    pub max_scale_down_percentage: u32,
     /// The objective chose its evaluation period.
     pub released_by_objective: bool,
     /// Nodes that exist.
@@ -31,7 +30,6 @@ pub(in crate::planner) struct PoolDraft<'a> {
     pub size: u32,
     /// Its bins that are not on their way out.
     pub staying: u32,
-    pub unneeded: u32,
     /// Unfilled requests in zones that have no capacity, by zone.
     pub stuck: Vec<(Name, u32)>,
     /// The target that this plan's resize leaves, before terminations.
@@ -106,15 +104,10 @@ impl<'a> PoolDraft<'a> {
                 .scale_down
                 .evaluation_period
                 .unwrap_or(ScaleDown::DEFAULT_EVALUATION),
-            max_scale_down_percentage: policy
-                .scale_down
-                .max_percentage
-                .unwrap_or(ScaleDown::DEFAULT_MAX_PERCENTAGE),
             released_by_objective: false,
             listed: 0,
             size: 0,
             staying: 0,
-            unneeded: 0,
             stuck: Vec::new(),
             planned: 0,
             terminated: 0,
@@ -153,15 +146,20 @@ impl<'a> PoolDraft<'a> {
 
     /// Whether a new node's labels and taints would let it take the shape.
     pub fn admits(&self, shape: &Shape) -> bool {
-        let by_zone = self.template.iter().flat_map(|template| &template.labels);
+        let mut by_zone = self.template.iter().flat_map(|template| &template.labels);
         shape.pool.as_ref().is_none_or(|only| *only == self.policy.name)
-            && by_zone.into_iter().any(|labels| shape.admitted_by(labels, &self.taints))
+            && by_zone.any(|labels| shape.admitted_by(labels, &self.taints))
     }
 
     pub fn holds_one(&self, shape: &Shape) -> bool {
         self.template
             .as_ref()
             .is_some_and(|template| template.extras.copies(shape, &template.room) > 0)
+    }
+
+    /// Whether a new node would take a task of the shape.
+    pub fn suits(&self, shape: &Shape) -> bool {
+        self.holds_one(shape) && self.admits(shape)
     }
 
     pub fn upgrade(&self) -> Option<Reason> {

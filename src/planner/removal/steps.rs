@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Destination, Removal};
 use crate::model::{Cause, Name, Node, NodeState, Op, Reason, Span, TaskKind, Time};
-use crate::planner::draft::{Draft, Stage, because};
+use crate::planner::draft::{Draft, because};
 use crate::planner::packing::Purpose;
 use crate::planner::roll;
 
@@ -245,9 +245,7 @@ fn replacing(
 fn is_launching(draft: &Draft<'_>, destination: &Destination) -> bool {
     let allowed = destination.pools(draft);
     let qualifies = |pool: usize| allowed.as_ref().is_none_or(|allowed| allowed[pool]);
-    draft.bins.iter().any(|bin| {
-        matches!(bin.stage, Stage::Coming | Stage::New) && bin.pool.is_some_and(qualifies)
-    })
+    draft.bins.iter().any(|bin| bin.is_awaited() && bin.pool.is_some_and(qualifies))
 }
 
 fn evicting(draft: &mut Draft<'_>, node: &Node, removal: &Removal) -> Step {

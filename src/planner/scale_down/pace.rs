@@ -2,6 +2,7 @@
 
 use crate::model::{Node, Span, Time};
 use crate::planner::draft::Draft;
+use crate::policy::ScaleDown;
 
 const PACING_WINDOW: Span = Span::minutes(1);
 
@@ -48,7 +49,9 @@ impl Draft<'_> {
             all.filter(|&(other, _)| self.paced_with(pool, other)).map(|(_, peer)| peer)
         };
         let nodes: u64 = peers().map(|(peer, _)| u64::from(peer.listed)).sum();
-        let allowed = (nodes * u64::from(self.pools[pool].max_scale_down_percentage) / 100).max(1);
+        let stated = self.pools[pool].policy.scale_down.max_percentage;
+        let percentage = stated.unwrap_or(ScaleDown::DEFAULT_MAX_PERCENTAGE);
+        let allowed = (nodes * u64::from(percentage) / 100).max(1);
         let has_turn = peers().map(|(_, turns)| turns.taken).sum::<u64>() < allowed;
         if has_turn {
             turns[pool].add(self.now);
