@@ -107,7 +107,8 @@ fn reworded(message: &str) -> String {
             format!("`{typed}` is not supported{}", did_you_mean(typed, known))
         }
         [key] if message.starts_with("missing field") => format!("`{key}` is required; add it"),
-        _ => without_text(message)
+        _ => without_value(message)
+            .replace("expected a string", "expected text in quotes")
             .replace("expected u32", "expected a whole number, 0 or more, without quotes")
             .replace("expected f64", "expected a number without quotes")
             .replace("expected a boolean", "expected true or false, without quotes")
@@ -115,15 +116,17 @@ fn reworded(message: &str) -> String {
     }
 }
 
-/// Text where a table belongs may be a password or a webhook's address.
-fn without_text(message: &str) -> String {
-    match message
-        .strip_prefix("invalid type: string ")
-        .and_then(|rest| rest.rsplit_once(", expected"))
-    {
-        Some((_, wanted)) => format!("found text, expected{wanted}"),
-        None => message.to_owned(),
-    }
+/// A value of the wrong type may be a password, even a number, or a webhook's address.
+fn without_value(message: &str) -> String {
+    let parts = message.strip_prefix("invalid type: ").and_then(|it| it.rsplit_once(", expected"));
+    let Some((found, wanted)) = parts else { return message.to_owned() };
+    let found = match found.split(' ').next() {
+        Some("string") => "text",
+        Some("integer") => "a whole number",
+        Some("floating") => "a decimal number",
+        _ => found,
+    };
+    format!("found {found}, expected{wanted}")
 }
 
 /// The end of a sentence that names the nearest of `known`, or else lists them.

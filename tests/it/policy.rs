@@ -92,9 +92,12 @@ fn an_error_never_repeats_a_secret() {
         "kafka = { brokers = 'a:1', settings = { sasl.password = 'hunter2' x } }",
         "kafka = { brokers = 'a:1', settings = 'sasl.password=hunter2' }",
         "webhook = 'https://host/hunter2'",
+        "kafka = { brokers = 'a:1', settings = { 'sasl.password' = 80808080 } }",
+        "kafka = { brokers = 'a:1', settings = { 'sasl.password' = 80808080.5 } }",
+        "kafka = { brokers = 'a:1', settings = { 'sasl.password' = 808080808080808080808080 } }",
     ] {
         let printed = Home::with_policy(&policy(lines)).run(&["check"]).exits(2);
-        assert!(!printed.contains("hunter2"), "{printed}");
+        assert!(!printed.contains("hunter2") && !printed.contains("80808080"), "{printed}");
     }
 }
 
