@@ -93,7 +93,17 @@ pub(super) fn check_schedules(file: &Layer, base: &Settings) -> Vec<Problem> {
 
 fn check(file: &Layer, base: &Settings, set: &Layer) -> Vec<Problem> {
     let problems = check_keys(base, set);
-    if problems.is_empty() { resolve(&file.under(set)).1 } else { problems }
+    if !problems.is_empty() {
+        return problems;
+    }
+    // Layers merge as JSON, which would drop a value that it cannot hold, or the whole layer.
+    match from_json::<Layer>(&json!(set)) {
+        Ok(kept) if kept == *set => resolve(&file.under(set)).1,
+        lost => vec![Problem {
+            key: lost.err().map(|problem| problem.key).unwrap_or_default(),
+            message: "a value is inf, nan or far too large; use an ordinary number".to_owned(),
+        }],
+    }
 }
 
 fn check_keys(base: &Settings, set: &Layer) -> Vec<Problem> {

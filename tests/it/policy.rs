@@ -69,6 +69,14 @@ fn an_error_gives_the_file_the_line_the_key_and_the_fix() {
             "schedule = [{ name = 'a', cron = '0 8 * * *', duration = 60, set.pools.web.min_nodes = 9 }]",
             "schedule.0.set.pools.web.min_nodes: 9 is above max_nodes",
         ),
+        (
+            "schedule = [{ name = 'a', cron = '0 8 * * *', duration = 60, set.limits.max_vcpu = inf }]",
+            "policy.toml:4: schedule.0.set: a value is inf, nan",
+        ),
+        (
+            "schedule = [{ name = 'a', cron = '0 8 * * *', duration = 60, set.scale_down.cooldown = 1e15 }]",
+            "schedule.0.set.scale_down.cooldown: a value is inf, nan or far too large",
+        ),
         ("dry_run = ", "policy.toml:4: "),
     ] {
         let printed = Home::with_policy(&policy(lines)).run(&["check"]).exits(2);
