@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{PlatformKind, PlatformSettings, Policy, PolicyError, Settings};
+use super::{PlatformKind, PlatformSettings, Policy, PolicyError, Pool, Settings};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -42,12 +42,13 @@ impl Policy {
         let mut policies: Vec<(PathBuf, Policy)> = Vec::new();
         for file in policy_files(path).map_err(|error| PolicyError::of_file(path, error))? {
             let policy = Policy::load(&file)?;
-            if let Some((other, clash)) =
-                policies.iter().find_map(|(at, other)| Some((at, policy.clash_with(other)?)))
+            if let Some((other, shared)) = policies
+                .iter()
+                .find_map(|(at, other)| Some((at, clash(&policy.base, &other.base)?)))
             {
                 return Err(PolicyError::of_file(
                     &file,
-                    format!("{clash} is also in {}; keep it in one", other.display()),
+                    format!("{shared} is also in {}; keep it in one", other.display()),
                 ));
             }
             policies.push((file, policy));
@@ -57,45 +58,49 @@ impl Policy {
         }
         Ok(policies.into_iter().map(|(_, policy)| policy).collect())
     }
+}
 
-    /// Two policies may share neither a name nor a group of machines.
-    fn clash_with(&self, other: &Policy) -> Option<String> {
-        let (ours, theirs) = (&self.base, &other.base);
-        if ours.name == theirs.name {
-            return Some(format!("the name `{}`", ours.name));
+/// Two policies may share neither a name nor a group of machines.
+fn clash(ours: &Settings, theirs: &Settings) -> Option<String> {
+    if ours.name == theirs.name {
+        return Some(format!("the name `{}`", ours.name));
+    }
+    let kind = ours.platform.kind;
+    let same_place = place(&ours.platform) == place(&theirs.platform);
+    let same_cluster =
+        same_place && kind == theirs.platform.kind && ours.cluster() == theirs.cluster();
+    match kind {
+        PlatformKind::Ocean if same_cluster => {
+            Some(format!("the Ocean cluster `{}`", ours.cluster()))
         }
-        let place = |of: &Settings| {
-            let PlatformSettings {
-                kind,
-                project,
-                location,
-                subscription_id,
-                resource_group,
-                account_id,
-                ..
-            } = of.platform.clone();
-            (
-                kind,
-                [project, location, subscription_id, resource_group, account_id],
-                of.cluster().to_owned(),
-            )
-        };
-        if ours.platform.kind == PlatformKind::Ocean {
-            return (place(ours) == place(theirs))
-                .then(|| format!("the Ocean cluster `{}`", ours.cluster()));
-        }
-        if [PlatformKind::Gke, PlatformKind::Aks].contains(&ours.platform.kind) {
+        PlatformKind::Gke | PlatformKind::Aks if same_cluster => {
             let shared = ours.pools.iter().find(|pool| theirs.pool(&pool.name).is_some())?;
-            return (place(ours) == place(theirs)).then(|| format!("the pool `{}`", shared.name));
+            Some(format!("the pool `{}`", shared.name))
         }
-        let shared = ours.pools.iter().find(|pool| {
-            // A node group's name is its cluster's to give.
-            (!pool.is_node_group || ours.cluster() == theirs.cluster())
-                && theirs.pools.iter().any(|it| it.auto_scaling_group == pool.auto_scaling_group)
-        })?;
-        let kind = if shared.is_node_group { "node" } else { "Auto Scaling" };
-        (ours.platform.kind.has_auto_scaling_groups() && ours.platform == theirs.platform)
-            .then(|| format!("the {kind} group `{}`", shared.auto_scaling_group))
+        PlatformKind::Ecs | PlatformKind::Eks
+            if same_place && theirs.platform.kind.has_auto_scaling_groups() =>
+        {
+            // An Auto Scaling group's name is its account's to give, and a node group's is its cluster's.
+            let mut pools = ours.pools.iter().filter(|pool| same_cluster || !pool.is_node_group);
+            let shared =
+                pools.find(|pool| theirs.pools.iter().any(|it| group(it) == group(pool)))?;
+            let kind = if shared.is_node_group { "node" } else { "Auto Scaling" };
+            Some(format!("the {kind} group `{}`", shared.auto_scaling_group))
+        }
+        _ => None,
+    }
+}
+
+fn group(pool: &Pool) -> (bool, &str) {
+    (pool.is_node_group, &pool.auto_scaling_group)
+}
+
+/// The keys that say in which account and region the machines are.
+fn place(of: &PlatformSettings) -> Vec<&Option<String>> {
+    if of.kind.has_auto_scaling_groups() {
+        vec![&of.region, &of.profile, &of.role_arn, &of.endpoint]
+    } else {
+        vec![&of.project, &of.location, &of.subscription_id, &of.resource_group, &of.account_id]
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use headroomd::policy::instance_size;
+use headroomd::policy::{Policy, instance_size};
 use serde_json::{Value, json};
 
 use crate::rig::Home;
@@ -140,6 +140,35 @@ fn a_folder_may_not_name_a_cluster_twice() {
             .exits(2)
             .contains("the name `shop` is also in all/a.toml")
     );
+}
+
+#[test]
+fn a_folder_may_not_name_a_group_of_one_account_twice() {
+    let clash = |pool: &str, platform: &str| {
+        let home = Home::with_policy("");
+        let write = |name: &str, pool: &str, platform: &str| {
+            let keys =
+                format!("platform = {{ {platform} }}\npools.web = {{ max_nodes = 3, {pool} }}");
+            home.write(
+                &format!("all/{name}.toml"),
+                &format!("name = '{name}'\nmode = 'drive'\n{keys}"),
+            )
+        };
+        write("a", "node_group = 'web'", "kind = 'eks'");
+        write("b", "auto_scaling_group = 'web'", "kind = 'ecs'");
+        let last = write("c", pool, platform);
+        Policy::load_all(last.parent().unwrap()).err().map(|error| error.to_string())
+    };
+    let (group, node_group) = ("auto_scaling_group = 'web'", "node_group = 'web'");
+    for (pool, platform, named) in [
+        (group, "kind = 'ecs', poll_interval = '1m'", "the Auto Scaling group `web`"),
+        (group, "kind = 'eks', cluster = 'other'", "the Auto Scaling group `web`"),
+        (node_group, "kind = 'eks', cluster = 'a'", "the node group `web`"),
+    ] {
+        assert!(clash(pool, platform).is_some_and(|said| said.contains(named)), "{platform}");
+    }
+    assert_eq!(clash(group, "kind = 'ecs', region = 'eu-west-1'"), None);
+    assert_eq!(clash(node_group, "kind = 'eks'"), None);
 }
 
 #[test]
