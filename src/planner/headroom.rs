@@ -100,7 +100,7 @@ fn automatic<'a>(
     for (shape, tasks) in by_shape(tasks) {
         let worth = shape.requests.worth().max(1e-9);
         let surplus: &mut f64 = surplus
-            .entry((&shape.selector, &shape.tolerations, shape.requests.gpu > 0))
+            .entry((&shape.pool, &shape.selector, &shape.tolerations, shape.requests.gpu > 0))
             .or_default();
         let owed = f64::from(count_of(tasks.len())) * f64::from(percent) / 100.0 - *surplus / worth;
         let count = (owed - 1e-9).ceil().max(0.0);

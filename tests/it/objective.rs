@@ -1,9 +1,9 @@
 //! What `headroomd plan` holds for a start-time objective, and says about it.
 
-use std::fs::{self, File};
-
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::plan::plans;
+use crate::rig::Home;
 
 const OBJECTIVE: &str = "objective = { start_within = '30s', percent = 99 }\n";
 const POOL: &str = "[pools.main]\nallocatable = { cpu = 4, memory_mib = 8192 }\nhourly_price = 2\nmax_nodes = 50\n";
@@ -27,33 +27,19 @@ fn pool(name: &str, settings: &str) -> String {
     format!("{}labels.team = '{name}'\n{settings}", POOL.replace("main", name))
 }
 
-/// The last plan of a new process, which keeps its state in `folder`.
-fn plan_in(folder: &TempDir, policy: &str, snapshots: &[Value]) -> Value {
-    let policy = format!("name = 'test'\nmode = 'drive'\nplatform.kind = 'simulated'\n{policy}");
-    fs::write(folder.path().join("policy.toml"), policy).unwrap();
-    let input = folder.path().join("snapshots");
-    fs::write(&input, snapshots.iter().map(|one| format!("{one}\n")).collect::<String>()).unwrap();
-    let output = crate::rig::headroomd()
-        .current_dir(folder.path())
-        .args([
-            "plan",
-            "--config",
-            "policy.toml",
-            "--state",
-            "state.db",
-            "--snapshot",
-            "-",
-            "--json",
-        ])
-        .stdin(File::open(input).unwrap())
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_str(String::from_utf8(output.stdout).unwrap().lines().last().unwrap()).unwrap()
+fn home(policy: &str) -> Home {
+    Home::with_policy(&format!(
+        "name = 'test'\nmode = 'drive'\nplatform.kind = 'simulated'\n{policy}"
+    ))
+}
+
+/// The last plan of a new process, which keeps its state in `home`.
+fn plan_in(home: &Home, snapshots: &[Value]) -> Value {
+    plans(home, snapshots, &["--state=state.db"]).pop().unwrap()
 }
 
 fn first_plan(policy: &str, snapshot: Value) -> Value {
-    plan_in(&TempDir::new().unwrap(), policy, &[snapshot])
+    plan_in(&home(policy), &[snapshot])
 }
 
 fn wanted(plan: &Value, pool: &str) -> u64 {
@@ -99,13 +85,24 @@ fn a_pool_may_have_its_own_or_be_exempt() {
 }
 
 #[test]
+fn a_task_that_names_its_pool_counts_towards_no_cheaper_one() {
+    let cheaper = pool("batch", "objective = false\n").replace("price = 2", "price = 1");
+    let mut snapshot = cluster(0, &["web"; 3]);
+    for task in snapshot["tasks"].as_array_mut().unwrap() {
+        (task["node_selector"], task["pool"]) = (json!({}), json!("web"));
+    }
+    let plan = first_plan(&format!("{OBJECTIVE}{cheaper}{}", pool("web", "")), snapshot);
+    assert_eq!(["batch", "web"].map(|pool| wanted(&plan, pool)), [0, 4]);
+}
+
+#[test]
 fn what_it_has_learned_survives_a_restart() {
     let policy = format!("{OBJECTIVE}{}", pool("web", ""));
     let nodes = |minute: u32| if minute % 12 == 8 { &["web"; 6][..] } else { &["web"][..] };
     let bursts: Vec<Value> = (0..48).map(|step| cluster(2 * step, nodes(2 * step))).collect();
-    let folder = TempDir::new().unwrap();
-    plan_in(&folder, &policy, &bursts);
-    let restarted = plan_in(&folder, &policy, &[cluster(100, &["web"])]);
+    let home = home(&policy);
+    plan_in(&home, &bursts);
+    let restarted = plan_in(&home, &[cluster(100, &["web"])]);
     assert!(wanted(&restarted, "web") >= 6, "{restarted}");
     assert_eq!(restarted["objectives"][0]["attainment"], 1.0);
     assert_eq!(wanted(&first_plan(&policy, cluster(100, &["web"])), "web"), 2);

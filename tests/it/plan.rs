@@ -34,7 +34,7 @@ fn at(minute: u32, cluster: &Value) -> Value {
     with(json!({"time": format!("2026-03-02T09:{minute:02}:00Z")}), cluster.clone())
 }
 
-fn plans(home: &Home, snapshots: &[Value], flags: &[&str]) -> Vec<Value> {
+pub fn plans(home: &Home, snapshots: &[Value], flags: &[&str]) -> Vec<Value> {
     // The first is spread over many lines, as `snapshot` prints it.
     let text = |(index, snapshot): (usize, &Value)| {
         if index == 0 { format!("{snapshot:#}") } else { snapshot.to_string() }
@@ -332,4 +332,15 @@ fn a_budget_of_one_lets_one_node_drain_at_a_time() {
         )[1],
         ["drain n1"]
     );
+}
+
+#[test]
+fn automatic_headroom_in_one_pool_is_none_for_tasks_that_name_another() {
+    let home = home(&format!(
+        "headroom.auto_headroom_percentage = 10\n{POOL}{}",
+        POOL.replace(".a]", ".b]")
+    ));
+    let pinned = |id, cpu, pool| with(task(id, cpu, None), json!({"pool": pool}));
+    let cluster = json!({"tasks": [pinned("t1", 4.0, "a"), pinned("t2", 3.0, "b")]});
+    assert_eq!(actions(&home, &[at(0, &cluster)]), [["resize a 2", "resize b 2"]]);
 }

@@ -53,7 +53,8 @@ impl<'a> Site<'a> {
     /// The largest share that the task takes of any of a node's resources, if it can run here.
     pub fn size_of(&self, shape: &Shape) -> Option<f64> {
         let Template { room, labels, extras, .. } = self.template?;
-        let fits = extras.copies(shape, room) > 0
+        let fits = shape.pool.as_ref().is_none_or(|only| only == self.name)
+            && extras.copies(shape, room) > 0
             && labels.iter().any(|labels| shape.admitted_by(labels, self.taints));
         let amounts = shape.requests.each().into_iter().zip(room.each());
         let shares =
