@@ -40,6 +40,12 @@ impl Extras {
         each.fold(copies, u32::min)
     }
 
+    /// An extended resource of which a task of the shape needs more than is free.
+    pub fn lacking<'a>(&self, shape: &'a Shape) -> Option<&'a Name> {
+        let free = |name: &Name| self.extended.get(name).map_or(0, |&free| free.max(0));
+        shape.extended.iter().find(|&(name, &wanted)| wanted > free(name)).map(|(name, _)| name)
+    }
+
     pub fn take(&mut self, shape: &Shape, count: u32) {
         self.taken.extend(shape.exclusive.iter().cloned());
         self.spend(shape, count.into());

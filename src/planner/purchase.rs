@@ -187,20 +187,21 @@ pub(super) fn blocker(draft: &Draft<'_>, demand: &Demand<'_>, suits: &[bool]) ->
     let admitting = allowed()
         .filter(|pool| pool.admits(&demand.shape))
         .filter_map(|pool| pool.template.as_ref());
-    let largest =
-        admitting.map(|template| template.room).max_by(|a, b| a.worth().total_cmp(&b.worth()));
+    let largest = admitting.max_by(|a, b| a.room.worth().total_cmp(&b.room.worth()));
     match (
         allowed().find(|pool| pool.template.is_none()).and_then(|pool| pool.closed.clone()),
         largest,
     ) {
         (Some(unknown), _) => unknown,
-        (None, Some(offers))
-            if offers.holds(&demand.shape.requests)
-                && let Some(name) = demand.shape.extended.keys().next() =>
+        (None, Some(largest))
+            if largest.room.holds(&demand.shape.requests)
+                && let Some(name) = largest.extras.lacking(&demand.shape) =>
         {
             Reason::NoPoolOffers(name.clone())
         }
-        (None, Some(offers)) => Reason::TooLarge { needs: demand.shape.requests, offers },
+        (None, Some(largest)) => {
+            Reason::TooLarge { needs: demand.shape.requests, offers: largest.room }
+        }
         (None, None) => Reason::NoPoolAdmits,
     }
 }

@@ -191,6 +191,16 @@ fn extended_resources_are_counted_and_remembered() {
 }
 
 #[test]
+fn the_extended_resource_that_is_lacking_is_the_one_named() {
+    let tasks = pending(1, 0.1, &json!({"extended": {"fpga": 1, "nic": 2}}));
+    let pools = json!([{"name": "a", "extended": {"fpga": 1, "nic": 1}}]);
+    assert_eq!(
+        unplaced("", json!({"tasks": tasks, "pools": pools})),
+        ["no pool that admits it is known to offer enough nic"]
+    );
+}
+
+#[test]
 fn a_pool_at_zero_has_the_platforms_taints_slots_and_daemons() {
     let state = |more: Value| json!({"tasks": pending(8, 0.1, &json!({})), "pools": [with(json!({"name": "a"}), more)]});
     assert_eq!(once("", state(json!({"taints": ["spot=true:NoSchedule"]}))), NONE);
