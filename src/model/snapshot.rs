@@ -139,10 +139,15 @@ impl Snapshot {
             Op::Evict { .. } | Op::Abort { .. } => {}
             Op::Latch(op) => self.cluster.assume(op),
             Op::Terminate { node } => {
-                if let Some(pool) =
-                    self.nodes.remove(node).and_then(|node| self.pools.get_mut(&node.pool))
+                if let Some(node) = self.nodes.remove(node)
+                    && let Some(pool) = self.pools.get_mut(&node.pool)
                 {
                     pool.target = pool.target.saturating_sub(1);
+                    if let Some(target) =
+                        node.zone.and_then(|zone| pool.zone_targets.get_mut(&zone))
+                    {
+                        *target = target.saturating_sub(1);
+                    }
                 }
             }
             Op::Set { pool, knob, value } => {

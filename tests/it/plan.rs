@@ -1,5 +1,6 @@
 //! `plan`: the rules, each on a snapshot or a few.
 
+mod between;
 mod placement;
 
 use std::fs::File;
