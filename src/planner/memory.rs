@@ -145,7 +145,7 @@ impl Memory {
     /// Nor does a roll fail for replacements that nobody was there to launch.
     pub fn excuse_absence(&mut self, absence: Span) {
         self.restart_waiting_periods();
-        let batches = self.commitments.roll.iter_mut().flat_map(RollRun::times);
+        let batches = self.commitments.roll.iter_mut().flat_map(RollRun::batch_times);
         batches.for_each(|since| *since = *since + absence);
     }
 

@@ -66,8 +66,13 @@ impl RollRun {
         }
     }
 
+    /// Not `started`, which names a roll that the platform runs.
     pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
-        self.batch.iter_mut().map(|batch| &mut batch.launching_since)
+        self.batch.iter_mut().flat_map(Batch::times).chain(&mut self.following.asked)
+    }
+
+    pub fn batch_times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.batch.iter_mut().flat_map(Batch::times)
     }
 
     pub fn abandon_batch(&mut self) {

@@ -25,8 +25,17 @@ pub(super) struct Batch {
     /// The pool's nodes that the roll does not cover, as counted before the batch.
     fresh_before: u32,
     /// Since when replacements have been able to launch.
-    pub launching_since: Time,
+    launching_since: Time,
     judged: bool,
+}
+
+impl Batch {
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.comeback
+            .iter_mut()
+            .map(|comeback| &mut comeback.since)
+            .chain([&mut self.launching_since])
+    }
 }
 
 pub(super) fn advance(draft: &mut Draft<'_>, run: &mut RollRun) {

@@ -12,7 +12,7 @@ use crate::planner::draft::Draft;
 /// The nodes that start once a batch has gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Comeback {
-    since: Time,
+    pub since: Time,
     starting: BTreeSet<Name>,
     failed: u32,
     /// Whatever starts from now on is not for the batch.

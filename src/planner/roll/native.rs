@@ -21,7 +21,7 @@ pub(super) struct Following {
     part: u32,
     pools: BTreeSet<Name>,
     /// Since when the present part has been asked for.
-    asked: Option<Time>,
+    pub asked: Option<Time>,
     seen: bool,
     /// We stopped it, and mean to go on.
     suspended: bool,
