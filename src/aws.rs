@@ -120,7 +120,9 @@ where
 {
     move |error| {
         let cause = match (error.code(), error.raw_response()) {
-            (Some(code), _) => format!("{code}: {}", error.message().unwrap_or_default()),
+            (Some(code), _) => {
+                format!("{code}: {}", without_request(error.message().unwrap_or_default()))
+            }
             (None, Some(answer)) if !answer.status().is_success() => {
                 format!("HTTP {}", answer.status())
             }
@@ -142,8 +144,15 @@ pub fn count(number: impl Into<Option<i32>>) -> u32 {
 /// An error and its causes on one line. The SDK's own text stops at "dispatch failure".
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut parts: Vec<String> = std::iter::successors(Some(error), |&error| error.source())
-        .map(ToString::to_string)
+        .map(|error| without_request(&error.to_string()).to_owned())
         .collect();
     parts.dedup();
     parts.join(": ")
+}
+
+/// AWS answers a wrong signature by quoting the request, session token and all.
+fn without_request(message: &str) -> &str {
+    let said = message.split_once("The Canonical String").map_or(message, |(said, _)| said);
+    // An SDK's error shows the message escaped.
+    said.trim_end().trim_end_matches(r"\n")
 }

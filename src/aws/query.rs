@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::{ATTEMPT_TIMEOUT, AwsError, CONNECT_TIMEOUT, with_causes};
+use super::{ATTEMPT_TIMEOUT, AwsError, CONNECT_TIMEOUT, with_causes, without_request};
 
 /// Credentials are replaced this long before they expire, and at this age if they never do.
 const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
@@ -136,7 +136,8 @@ impl QueryClient {
         let fault = quick_xml::de::from_str::<Failure>(&text).ok().and_then(Failure::into_fault);
         Err(match fault.or_else(|| Fault::of_json(kind?.to_str().ok()?, &text)) {
             Some(Fault { code, message }) => {
-                AwsError { message: format!("{code}: {message}"), code: Some(code) }
+                let message = format!("{code}: {}", without_request(&message));
+                AwsError { code: Some(code), message }
             }
             None => AwsError::new(format!("HTTP {status}")),
         })

@@ -62,6 +62,26 @@ fn each_missing_permission_is_named() {
 }
 
 #[test]
+fn the_session_token_that_aws_quotes_back_is_not_shown() {
+    let (aws, direct) = shop("drive");
+    let message = "The request signature we calculated does not match.\n\n\
+        The Canonical String for this request should have been\n'POST\n/\nx-amz-security-token:hunter2'";
+    aws.world().faults.refusal = Some(("InvalidSignatureException", message.into()));
+    let role = "kind = 'ecs', role_arn = 'arn:aws:iam::123456789012:role/other'";
+    let by_role = Home::with_policy(&aws.policy("drive", ONE_POOL).replace("kind = 'ecs'", role));
+    for home in [direct, by_role] {
+        for command in [&["snapshot"][..], &["check", "--connect"]] {
+            let ran = home.run(command);
+            let printed = format!("{}{}", ran.stdout, ran.stderr);
+            assert!(
+                printed.contains("does not match") && !printed.contains("hunter2"),
+                "{printed}"
+            );
+        }
+    }
+}
+
+#[test]
 fn other_actors_are_named() {
     let aws = cloud(|world| {
         world.add_group(

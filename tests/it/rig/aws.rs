@@ -40,9 +40,11 @@ impl Call {
     }
 }
 
-/// Each is keyed by action.
+/// The sets and maps are keyed by action.
 #[derive(Default)]
 pub struct Faults {
+    /// The answer to every call.
+    pub refusal: Option<Refusal>,
     pub denied: BTreeSet<String>,
     /// How many more calls are throttled.
     pub throttled: BTreeMap<&'static str, u32>,
@@ -53,7 +55,7 @@ pub struct Faults {
 }
 
 /// An error's code and message.
-type Refusal = (&'static str, String);
+pub type Refusal = (&'static str, String);
 
 pub struct FakeAws {
     pub url: String,
@@ -157,6 +159,9 @@ async fn serve(
 
 fn perform(world: &mut World, service: &str, name: &str, call: &Call) -> Result<Value, Refusal> {
     world.calls.push(call.clone());
+    if let Some(refusal) = &world.faults.refusal {
+        return Err(refusal.clone());
+    }
     let (denied, throttled) = match service {
         "ecs" => ("AccessDeniedException", "ThrottlingException"),
         "ec2" => ("UnauthorizedOperation", "RequestLimitExceeded"),
