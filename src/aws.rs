@@ -36,6 +36,11 @@ impl AwsError {
         AwsError { code: None, message: message.into() }
     }
 
+    /// The call that failed, with which the message begins.
+    pub fn call(&self) -> &str {
+        self.message.split(": ").next().unwrap_or_default()
+    }
+
     /// The credentials are good, and lack a permission.
     pub fn is_denied(&self) -> bool {
         self.has_code(&["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"])

@@ -53,7 +53,7 @@ impl Service {
         Service { id: "STS", host: "sts", permission: "sts", version: "2011-06-15" };
 }
 
-/// For reads only, since it repeats a call that was throttled. Clones share their credentials.
+/// Clones share their credentials.
 #[derive(Clone)]
 pub struct QueryClient {
     config: Arc<SdkConfig>,
@@ -68,7 +68,7 @@ impl QueryClient {
             .timeout(ATTEMPT_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .build()
-            .map_err(|error| AwsError::new(with_causes(&error)))?;
+            .map_err(unanswered)?;
         Ok(QueryClient { config: Arc::new(config.clone()), http, credentials: Arc::default() })
     }
 
@@ -124,12 +124,9 @@ impl QueryClient {
     }
 
     async fn send(&self, service: Service, request: RequestBuilder) -> Result<String, AwsError> {
-        let failed = |error: reqwest::Error| AwsError::new(with_causes(&error.without_url()));
-        let mut request = request.build().map_err(failed)?;
-        self.sign(&mut request, service).await?;
-        let response = self.http.execute(request).await.map_err(failed)?;
+        let response = self.execute(request, service, &self.address(service).1).await?;
         let (status, kind) = (response.status(), response.headers().get(ERROR_KIND).cloned());
-        let text = response.text().await.map_err(failed)?;
+        let text = response.text().await.map_err(unanswered)?;
         if status.is_success() {
             return Ok(text);
         }
@@ -149,21 +146,20 @@ impl QueryClient {
         region: &str,
         request: impl FnOnce(&reqwest::Client) -> RequestBuilder,
     ) -> Result<(reqwest::StatusCode, String), AwsError> {
-        let failed = |error: reqwest::Error| AwsError::new(with_causes(&error.without_url()));
-        let mut request = request(&self.http).build().map_err(failed)?;
-        add_signature(&mut request, self.credentials().await?, Service::API_GATEWAY, region)
-            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
-        let response = self.http.execute(request).await.map_err(failed)?;
-        Ok((response.status(), response.text().await.map_err(failed)?))
+        let response = self.execute(request(&self.http), Service::API_GATEWAY, region).await?;
+        Ok((response.status(), response.text().await.map_err(unanswered)?))
     }
 
-    pub async fn sign(
+    async fn execute(
         &self,
-        request: &mut reqwest::Request,
+        request: RequestBuilder,
         service: Service,
-    ) -> Result<(), AwsError> {
-        add_signature(request, self.credentials().await?, service, &self.address(service).1)
-            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))
+        region: &str,
+    ) -> Result<reqwest::Response, AwsError> {
+        let mut request = request.build().map_err(unanswered)?;
+        add_signature(&mut request, self.credentials().await?, service, region)
+            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
+        self.http.execute(request).await.map_err(unanswered)
     }
 
     /// The service's address, and the region to sign for.
@@ -212,6 +208,10 @@ impl QueryClient {
         *cache = Some((credentials.clone(), Instant::now()));
         Ok(credentials)
     }
+}
+
+fn unanswered(error: reqwest::Error) -> AwsError {
+    AwsError::new(with_causes(&error.without_url()))
 }
 
 fn add_signature(

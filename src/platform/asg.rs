@@ -92,7 +92,7 @@ impl Gaps {
     pub fn report(&mut self, cluster: &str, gaps: &[AwsError]) {
         let mut failing = BTreeSet::new();
         for gap in gaps {
-            let call = gap.message.split(": ").next().unwrap_or_default().to_owned();
+            let call = gap.call().to_owned();
             if failing.insert(call.clone()) && !self.0.contains(&call) {
                 tracing::warn!(cluster, error = %gap, "the read is partial, so nothing will shrink");
             }

@@ -105,7 +105,7 @@ async fn is_allowed(query: &QueryClient, principal: &str, write: &Write) -> Resu
 
 fn shortcoming(Probe { error, or_else }: Probe) -> Option<Finding> {
     let error = error.filter(|error| error.is_denied() || error.is_transient())?;
-    let call = error.message.split(": ").next().unwrap_or_default();
+    let call = error.call();
     Some(match or_else {
         _ if !error.is_denied() => {
             Finding::new(Severity::Warning, format!("could not try {error}"))
