@@ -46,6 +46,12 @@ pub fn steer(plan: &mut Plan, snapshot: &Snapshot, in_force: &Settings) {
     }
 }
 
+/// An environment variable. One that is blank counts as unset.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?.trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
 #[async_trait::async_trait]
 pub trait Platform: Send + Sync {
     fn capabilities(&self) -> Capabilities;

@@ -19,10 +19,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use steer::steer;
 use tokio::sync::OnceCell;
 
-use super::{Finding, Outcome, Platform, PlatformError, Severity};
+use super::{Finding, Outcome, Platform, PlatformError, Severity, variable};
 use crate::model::{Capabilities, Clock, Op, Snapshot};
 use crate::policy::{PlatformKind, Settings};
-use api::{Api, variable};
+use api::Api;
 use translate::Host;
 use view::View;
 
@@ -66,8 +66,8 @@ fn host() -> Host {
         Some(node) => Host::Named(node),
         None if variable("KUBERNETES_SERVICE_HOST").is_some() => Host::Unknown,
         None => {
-            let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-            Host::Named(name.trim().split('.').next().unwrap_or_default().to_owned())
+            let name = whoami::hostname().unwrap_or_default();
+            Host::Named(name.split('.').next().unwrap_or_default().to_owned())
         }
     }
 }

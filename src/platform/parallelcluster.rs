@@ -19,7 +19,7 @@ pub(super) use steer::steer;
 use self::api::{Api, FleetStatus};
 use self::commands::{Commands, Config, Partition};
 use self::rest::Rest;
-use super::{Finding, Outcome, Platform, PlatformError};
+use super::{Finding, Outcome, Platform, PlatformError, variable};
 use crate::model::{Capabilities, Clock, Op, Snapshot};
 use crate::policy::{PlatformKind, Settings};
 
@@ -52,8 +52,7 @@ impl ParallelCluster {
             Some(endpoint) => Some(Api::connect(endpoint, &settings).await?),
             None => None,
         };
-        let own_node =
-            ["HEADROOMD_NODE", "SLURMD_NODENAME"].iter().find_map(|key| std::env::var(key).ok());
+        let own_node = ["HEADROOMD_NODE", "SLURMD_NODENAME"].into_iter().find_map(variable);
         Ok(ParallelCluster {
             commands: Commands::new(platform),
             rest: platform.slurmrestd.as_ref().map(Rest::new).transpose().map_err(PlatformError)?,

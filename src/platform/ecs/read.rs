@@ -15,6 +15,7 @@ use super::{Ecs, TYPE_LABEL};
 use crate::aws::{AwsError, with_causes};
 use crate::model::Clock;
 use crate::platform::asg::{CALLS_AT_ONCE, Gaps};
+use crate::platform::variable;
 
 /// What need not be read twice.
 #[derive(Default)]
@@ -155,12 +156,6 @@ impl Ecs {
     }
 
     async fn find_home(&self, known: &mut Known) -> Result<(), AwsError> {
-        let variable = |name| {
-            std::env::var(name)
-                .ok()
-                .map(|value| value.trim().to_owned())
-                .filter(|value| !value.is_empty())
-        };
         known.home = known.home.take().or_else(|| variable("HEADROOMD_NODE"));
         if let (None, Some(metadata)) = (&known.home, variable("ECS_CONTAINER_METADATA_URI_V4")) {
             let failed = |error| AwsError::new(format!("task metadata: {}", with_causes(&error)));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::pace::Pace;
 use crate::model::{Clock, Span};
 use crate::net;
-use crate::platform::{Outcome, PlatformError};
+use crate::platform::{Outcome, PlatformError, variable};
 use crate::policy::{PlatformSettings, read_secret};
 
 const ENDPOINT: &str = "https://api.spotinst.io";
@@ -170,11 +170,6 @@ impl Api {
             complaint(status, &answer.unwrap_or_default())
         )))
     }
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?.trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 /// The description shows replies about rolls without their envelope, and the SDK with it.

@@ -62,6 +62,19 @@ fn a_suspended_job_a_hidden_one_and_a_queue_that_drains_each_keep_the_fleet() {
 }
 
 #[test]
+fn a_daemon_on_a_compute_node_keeps_the_fleet() {
+    for ours in ["", " q1-st-c5-1\n"] {
+        let Stage { slurm, api, home } = Stage::new(&[], POOL, "");
+        let mut run = home.run_command(&TestClock::hurried(SATURDAY, 1.0));
+        run.envs([("HEADROOMD_NODE", ours), ("SLURMD_NODENAME", "q1-st-c5-1")]);
+        let daemon = Daemon::start(&mut run).once_ready();
+        until_explained(&daemon, "headroomd runs on q1-st-c5-1");
+        slurm.let_daemon_look();
+        assert_eq!(api.requested(), [""; 0]);
+    }
+}
+
+#[test]
 fn a_partition_of_the_operators_own_is_closed_too_and_opens_only_once_the_fleet_has_started() {
     let stage = Stage::new(&[], POOL, "");
     let Stage { slurm, api, home } = &stage;
