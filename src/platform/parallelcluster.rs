@@ -3,10 +3,12 @@
 mod access;
 mod api;
 mod commands;
+mod config;
 mod jobs;
 mod json;
 mod names;
 mod nodes;
+mod partitions;
 mod rest;
 mod steer;
 mod translate;
@@ -17,7 +19,9 @@ use std::sync::Arc;
 pub(super) use steer::steer;
 
 use self::api::{Api, FleetStatus};
-use self::commands::{Commands, Config, Partition};
+use self::commands::Commands;
+use self::config::Config;
+use self::partitions::Partition;
 use self::rest::Rest;
 use super::{Finding, Outcome, Platform, PlatformError, variable};
 use crate::model::{Capabilities, Clock, Op, Snapshot};

@@ -1,21 +1,19 @@
 //! Slurm's commands. Each is started directly with its arguments, and no shell sees them.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::names;
+use super::config::{Config, RELEASE_23_02};
+use super::partitions::{self, Partition};
 use crate::platform::Outcome;
 use crate::policy::PlatformSettings;
 
 /// Where ParallelCluster installs them, which a service's `PATH` lacks.
 const USUAL_FOLDER: &str = "/opt/slurm/bin";
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// The first release with `scontrol --json`, and with changes to `SuspendExcNodes` at run time.
-const RELEASE_23_02: (u32, u32) = (23, 2);
 /// What slurmctld answers when it has turned a change down, as opposed to not answering.
 const REFUSALS: [&str; 5] = [
     "Invalid",
@@ -28,68 +26,6 @@ const REFUSALS: [&str; 5] = [
 pub struct Commands {
     folder: PathBuf,
     conf: Option<PathBuf>,
-}
-
-/// From `scontrol show config`, which has no JSON form before 26.05.
-pub struct Config {
-    pub release: (u32, u32),
-    /// `SuspendExcNodes` as written.
-    exclusions: String,
-    pub exempt: BTreeSet<String>,
-    /// Unset if idle nodes are never powered down.
-    pub suspend_seconds: Option<u32>,
-    pub schedules_memory: bool,
-}
-
-pub struct Partition {
-    pub name: String,
-    pub state: PartitionState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
-#[strum(serialize_all = "UPPERCASE")]
-pub enum PartitionState {
-    Up,
-    /// It takes jobs, and starts none.
-    Down,
-    /// It takes no jobs, and starts those that it has.
-    Drain,
-    /// Neither. ParallelCluster terminates its instances.
-    Inactive,
-}
-
-impl PartitionState {
-    pub fn starts_jobs(self) -> bool {
-        matches!(self, PartitionState::Up | PartitionState::Drain)
-    }
-}
-
-impl Config {
-    pub fn parse(text: &str) -> Option<Config> {
-        let value = |key: &str| {
-            let mut pairs = text.lines().filter_map(|line| line.split_once('='));
-            pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
-        };
-        let mut version = value("SLURM_VERSION")?.split('.').map(str::parse);
-        let exclusions = value("SuspendExcNodes")?.replace("(null)", "");
-        Some(Config {
-            release: (version.next()?.ok()?, version.next()?.ok()?),
-            exempt: names::expand(&exclusions).into_iter().collect(),
-            exclusions,
-            suspend_seconds: value("SuspendTime")?.split(' ').next()?.parse().ok(),
-            schedules_memory: value("SelectTypeParameters")
-                .is_some_and(|parameters| parameters.to_uppercase().contains("MEMORY")),
-        })
-    }
-
-    pub fn why_no_holds(&self) -> Option<&'static str> {
-        if self.release < RELEASE_23_02 {
-            Some("Slurm cannot change SuspendExcNodes at run time before 23.02")
-        } else {
-            let counts = self.exclusions.contains(':');
-            counts.then_some("SuspendExcNodes has the form nodes:count, which Slurm cannot add to")
-        }
-    }
 }
 
 impl Commands {
@@ -107,20 +43,9 @@ impl Commands {
         })
     }
 
-    /// As text, since the JSON of 22.05 cannot be had from a command.
     pub async fn partitions(&self) -> Result<Vec<Partition>, String> {
         let text = self.ask("scontrol", &["--all", "--oneliner", "show", "partition"]).await?;
-        let partition = |line: &str| {
-            let value = |key: &str| line.split(' ').find_map(|pair| pair.strip_prefix(key));
-            let (name, state) = (value("PartitionName=")?, value("State=")?);
-            Some(Partition { name: name.to_owned(), state: state.parse().ok()? })
-        };
-        let lines = text.lines().filter(|line| line.starts_with("PartitionName="));
-        lines
-            .map(|line| {
-                partition(line).ok_or_else(|| format!("cannot read the partition `{line}`"))
-            })
-            .collect()
+        partitions::parse(&text)
     }
 
     /// Since 23.02, `sinfo --json` sums nodes up instead of listing them.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::header::HeaderValue;
 
-use super::commands::Config;
+use super::config::Config;
 use crate::net::describe;
 use crate::policy::{Slurmrestd, read_secret};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::api::FleetStatus;
-use super::commands::PartitionState;
 use super::names::NodeName;
+use super::partitions::PartitionState;
 use super::{View, jobs, json};
 use crate::model::{
     Clock, Labels, Latch, LatchState, LaunchError, Name, Node, NodeState, PoolState, Position,

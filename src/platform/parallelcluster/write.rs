@@ -2,9 +2,9 @@
 
 use super::ParallelCluster;
 use super::api::FleetStatus;
-use super::commands::PartitionState;
 use super::names::NodeName;
 use super::nodes::OUR_REASON;
+use super::partitions::PartitionState;
 use super::translate::Resource;
 use crate::model::{Latch, LatchOp, Op, counted};
 use crate::platform::Outcome;

@@ -1,0 +1,72 @@
+//! What `scontrol --oneliner show partition` prints, which has no JSON form in 22.05.
+
+use std::fmt;
+
+pub struct Partition {
+    pub name: String,
+    pub state: PartitionState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionState {
+    Up,
+    /// It takes jobs, and starts none.
+    Down,
+    /// It takes no jobs, and starts those that it has.
+    Drain,
+    /// Neither. ParallelCluster terminates its instances.
+    Inactive,
+}
+
+impl PartitionState {
+    const ALL: [PartitionState; 4] = [Self::Up, Self::Down, Self::Drain, Self::Inactive];
+
+    pub fn starts_jobs(self) -> bool {
+        matches!(self, Self::Up | Self::Drain)
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Up => "UP",
+            Self::Down => "DOWN",
+            Self::Drain => "DRAIN",
+            Self::Inactive => "INACTIVE",
+        }
+    }
+}
+
+impl fmt::Display for PartitionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())
+    }
+}
+
+/// One that cannot be read fails the whole list, since it may be open.
+pub fn parse(text: &str) -> Result<Vec<Partition>, String> {
+    text.lines()
+        .filter(|line| line.starts_with("PartitionName="))
+        .map(|line| partition(line).ok_or_else(|| format!("cannot read the partition `{line}`")))
+        .collect()
+}
+
+fn partition(line: &str) -> Option<Partition> {
+    let value = |key: &str| line.split(' ').find_map(|pair| pair.strip_prefix(key));
+    let (name, word) = (value("PartitionName=")?, value("State=")?);
+    let state = PartitionState::ALL.into_iter().find(|state| state.word() == word)?;
+    Some(Partition { name: name.to_owned(), state })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_with_no_known_state_fails_the_list() {
+        let good = "PartitionName=q1 PreemptMode=OFF State=DRAIN TotalCPUs=8\n";
+        assert_eq!(parse(good).unwrap()[0].state, PartitionState::Drain);
+        assert!(parse("No partitions in the system\n").unwrap().is_empty());
+        for bad in ["PartitionName=q2 State=UNKNOWN", "PartitionName=q2"] {
+            assert!(parse(&format!("{good}{bad}")).is_err_and(|error| error.contains(bad)));
+        }
+    }
+}
