@@ -5,9 +5,9 @@ mod api;
 mod constraint;
 mod definition;
 mod interfaces;
-mod ledger;
 mod notices;
 mod read;
+mod roster;
 mod service;
 mod tasks;
 mod translate;
@@ -19,9 +19,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use aws_sdk_ecs::Client;
 
 use self::api::Api;
-use self::ledger::Ledger;
 use self::notices::Notices;
 use self::read::Known;
+use self::roster::Roster;
 use self::view::View;
 use super::asg::{Fleet, for_reads, for_writes};
 use super::{Absorbed, Finding, Outcome, Platform, PlatformError};
@@ -50,7 +50,7 @@ pub struct Ecs {
 struct State {
     view: Option<View>,
     notices: Notices,
-    ledger: Ledger,
+    roster: Roster,
 }
 
 impl From<AwsError> for PlatformError {
@@ -83,9 +83,9 @@ impl Ecs {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn snapshot(&self, view: &View, notices: &Notices, ledger: &mut Ledger) -> Snapshot {
+    fn snapshot(&self, view: &View, notices: &Notices, roster: &mut Roster) -> Snapshot {
         let mut snapshot =
-            translate::translate(view, &self.settings, ledger, &self.clock, self.clock.now());
+            translate::translate(view, &self.settings, roster, &self.clock, self.clock.now());
         notices.mark_nodes(&mut snapshot, &self.clock);
         snapshot
     }
@@ -100,10 +100,10 @@ impl Platform for Ecs {
     async fn observe(&self) -> Result<Snapshot, PlatformError> {
         let mut known = self.known.lock().await;
         let mut fresh = self.read(&mut known).await?;
-        let State { view, notices, ledger } = &mut *self.state();
+        let State { view, notices, roster } = &mut *self.state();
         notices.catch_up(&mut fresh);
-        ledger.forget_all_but(&fresh);
-        Ok(self.snapshot(view.insert(fresh), notices, ledger))
+        roster.forget_all_but(&fresh);
+        Ok(self.snapshot(view.insert(fresh), notices, roster))
     }
 
     async fn apply(&self, op: &Op) -> Outcome {
@@ -116,8 +116,8 @@ impl Platform for Ecs {
     }
 
     fn cached(&self) -> Option<Snapshot> {
-        let State { view, notices, ledger } = &mut *self.state();
-        Some(self.snapshot(view.as_ref()?, notices, ledger))
+        let State { view, notices, roster } = &mut *self.state();
+        Some(self.snapshot(view.as_ref()?, notices, roster))
     }
 
     async fn other_actors(&self) -> Vec<Finding> {

@@ -5,7 +5,6 @@ use aws_sdk_ecs::types::DesiredStatus;
 use super::Ecs;
 use super::read::Known;
 use super::view::{Provider, View};
-
 use crate::model::{Lifecycle, Mode};
 use crate::platform::asg::{Probe, Write, check_permissions, probe};
 use crate::platform::{Finding, Severity};

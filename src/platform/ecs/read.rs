@@ -80,14 +80,14 @@ impl Ecs {
 
     async fn read_tasks(&self, view: &View) -> Result<BTreeMap<String, Task>, AwsError> {
         let mut arns = self.api.list_tasks(DesiredStatus::Running, None).await?;
-        let mut tasks = BTreeMap::new();
+        let mut tasks: BTreeMap<String, Task> = BTreeMap::new();
         // A running task does not change until it is told to stop, and then it is no longer listed.
         if let Some(earlier) = &self.state().view {
-            arns.retain(|arn| match earlier.tasks.get(arn).filter(|task| task.is_running()) {
-                Some(task) => tasks.insert(arn.clone(), task.clone()).is_some(),
-                None => true,
-            });
+            let running = arns.iter().filter_map(|arn| earlier.tasks.get(arn));
+            let running = running.filter(|task| task.is_running());
+            tasks.extend(running.map(|task| (task.arn.clone(), task.clone())));
         }
+        arns.retain(|arn| !tasks.contains_key(arn));
         // A task that has been told to stop may take minutes to finish its requests.
         let draining = view.instances.values().filter(|instance| instance.is_draining());
         let draining: Vec<String> = draining.map(|instance| instance.arn.clone()).collect();

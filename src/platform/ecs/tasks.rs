@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::PROVIDER_LABEL;
 use super::definition::Amounts;
-use super::ledger::{Identity, Ledger};
+use super::roster::{Identity, Roster};
 use super::service::{Deployment, Obstacle, Service};
 use super::view::{self, Instance, View};
 use crate::model::{Clock, LabelExpr, Shape, Shapes, Snapshot, Span, Task, TaskKind, count_of};
@@ -37,7 +37,7 @@ type Origin<'a> = (&'a str, &'a str, Option<&'a str>, Option<&'a Amounts>);
 pub struct Tasks<'a> {
     view: &'a View,
     clock: &'a Clock,
-    ledger: &'a mut Ledger,
+    roster: &'a mut Roster,
     snapshot: &'a mut Snapshot,
     shapes: Shapes,
     lowered: FxHashMap<Origin<'a>, Arc<Shape>>,
@@ -48,12 +48,12 @@ impl<'a> Tasks<'a> {
     pub fn add_all(
         view: &'a View,
         clock: &'a Clock,
-        ledger: &'a mut Ledger,
+        roster: &'a mut Roster,
         snapshot: &'a mut Snapshot,
         gone: impl Fn(&Instance) -> bool,
     ) {
         let (shapes, lowered) = Default::default();
-        let mut tasks = Tasks { view, clock, ledger, snapshot, shapes, lowered };
+        let mut tasks = Tasks { view, clock, roster, snapshot, shapes, lowered };
         let mut groups: BTreeMap<&str, Vec<Live>> = BTreeMap::new();
         for task in view.tasks.values() {
             let on = match task.instance.as_ref().map(|arn| view.instances.get(arn)) {
@@ -92,7 +92,7 @@ impl<'a> Tasks<'a> {
             let own: Vec<&view::Task> =
                 live.iter().filter(is_its_own).map(|live| live.task).collect();
             for task in own.iter().filter(|task| self.view.is_for_instances(task)) {
-                self.ledger.identity(task, Some(&deployment.id), self.clock);
+                self.roster.identity(task, Some(&deployment.id), self.clock);
             }
             let room = service.most.saturating_sub(count_of(live.len()));
             places.push((deployment, self.lacking(deployment, &own, room)));
@@ -178,7 +178,7 @@ impl<'a> Tasks<'a> {
     ) {
         let now = self.snapshot.time;
         let identities =
-            self.ledger.stand_ins(&service.name, &deployment.id, providers.len(), now).clone();
+            self.roster.stand_ins(&service.name, &deployment.id, providers.len(), now).clone();
         for (Identity { id, created }, &provider) in identities.into_iter().zip(providers) {
             let mut shape = self.shape((&deployment.definition, group, provider, None));
             let is_explained =
@@ -204,7 +204,7 @@ impl<'a> Tasks<'a> {
         if live.on.is_none() && !self.view.is_for_instances(task) {
             return;
         }
-        let Identity { id, created } = self.ledger.identity(task, None, self.clock);
+        let Identity { id, created } = self.roster.identity(task, None, self.clock);
         let shape = self.shape((
             &task.definition,
             &task.group,

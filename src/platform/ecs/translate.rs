@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::definition::Amounts;
-use super::ledger::Ledger;
+use super::roster::Roster;
 use super::tasks::{Tasks, shape_of};
 use super::view::{Instance, Provider, View};
 use super::{ARCHITECTURE_LABEL, PROVIDER_LABEL, TYPE_LABEL, interfaces};
@@ -23,7 +23,7 @@ const STRANGER_AGE: Span = Span::hours(1);
 pub fn translate(
     view: &View,
     settings: &Settings,
-    ledger: &mut Ledger,
+    roster: &mut Roster,
     clock: &Clock,
     now: Time,
 ) -> Snapshot {
@@ -44,9 +44,9 @@ pub fn translate(
             let mut node = group.node(&pool.name, member, view.fleet.machines.get(id), clock);
             if let Some(instance) = registered.remove(id) {
                 join(&mut node, instance, provider.map(|provider| provider.name.as_str()), view);
-                ledger.joined.insert(id.to_owned());
+                roster.joined.insert(id.to_owned());
                 joined.push(instance);
-            } else if ledger.joined.contains(id) {
+            } else if roster.joined.contains(id) {
                 node.state = NodeState::Unhealthy;
             } else {
                 oldest = oldest.min(node.launched.unwrap_or(now));
@@ -78,7 +78,7 @@ pub fn translate(
     }
     let gone =
         |instance: &Instance| instance.has_left() || terminating.contains(instance.ec2_id.as_str());
-    Tasks::add_all(view, clock, ledger, &mut snapshot, gone);
+    Tasks::add_all(view, clock, roster, &mut snapshot, gone);
     snapshot
 }
 

@@ -18,7 +18,7 @@ pub struct Identity {
 
 /// What one translation leaves for the next.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Roster {
     /// By task ARN.
     identities: FxHashMap<String, Identity>,
     /// By deployment, oldest first.
@@ -28,7 +28,7 @@ pub struct Ledger {
     pub joined: BTreeSet<String>,
 }
 
-impl Ledger {
+impl Roster {
     pub fn identity(&mut self, task: &Task, deployment: Option<&str>, clock: &Clock) -> Identity {
         if let Some(known) = self.identities.get(&task.arn) {
             return known.clone();
