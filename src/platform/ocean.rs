@@ -96,7 +96,8 @@ impl Platform for Ocean {
         let earlier =
             self.last_read.lock().unwrap_or_else(PoisonError::into_inner).replace(view.clone());
         if earlier.is_none_or(|earlier| earlier.faults.is_empty()) {
-            view.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
+            let cluster = &self.settings.name;
+            view.faults.iter().for_each(|fault| tracing::warn!(%cluster, "{fault}"));
         }
         Ok(self.snapshot(&view))
     }
