@@ -48,13 +48,8 @@ fn set(daemon: &Daemon, setting: &str) {
 
 /// Like `running 1/3: what it waits for`.
 fn roll(daemon: &Daemon) -> String {
-    fn find(value: &Value) -> Option<&Value> {
-        let inner = value.as_array().into_iter().flatten();
-        let mut inner = inner.chain(value.as_object().into_iter().flat_map(|map| map.values()));
-        value.get("roll").filter(|roll| roll.is_object()).or_else(|| inner.find_map(find))
-    }
-    let status = daemon.ask(&["status", "--json"]).json();
-    let Some(roll) = find(&status) else { return "none".to_owned() };
+    let status: Value = serde_json::from_str(&daemon.get("/v1/clusters/hpc").1).unwrap();
+    let Some(roll) = status["roll"].as_object() else { return "none".to_owned() };
     let (state, detail) = (roll["state"].as_str().unwrap(), roll["detail"].as_str().unwrap());
     format!("{state} {}/{}: {detail}", roll["replaced"], roll["total"])
 }

@@ -6,6 +6,7 @@
 mod ecs_api;
 mod fleet;
 mod query_api;
+mod records;
 pub mod region;
 mod scheduler;
 mod world;
@@ -19,7 +20,8 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-pub use world::{Group, Needs, Service, Status, World};
+pub use records::{Group, Needs, Service, Status};
+pub use world::World;
 
 use super::{TestClock, wait_for};
 use crate::rig::http::HttpServer;
@@ -203,10 +205,10 @@ fn page<T>(items: Vec<T>, token: &Value, size: usize) -> (Vec<T>, Option<String>
 }
 
 /// The actions of each statement in a manual's IAM policy whose `Sid` is one of these.
-pub fn iam_actions(manual: &str, statements: &[&str]) -> std::collections::BTreeSet<String> {
+pub fn iam_actions(manual: &str, statements: &[&str]) -> BTreeSet<String> {
     let (_, rest) = manual.split_once("## IAM policy").unwrap();
     let json = rest.split("```").nth(1).unwrap().trim_start_matches("json");
-    let policy: serde_json::Value = serde_json::from_str(json).unwrap();
+    let policy: Value = serde_json::from_str(json).unwrap();
     let all = policy["Statement"].as_array().unwrap().iter();
     all.filter(|one| statements.contains(&one["Sid"].as_str().unwrap()))
         .flat_map(|one| one["Action"].as_array().unwrap())

@@ -3,7 +3,9 @@
 //! It speaks as Spot's SDK does, or on request as Spot's description does. When the description is
 //! at hand, every request and reply is checked against it, and a fault fails the test.
 
+mod api;
 mod described;
+mod rolls;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -140,20 +142,7 @@ async fn serve(
     let mut world = present(&world);
     let (path, query, now) = (uri.path(), uri.query().unwrap_or_default(), world.clock.now());
     let parts: Vec<&str> = path.trim_start_matches("/ocean/gcp/k8s/").split('/').collect();
-    let names = parts.iter().enumerate().map(|(index, &part)| match index {
-        1 => "",
-        3 => "/one",
-        0 => part,
-        _ => ["/nodes", "/roll", "/controllerHeartbeat"]
-            .into_iter()
-            .find(|name| name[1..] == *part)
-            .unwrap_or("/?"),
-    });
-    let route = format!(
-        "{method} {}{}",
-        names.collect::<String>(),
-        if parts.len() == 1 { "s" } else { "" }
-    );
+    let route = api::route(method.as_str(), &parts);
     let body: Value = serde_json::from_str(&body).unwrap_or_default();
     let (left, reset) = world.traffic.allowance(&route, now);
     let is_known =

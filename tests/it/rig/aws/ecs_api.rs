@@ -6,7 +6,8 @@ use headroomd::simulator::native::Tuning;
 use serde_json::{Value, json};
 
 use super::query_api::group_arn;
-use super::world::{Machine, Service, Status, World};
+use super::records::{Machine, Service, Status};
+use super::world::World;
 use super::{Refusal, page};
 
 const PREFIX: &str = "arn:aws:ecs:us-east-1:123456789012";

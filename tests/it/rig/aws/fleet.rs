@@ -4,7 +4,8 @@ use headroomd::model::Span;
 use headroomd::simulator::native::{ManagedScaling, Reading, Tuning};
 use serde_json::json;
 
-use super::world::{Machine, Status, World, ZONES};
+use super::records::{Machine, Status};
+use super::world::{World, ZONES};
 
 const BOOT: Span = Span::seconds(60);
 const SHUTDOWN: Span = Span::seconds(30);

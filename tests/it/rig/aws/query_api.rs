@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::records::{Group, Machine};
 use super::scheduler::architecture;
-use super::world::{Group, Machine, World, ZONES};
+use super::world::{World, ZONES};
 use super::{Refusal, page};
 
 /// AWS may return any page short, and small ones make sure that every token is followed.

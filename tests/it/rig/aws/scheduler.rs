@@ -3,7 +3,8 @@
 use headroomd::model::Span;
 use serde_json::json;
 
-use super::world::{Machine, Service, Status, Task, World};
+use super::records::{Machine, Service, Status, Task};
+use super::world::World;
 
 const START: Span = Span::seconds(10);
 const STOP: Span = Span::seconds(20);

@@ -27,8 +27,8 @@ pub struct World {
     pub woke: Vec<Time>,
     pub traffic: Traffic,
     pub clock: TestClock,
-    minute: Time,
-    is_asleep: bool,
+    pub(super) minute: Time,
+    pub(super) is_asleep: bool,
     launched: u32,
 }
 
@@ -48,12 +48,12 @@ pub fn covers(window: &str, time: Time) -> bool {
     (time.millis() / 60_000 - start).rem_euclid(10_080) < (end - start).rem_euclid(10_080)
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
 /// Objects merge, lists are replaced, and `null` clears.
-fn merge(object: &mut Value, update: &Value) {
+pub(super) fn merge(object: &mut Value, update: &Value) {
     let Some(keys) = update.as_object() else { return *object = update.clone() };
     if !object.is_object() {
         *object = json!({});
@@ -104,7 +104,7 @@ impl World {
         (0..count).for_each(|_| self.launch(json!(group), self.minute - Span::hours(500)));
     }
 
-    fn launch(&mut self, group: Value, at: Time) {
+    pub(super) fn launch(&mut self, group: Value, at: Time) {
         self.launched += 1;
         let name = format!("node-{}", self.launched);
         let machine = self.cluster["compute"]["instanceTypes"]["whitelist"][0]
@@ -203,168 +203,4 @@ impl World {
         }
         self.is_asleep = is_off_time;
     }
-
-    fn roll_a_batch(&mut self, index: usize) {
-        let mut roll = self.rolls[index].clone();
-        if roll["status"] != "IN_PROGRESS" || self.rolls_hang {
-            return;
-        }
-        let number = |key: &str| roll[key].as_u64().unwrap() as usize;
-        let (batch, batches, least) =
-            (number("batchNumber"), number("numOfBatches"), number("batchMinHealthyPercentage"));
-        let respects_budgets = roll["respectPdb"] == true;
-        let old = roll["progress"]["detailedStatus"]["oldInstances"].as_array_mut().unwrap();
-        let size = old.len().div_ceil(batches);
-        let (mut tried, mut healthy) = (0, 0);
-        for node in old.iter_mut().skip((batch - 1) * size).take(size) {
-            let name = node["instanceName"].as_str().unwrap();
-            let status = if self.doomed.contains(name) {
-                "COULD_NOT_BE_REPLACED"
-            } else if respects_budgets && self.blocked.contains(name) {
-                "NOT_REPLACED_DUE_TO_PDB"
-            } else {
-                let gone: Vec<Value> =
-                    self.nodes.extract_if(.., |node| node["instanceName"] == name).collect();
-                gone.iter().for_each(|gone| self.launch(gone["launchSpecId"].clone(), self.minute));
-                "REPLACED"
-            };
-            (tried, healthy) =
-                (tried + 1, healthy + usize::from(status != "COULD_NOT_BE_REPLACED"));
-            node["status"] = json!(status);
-        }
-        if healthy * 100 < tried * least {
-            roll["status"] = json!("FAILED");
-        } else if batch == batches {
-            roll["status"] = json!("COMPLETED");
-        } else {
-            roll["batchNumber"] = json!(batch + 1);
-        }
-        self.rolls[index] = roll;
-    }
-
-    pub fn start_roll(&mut self, asked: &Value) -> Result<Value, String> {
-        if self.rolls.iter().any(|roll| roll["status"] == "IN_PROGRESS") {
-            return Err("a roll is in progress".to_owned());
-        }
-        if asked["comment"].as_str().is_some_and(|comment| comment.chars().count() > 256) {
-            return Err("the comment is too long".to_owned());
-        }
-        let within = |scope: &str, own: &Value| {
-            asked[scope].is_null() || list(&asked[scope]).any(|one| one == own)
-        };
-        let nodes = self.nodes.iter().filter(|node| {
-            within("launchSpecIds", &node["launchSpecId"])
-                && within("instanceNames", &node["instanceName"])
-        });
-        let old: Vec<Value> = nodes
-            .map(|node| json!({"instanceName": node["instanceName"], "status": "TO_BE_REPLACED"}))
-            .collect();
-        let size = (old.len() * asked["batchSizePercentage"].as_u64().unwrap_or(20) as usize)
-            .div_ceil(100)
-            .max(1);
-        let mut roll = json!({
-            "rollId": format!("scr-{}", self.rolls.len() + 1), "oceanId": CLUSTER, "status": "IN_PROGRESS", "batchNumber": 1,
-            "numOfBatches": old.len().div_ceil(size).max(1), "batchMinHealthyPercentage": 50, "respectPdb": false,
-            "progress": {"unit": "percent", "value": 0, "detailedStatus": {"oldInstances": old}},
-        });
-        merge(&mut roll, asked);
-        merge(&mut roll, &json!({"batchSizePercentage": null}));
-        self.rolls.push(roll.clone());
-        Ok(roll)
-    }
-
-    /// The reply's items, or why the request is bad.
-    pub(super) fn answer(
-        &mut self,
-        route: &str,
-        path: &[&str],
-        body: &Value,
-    ) -> Result<Vec<Value>, String> {
-        if path[0] == "cluster" && path.get(1).is_some_and(|id| *id != CLUSTER) {
-            return Err("Cluster doesn't exist".to_owned());
-        }
-        let last = *path.last().unwrap();
-        let group = self.groups.iter().position(|group| group["id"] == last).ok_or("no such group");
-        let roll = self.rolls.iter().position(|roll| roll["rollId"] == last).ok_or("no such roll");
-        Ok(match route {
-            "GET clusters" | "GET cluster" => vec![self.cluster.clone()],
-            "GET launchSpecs" => self.groups.clone(),
-            "GET launchSpec" => vec![self.groups[group?].clone()],
-            "GET cluster/nodes" => self.nodes.clone(),
-            "GET cluster/roll" => self.rolls.clone(),
-            "GET cluster/roll/one" => vec![self.rolls[roll?].clone()],
-            "GET cluster/controllerHeartbeat" => {
-                let is_silent = self.controller_is_silent || self.nodes.is_empty();
-                vec![
-                    json!({"status": if is_silent { "INACTIVE" } else { "ACTIVE" }, "lastHeartbeat": self.minute.timestamp()}),
-                ]
-            }
-            "POST cluster/roll" => vec![self.start_roll(&body["roll"])?],
-            "PUT cluster/roll/one" => {
-                merge(&mut self.rolls[roll?], &body["roll"]);
-                vec![self.rolls[roll?].clone()]
-            }
-            "PUT cluster" => {
-                let mut cluster = self.cluster.clone();
-                merge(&mut cluster, &body["cluster"]);
-                validate(&cluster, &self.groups)?;
-                let target = cluster["capacity"]["target"].as_u64().unwrap() as usize;
-                self.is_asleep &= cluster["scheduling"]["shutdownHours"]["isEnabled"] == true;
-                self.cluster = cluster;
-                self.nodes.truncate(target);
-                (self.nodes.len()..target).for_each(|_| self.launch(Value::Null, self.clock.now()));
-                vec![self.cluster.clone()]
-            }
-            "PUT launchSpec" => {
-                let mut groups = self.groups.clone();
-                merge(&mut groups[group?], &body["launchSpec"]);
-                validate(&self.cluster, &groups)?;
-                self.groups = groups;
-                vec![self.groups[group?].clone()]
-            }
-            _ => return Err(format!("{route} is not faked")),
-        })
-    }
-}
-
-fn validate(cluster: &Value, groups: &[Value]) -> Result<(), String> {
-    let [least, target, most] =
-        ["minimum", "target", "maximum"].map(|key| cluster["capacity"][key].as_u64().unwrap());
-    let (scaler, types) = (&cluster["autoScaler"], &cluster["compute"]["instanceTypes"]);
-    let twice = |own: &str, of_group: &str| {
-        cluster.pointer(own).is_some()
-            && groups.iter().any(|group| group.pointer(of_group).is_some())
-    };
-    let crossed = |group: &Value| {
-        let [least, most] = ["minInstanceCount", "maxInstanceCount"]
-            .map(|key| group["resourceLimits"][key].as_u64());
-        most.is_some() && least > most
-    };
-    let faults = [
-        (least > target || target > most || groups.iter().any(crossed), "capacity is out of order"),
-        (
-            least > 0 && cluster["scheduling"]["shutdownHours"]["isEnabled"] == true,
-            "shutdown hours need a minimum of 0",
-        ),
-        (
-            scaler["isAutoConfig"] == false && scaler["enableAutomaticAndManualHeadroom"] == true,
-            "both headrooms need isAutoConfig",
-        ),
-        (
-            types["whitelist"].is_array() && types["blacklist"].is_array(),
-            "a whitelist excludes a blacklist",
-        ),
-        (
-            twice("/strategy/preemptiblePercentage", "/strategy/preemptiblePercentage"),
-            "the spot percentage is set twice",
-        ),
-        (
-            twice(
-                "/autoScaler/down/maxScaleDownPercentage",
-                "/autoScale/down/maxScaleDownPercentage",
-            ),
-            "the scale-down percentage is set twice",
-        ),
-    ];
-    faults.into_iter().find(|&(holds, _)| holds).map_or(Ok(()), |(_, fault)| Err(fault.to_owned()))
 }

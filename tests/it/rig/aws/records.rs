@@ -1,0 +1,215 @@
+//! The things that the fake holds: groups, machines, task definitions, services and tasks.
+
+use std::collections::BTreeSet;
+
+use headroomd::model::Time;
+use headroomd::simulator::native::{ManagedScaling, Tuning};
+use serde_json::Value;
+
+pub struct Group {
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    pub instance_type: &'static str,
+    pub spot: bool,
+    /// On-demand nodes as a base, and as a percentage of the rest.
+    pub split: Option<(u32, u32)>,
+    pub weight: Option<u32>,
+    pub suspended: BTreeSet<String>,
+    /// Of its launch template, which it names as `$Latest`.
+    pub version: u32,
+    /// The value of the parameter that the template names as its image.
+    pub image: &'static str,
+    pub attributes: Vec<(&'static str, &'static str)>,
+    /// It has a capacity provider of the same name, with managed draining.
+    pub has_provider: bool,
+    /// The bounds in here are not used.
+    pub managed_scaling: Option<Tuning>,
+    /// Why spot launches fail, while they do.
+    pub spot_failure: Option<&'static str>,
+    pub policies: Vec<&'static str>,
+    pub scheduled_actions: Vec<&'static str>,
+    pub inner: GroupState,
+}
+
+#[derive(Default)]
+pub struct GroupState {
+    pub(super) model: ManagedScaling,
+    pub(super) next_reading: Time,
+    pub(super) next_launch: Time,
+    pub(super) updating_until: Time,
+    pub(super) cause: String,
+    /// Oldest first.
+    pub(super) activities: Vec<Value>,
+}
+
+impl Group {
+    /// On-demand `m5.large`, with no capacity provider.
+    pub fn of(desired: u32) -> Group {
+        Group {
+            min: 0,
+            max: desired.max(10),
+            desired,
+            instance_type: "m5.large",
+            spot: false,
+            split: None,
+            weight: None,
+            suspended: BTreeSet::new(),
+            version: 1,
+            image: "ami-1",
+            attributes: Vec::new(),
+            has_provider: false,
+            managed_scaling: None,
+            spot_failure: None,
+            policies: Vec::new(),
+            scheduled_actions: Vec::new(),
+            inner: GroupState::default(),
+        }
+    }
+
+    pub fn managed(self) -> Group {
+        Group { has_provider: true, managed_scaling: Some(Tuning::default()), ..self }
+    }
+
+    /// Tasks wait as `PROVISIONING`, and nothing acts on it.
+    pub fn queue_only(self) -> Group {
+        Group { suspended: ["AlarmNotification".to_owned()].into(), ..self.managed() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub group: String,
+    pub instance_type: &'static str,
+    pub zone: &'static str,
+    pub spot: bool,
+    pub launched: Time,
+    pub version: u32,
+    pub image: &'static str,
+    pub registered: bool,
+    pub connected: bool,
+    pub draining: bool,
+    pub trunked: bool,
+    pub terminating: Option<Time>,
+    /// ECS's `version`.
+    pub revision: u32,
+}
+
+impl Machine {
+    /// vCPUs, nominal MiB, GPUs and network interfaces.
+    pub fn size(instance_type: &str) -> Option<(u32, u32, u32, u32)> {
+        match instance_type {
+            "m5.large" | "m6g.large" => Some((2, 8192, 0, 3)),
+            "m5.xlarge" => Some((4, 16_384, 0, 4)),
+            "p3.2xlarge" => Some((8, 62_464, 1, 4)),
+            _ => None,
+        }
+    }
+
+    /// What the agent registers: CPU units, MiB and GPUs.
+    pub fn registers(instance_type: &str) -> [u32; 3] {
+        let (vcpus, memory, gpus, _) = Machine::size(instance_type).unwrap();
+        [vcpus * 1024, memory - 207, gpus]
+    }
+
+    pub fn takes_tasks(&self) -> bool {
+        self.registered && self.connected && !self.draining
+    }
+}
+
+/// A task definition.
+#[derive(Clone, Default)]
+pub struct Needs {
+    pub cpu: u32,
+    pub memory: u32,
+    pub gpus: u32,
+    pub awsvpc: bool,
+    pub host_port: Option<u16>,
+    /// Replaces parts of the definition as described, and does not bear on placement here.
+    pub described_as: Value,
+}
+
+impl Needs {
+    /// Two fill an `m5.large`.
+    pub fn half_a_node() -> Needs {
+        Needs { cpu: 1024, memory: 2048, ..Needs::default() }
+    }
+
+    pub fn tiny() -> Needs {
+        Needs { cpu: 16, memory: 32, ..Needs::default() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Service {
+    pub desired: u32,
+    /// `minimumHealthyPercent` and `maximumPercent`.
+    pub percentages: (u32, u32),
+    /// Each provider with its base and weight. Empty means the EC2 launch type.
+    pub strategy: Vec<(&'static str, u32, u32)>,
+    pub daemon: bool,
+    pub distinct: bool,
+    /// An attribute and its value.
+    pub member_of: Option<(&'static str, &'static str)>,
+    /// Its tasks fail as they start.
+    pub crashes: bool,
+    /// The fewest tasks that have been running since a test last set this.
+    pub low_water: u32,
+    /// Newest first.
+    pub events: Vec<(Time, String)>,
+    /// Each is its definition and its start. Newest first.
+    pub deployments: Vec<(String, Time)>,
+}
+
+impl Service {
+    pub fn of(desired: u32) -> Service {
+        Service {
+            desired,
+            percentages: (100, 200),
+            strategy: Vec::new(),
+            daemon: false,
+            distinct: false,
+            member_of: None,
+            crashes: false,
+            low_water: u32::MAX,
+            events: Vec::new(),
+            deployments: Vec::new(),
+        }
+    }
+
+    pub fn on(self, provider: &'static str) -> Service {
+        Service { strategy: vec![(provider, 0, 1)], ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Provisioning,
+    Pending,
+    Running,
+    Deactivating,
+    Stopped,
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub group: String,
+    pub definition: String,
+    pub provider: Option<&'static str>,
+    pub machine: Option<String>,
+    pub status: Status,
+    pub since: Time,
+    pub created: Time,
+    pub protected_until: Option<Time>,
+    pub overrides: Value,
+}
+
+impl Task {
+    pub fn is_wanted(&self) -> bool {
+        self.status <= Status::Running
+    }
+
+    pub fn enter(&mut self, status: Status, now: Time) {
+        (self.status, self.since) = (status, now);
+    }
+}
