@@ -20,8 +20,8 @@ impl Decoder<'_> {
     ) -> Result<(), Rejection> {
         let labels = object.object("labels")?;
         if labels.has("__name__") {
-            let name = object.required_name("name")?;
-            let value_of = |wanted: &str| object.get("value").filter(|_| wanted == name);
+            let (name, value) = (object.required_name("name")?, object.get("value"));
+            let value_of = |wanted: &str| value.filter(|_| wanted == name);
             return self.collected(object, &labels, "instance", value_of, envelope);
         }
         refuse_misspelt_keys(object)?;
@@ -133,10 +133,11 @@ fn amount(name: &str, raw: &RawValue) -> Result<f64, Rejection> {
 
 /// A sender's own keys are ignored, but a slip in one of ours would change what the sample means.
 fn refuse_misspelt_keys(object: &Object<'_>) -> Result<(), Rejection> {
+    // Once, since each lookup is a pass over the sender's keys.
+    let absent: Vec<&str> = PLAIN_KEYS.into_iter().filter(|ours| !object.has(ours)).collect();
     for key in object.keys().filter(|key| key.len() < 12 && !PLAIN_KEYS.contains(key)) {
         let typed = key.to_lowercase();
-        let is_meant = |ours: &&str| !object.has(ours) && strsim::osa_distance(&typed, ours) <= 1;
-        if let Some(meant) = PLAIN_KEYS.into_iter().find(is_meant) {
+        if let Some(meant) = absent.iter().find(|ours| strsim::osa_distance(&typed, ours) <= 1) {
             return Err(malformed(format!("unknown key `{key}`; did you mean `{meant}`?")));
         }
     }

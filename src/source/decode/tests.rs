@@ -169,6 +169,13 @@ fn a_cloud_event_names_the_commands_that_have_no_id() {
     assert_eq!(events, ["/ci 7", "/ci 7 1", "5"].map(named));
 }
 
+/// Would take hours if each key cost a pass over the others.
+#[test]
+fn a_slip_is_found_among_any_number_of_keys() {
+    let body = format!(r#"{{"name":"queue","value":1{},"nod":"a"}}"#, r#","k":0"#.repeat(200_000));
+    assert_eq!(read(body), ["unknown key `nod`; did you mean `node`?"]);
+}
+
 #[test]
 fn a_message_past_a_limit_gives_nothing() {
     let sample = r#"{"name":"queue","value":1}"#;
