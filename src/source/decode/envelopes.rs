@@ -51,6 +51,9 @@ impl CloudEventHeaders {
         else {
             return Err(malformed("a CloudEvent needs `specversion`, `id`, `source` and `type`"));
         };
+        // A header may be far longer, and each command inside gets a copy.
+        json::check_name("id", id)?;
+        json::check_name("source", source)?;
         if version != "1.0" {
             return Err(malformed(format!("`specversion` is {version}; send CloudEvents 1.0")));
         }

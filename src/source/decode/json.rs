@@ -63,9 +63,7 @@ impl<'a> Object<'a> {
             Some(Cow::Owned(name)) => Cow::Owned(name.trim().to_owned()),
             None => return Err(malformed(format!("`{key}` must be a string"))),
         };
-        if name.len() > MAX_NAME_BYTES {
-            return Err(invalid(format!("`{key}` may be {MAX_NAME_BYTES} bytes long at most")));
-        }
+        check_name(key, &name)?;
         Ok(Some(name).filter(|name| !name.is_empty()))
     }
 
@@ -128,6 +126,13 @@ fn drop_zero_fractions(value: &mut Value) {
             }
         }
     }
+}
+
+pub fn check_name(key: &str, name: &str) -> Result<(), Rejection> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(invalid(format!("`{key}` may be {MAX_NAME_BYTES} bytes long at most")));
+    }
+    Ok(())
 }
 
 pub fn scalar(raw: &RawValue) -> Option<Cow<'_, str>> {

@@ -169,6 +169,22 @@ fn a_cloud_event_names_the_commands_that_have_no_id() {
     assert_eq!(events, ["/ci 7", "/ci 7 1", "5"].map(named));
 }
 
+#[test]
+fn a_cloud_events_headers_are_held_to_the_length_of_a_name() {
+    for long in ["id", "source"] {
+        let value = |header: &str| match header.trim_start_matches("ce-") {
+            "time" => None,
+            name if name == long => Some("x".repeat(513)),
+            _ => Some("1.0".to_owned()),
+        };
+        let (clusters, headers) = (&[shop()], &CloudEventHeaders::from_lookup(value));
+        let context =
+            Context { clusters, default_cluster: None, now: NOW, origin: Origin::Http, headers };
+        let refusal = decode(br#"{"command":"resume"}"#, &context).unwrap_err();
+        assert_eq!(refusal.message, format!("`{long}` may be 512 bytes long at most"));
+    }
+}
+
 /// Would take hours if each key cost a pass over the others.
 #[test]
 fn a_slip_is_found_among_any_number_of_keys() {
