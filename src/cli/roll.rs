@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::client::{Client, Remote};
 use super::status::roll_line;
 use super::{Failure, output};
-use crate::model::{RollReport, RollState};
+use crate::model::{RollReport, RollState, Time};
 use crate::policy::RollRequest;
 use crate::source::Order;
 
@@ -69,8 +69,25 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         comment: start.comment.clone(),
         pools: (!start.pools.is_empty()).then(|| start.pools.clone()),
     };
+    if !start.watch {
+        return client.order(Order::Roll { roll });
+    }
+    let shown_start = || Ok::<_, Failure>(client.status()?.roll.map(|roll| roll.started));
+    let earlier = shown_start()?;
     client.order(Order::Roll { roll })?;
-    if start.watch { watch(&client, args.remote.json) } else { Ok(()) }
+    wait_for_successor(earlier, shown_start)?;
+    watch(&client, args.remote.json)
+}
+
+/// The status shows the earlier roll, or none, until the daemon next plans.
+fn wait_for_successor(
+    earlier: Option<Time>,
+    mut shown_start: impl FnMut() -> Result<Option<Time>, Failure>,
+) -> Result<(), Failure> {
+    while shown_start()?.is_none_or(|started| Some(started) == earlier) {
+        std::thread::sleep(WATCH_EVERY);
+    }
+    Ok(())
 }
 
 fn watch(client: &Client<'_>, json: bool) -> Result<(), Failure> {
@@ -90,5 +107,18 @@ fn watch(client: &Client<'_>, json: bool) -> Result<(), Failure> {
             }
         }
         std::thread::sleep(WATCH_EVERY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_roll_is_not_watched_until_the_status_shows_it() {
+        let [earlier, new] = [1, 2].map(|millis| Some(Time::from_millis(millis)));
+        let mut statuses = [earlier, None, new, new].into_iter();
+        wait_for_successor(earlier, || Ok(statuses.next().unwrap())).unwrap();
+        assert_eq!(statuses.len(), 1);
     }
 }
