@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -66,12 +66,9 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         }
     };
     if args.snapshot == Path::new("-") {
-        for number in 1.. {
+        let mut input = io::stdin().lock();
+        for (number, wire) in (1..).zip(std::iter::from_fn(|| read_next(&mut input))) {
             let origin = format!("standard input, snapshot {number}");
-            let input = io::stdin().lock().take(MAX_SNAPSHOT_BYTES);
-            let Some(wire) = serde_json::Deserializer::from_reader(input).into_iter().next() else {
-                break;
-            };
             answer(wire.map_err(|cause| bad(&origin, cause))?, &origin)?;
         }
     } else {
@@ -86,6 +83,15 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 
 fn bad(origin: &str, cause: impl Display) -> Failure {
     Failure::bad_input(format!("{origin}: {cause}"))
+}
+
+/// Reads no further than the snapshot's end, since the next may depend on this one's plan.
+fn read_next(input: &mut impl BufRead) -> Option<serde_json::Result<WireSnapshot>> {
+    const BOM: &[u8] = "\u{feff}".as_bytes();
+    if input.fill_buf().is_ok_and(|start| start.starts_with(BOM)) {
+        input.consume(BOM.len());
+    }
+    serde_json::Deserializer::from_reader(input.take(MAX_SNAPSHOT_BYTES)).into_iter().next()
 }
 
 fn read_file(path: &Path) -> Result<WireSnapshot, String> {
@@ -136,5 +142,19 @@ impl Planner {
         snapshot.events.clear();
         self.previous = Some(snapshot);
         Ok(plan)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_of_snapshots_may_start_with_a_byte_order_mark() {
+        let one = json!(WireSnapshot::from(&Snapshot::default()));
+        let text = format!("\u{feff}{one}\r\n{one}\r\n");
+        let mut input = text.as_bytes();
+        let read: Result<Vec<_>, _> = std::iter::from_fn(|| read_next(&mut input)).collect();
+        assert_eq!(read.unwrap().len(), 2);
     }
 }
