@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::connect::connect;
 use super::{Failure, output};
-use crate::model::{Clock, Lifecycle, Mode, Name, Reason, counted};
+use crate::model::{Clock, Lifecycle, Mode, Name, Reason, Snapshot, counted};
 use crate::planner::{self, Memory};
-use crate::platform::{Finding, Severity};
+use crate::platform::{Finding, Severity, steer};
 use crate::policy::{Policy, Settings};
 use crate::source;
 
@@ -96,7 +96,7 @@ fn offline(settings: &Settings) -> Vec<Finding> {
 }
 
 async fn online(policy: &Policy) -> Vec<Finding> {
-    let mut findings = platform(policy).await.unwrap_or_else(|error| vec![error]);
+    let mut findings = try_platform(policy).await;
     for (link, state) in source::check(policy.base().clone(), Clock::WALL).await {
         let (severity, message) =
             state.map_or_else(|fault| (Severity::Error, fault), |seen| (Severity::Ok, seen));
@@ -105,61 +105,59 @@ async fn online(policy: &Policy) -> Vec<Finding> {
     findings
 }
 
-async fn platform(policy: &Policy) -> Result<Vec<Finding>, Finding> {
-    let settings = policy.base();
-    let platform = connect(settings.clone(), Clock::WALL)
-        .await
-        .map_err(|error| Finding::new(Severity::Error, error.0))?;
+async fn try_platform(policy: &Policy) -> Vec<Finding> {
+    let platform = match connect(policy.base().clone(), Clock::WALL).await {
+        Ok(platform) => platform,
+        Err(error) => return vec![Finding::new(Severity::Error, error.0)],
+    };
     let mut findings = platform.check_access().await;
     match platform.observe().await {
-        Err(error) => findings
-            .push(Finding::new(Severity::Error, format!("the cluster cannot be read: {error}"))),
         Ok(snapshot) => {
-            let (nodes, tasks) = (
-                counted(snapshot.nodes.len() as u64, "node"),
-                counted(snapshot.tasks().count() as u64, "task"),
-            );
-            findings
-                .push(Finding::new(Severity::Ok, format!("the cluster has {nodes} and {tasks}")));
-            findings.extend(
-                snapshot
-                    .partial
-                    .then(|| Finding::new(Severity::Warning, Reason::PartialRead.to_string())),
-            );
-            let mut plan = planner::plan(policy, &snapshot, &mut Memory::default());
-            crate::platform::steer(&mut plan, &snapshot, settings);
-            let stops_pool = |hold: &&Reason| {
-                matches!(
-                    hold,
-                    Reason::PoolProblem { .. }
-                        | Reason::NativeAutoscaler { .. }
-                        | Reason::SizeUnknown(_)
-                        | Reason::ClusterProblem(_)
-                        | Reason::ShutdownRefused(_)
-                        | Reason::NotHonoured(_)
-                )
-            };
-            findings.extend(
-                plan.pools
-                    .iter()
-                    .flat_map(|pool| &pool.holds)
-                    .chain(&plan.notes)
-                    .filter(stops_pool)
-                    .map(|hold| Finding::new(Severity::Error, hold.to_string())),
-            );
-            for state in
-                snapshot.pools.values().filter(|_| settings.dry_run && settings.mode == Mode::Drive)
-            {
-                let refusal = state
-                    .native_autoscaler
-                    .clone()
-                    .map(|remedy| Reason::NativeAutoscaler { pool: state.name.clone(), remedy });
-                findings.extend(refusal.map(|refusal| {
-                    Finding::new(Severity::Warning, format!("before going live: {refusal}"))
-                }));
-            }
+            findings.extend(judge(policy, &snapshot));
             findings.extend(platform.other_actors().await);
         }
+        Err(error) => findings
+            .push(Finding::new(Severity::Error, format!("the cluster cannot be read: {error}"))),
     }
-    Ok(findings)
+    findings
+}
+
+/// What would keep the policy from working on the cluster as it stands.
+fn judge(policy: &Policy, snapshot: &Snapshot) -> Vec<Finding> {
+    let settings = policy.base();
+    let nodes = counted(snapshot.nodes.len() as u64, "node");
+    let tasks = counted(snapshot.tasks().count() as u64, "task");
+    let mut findings =
+        vec![Finding::new(Severity::Ok, format!("the cluster has {nodes} and {tasks}"))];
+    if snapshot.partial {
+        findings.push(Finding::new(Severity::Warning, Reason::PartialRead.to_string()));
+    }
+
+    let mut plan = planner::plan(policy, snapshot, &mut Memory::default());
+    steer(&mut plan, snapshot, settings);
+    let holds = plan.pools.iter().flat_map(|pool| &pool.holds).chain(&plan.notes);
+    for hold in holds.filter(|hold| needs_an_operator(hold)) {
+        findings.push(Finding::new(Severity::Error, hold.to_string()));
+    }
+
+    if settings.dry_run && settings.mode == Mode::Drive {
+        for pool in snapshot.pools.values() {
+            let Some(remedy) = pool.native_autoscaler.clone() else { continue };
+            let refusal = Reason::NativeAutoscaler { pool: pool.name.clone(), remedy };
+            findings.push(Finding::new(Severity::Warning, format!("before going live: {refusal}")));
+        }
+    }
+    findings
+}
+
+fn needs_an_operator(hold: &Reason) -> bool {
+    matches!(
+        hold,
+        Reason::PoolProblem { .. }
+            | Reason::NativeAutoscaler { .. }
+            | Reason::SizeUnknown(_)
+            | Reason::ClusterProblem(_)
+            | Reason::ShutdownRefused(_)
+            | Reason::NotHonoured(_)
+    )
 }
