@@ -77,14 +77,20 @@ pub async fn check(settings: Arc<Settings>, clock: Clock) -> Vec<(String, Result
 
 /// Says so if the policy needs a feature that this build lacks.
 pub fn unsupported(settings: &Settings) -> Option<String> {
-    let aws_query = settings.metrics.iter().find(|metric| {
-        matches!(metric.query, Some(MetricQuery::CloudWatch(_) | MetricQuery::SqsDepth(_)))
-    });
-    let (table, feature) = match aws_query {
-        _ if settings.kafka.is_some() && !cfg!(feature = "kafka") => ("kafka".to_owned(), "kafka"),
-        _ if cfg!(feature = "aws") => return None,
-        _ if settings.sqs.is_some() => ("sqs".to_owned(), "aws"),
-        metric => (format!("metrics.{}", metric?.name), "aws"),
+    let lacks = |table: &str, feature: &str| {
+        format!("[{table}] needs the `{feature}` feature; build with `--features {feature}`")
     };
-    Some(format!("[{table}] needs the `{feature}` feature; build with `--features {feature}`"))
+    if settings.kafka.is_some() && !cfg!(feature = "kafka") {
+        return Some(lacks("kafka", "kafka"));
+    }
+    if cfg!(feature = "aws") {
+        return None;
+    }
+    if settings.sqs.is_some() {
+        return Some(lacks("sqs", "aws"));
+    }
+    let metric = settings.metrics.iter().find(|metric| {
+        matches!(metric.query, Some(MetricQuery::CloudWatch(_) | MetricQuery::SqsDepth(_)))
+    })?;
+    Some(lacks(&format!("metrics.{}", metric.name), "aws"))
 }

@@ -27,12 +27,12 @@ pub trait Receiver: Send + Sync {
 pub struct Failure {
     pub problem: String,
     /// Whether the same event is worth another try.
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
 impl From<String> for Failure {
     fn from(problem: String) -> Failure {
-        Failure { problem, may_pass: true }
+        Failure { problem, is_transient: true }
     }
 }
 
@@ -113,7 +113,7 @@ async fn forward(
     while let Some(event) = events.recv().await {
         let outcome = (|| receiver.send(&event))
             .retry(RETRIES)
-            .when(|failure| failure.may_pass && !events.is_closed())
+            .when(|failure| failure.is_transient && !events.is_closed())
             .notify(|failure, _| intake.link_state(&cluster, link, Err(failure.problem.clone())))
             .await;
         if outcome.is_err() && events.is_closed() {

@@ -1,10 +1,23 @@
 //! What the readers of queues share.
 
-use backon::Retryable;
+use backon::{BackoffBuilder, ExponentialBackoff, Retryable};
 
-use super::retry::RETRIES;
+use super::retry::{LONGEST_PAUSE, RETRIES};
 use super::{Event, Fault, Intake, Origin};
 use crate::model::{Clock, Name, Span, Time};
+
+/// The pauses of a reader, which never gives up.
+pub struct Backoff(ExponentialBackoff);
+
+impl Backoff {
+    pub fn new() -> Backoff {
+        Backoff(RETRIES.with_jitter().build())
+    }
+
+    pub async fn wait(&mut self) {
+        tokio::time::sleep(self.0.next().unwrap_or(LONGEST_PAUSE)).await;
+    }
+}
 
 /// How long ago a broker says that a message was sent, in milliseconds since 1970.
 pub fn age(sent: Option<i64>) -> Span {

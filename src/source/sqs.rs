@@ -12,8 +12,7 @@ use aws_sdk_sqs::types::{
 
 use super::decode::decode_each;
 use super::poll::{Query, Reading};
-use super::queue::{age, hand_over};
-use super::retry::Backoff;
+use super::queue::{Backoff, age, hand_over};
 use super::{CloudEventHeaders, Context, Intake, Origin, Rejection};
 use crate::aws;
 use crate::model::{Clock, counted};

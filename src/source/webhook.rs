@@ -42,8 +42,8 @@ impl Receiver for Webhook {
         if status.is_success() {
             return Ok(());
         }
-        let may_pass = status.is_server_error()
+        let is_transient = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-        Err(Failure { problem: format!("it answered {status}"), may_pass })
+        Err(Failure { problem: format!("it answered {status}"), is_transient })
     }
 }

@@ -113,8 +113,8 @@ fn labels_choose_a_collectors_cluster() {
 #[test]
 fn a_bad_line_or_entry_loses_only_itself() {
     let body = "{\"name\":\"queue\",\"value\":1}\n{\"name\":\"queue\",\"val\n\
+                {\"name\":\"queue\",\"value\":2}\n\
                 [{\"name\":\"queue\",\"value\":-2},{\"name\":\"queue\",\"value\":3}]";
-    let body = body.replace("\n[", "\n{\"name\":\"queue\",\"value\":2}\n[");
     let found = read(body);
     assert_eq!(found[..3], ["shop queue - 1 0s", "shop queue - 2 0s", "shop queue - 3 0s"]);
     assert!(found[3].starts_with("entry 2: line 2,"), "{found:?}");

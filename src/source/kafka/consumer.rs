@@ -17,8 +17,7 @@ use crate::model::{Clock, Name, counted};
 use crate::policy::{Kafka, Settings};
 use crate::source::decode::{Decoded, decode_each};
 use crate::source::event::name_commands;
-use crate::source::queue::{age, hand_over};
-use crate::source::retry::Backoff;
+use crate::source::queue::{Backoff, age, hand_over};
 use crate::source::{CloudEventHeaders, Context, Event, Fault, Intake, Origin, Rejection};
 
 const LINK: &str = "kafka";
@@ -157,7 +156,7 @@ impl Session {
         let mut health = Health { next_probe: Some(Instant::now()), refusal: None };
         while !self.batches.is_closed() {
             let pending = self.poll(reader, &mut health)?;
-            if !self.is_handled(pending.events) {
+            if !self.wait_until_handled(pending.events) {
                 break;
             }
             store_offsets(reader, &pending.topics)?;
@@ -245,7 +244,7 @@ impl Session {
     }
 
     /// False if the task was dropped first.
-    fn is_handled(&self, events: Vec<(Name, Event)>) -> bool {
+    fn wait_until_handled(&self, events: Vec<(Name, Event)>) -> bool {
         if events.is_empty() {
             return true;
         }
