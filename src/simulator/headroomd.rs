@@ -1,8 +1,8 @@
 //! Our own planner, as the autoscaler of a replay.
 
-use super::Offer;
 use super::replay::{Autoscaler, Decision};
-use crate::model::{NodeState, Resources, Sample, Snapshot, Span, Time};
+use super::{Offer, requested_share};
+use crate::model::{Sample, Snapshot, Span, Time};
 use crate::planner::{self, Memory};
 use crate::platform::knobs;
 use crate::policy::{Metric, MetricGoal, Policy};
@@ -27,7 +27,11 @@ impl Autoscaler for Headroomd {
         let mut wake = Time::MAX;
         for metric in &settings.metrics {
             // Zero asks for no nodes, where a missing sample would stop every scale-down.
-            let value = if is_utilization(metric) { utilization(snapshot, metric) } else { 0.0 };
+            let value = if is_utilization(metric) {
+                100.0 * requested_share(snapshot.nodes_of(&metric.pool))
+            } else {
+                0.0
+            };
             let series = snapshot.metrics.entry(metric.name.clone()).or_default();
             series.record(None, Sample { value, time: now });
             wake = wake.min(now + metric.interval);
@@ -43,12 +47,4 @@ impl Autoscaler for Headroomd {
 /// Whether the metric reads as a percentage, for which the tasks' requests can stand in.
 pub(super) fn is_utilization(metric: &Metric) -> bool {
     matches!(metric.goal, MetricGoal::Target(target) if target > 1.0 && target <= 100.0)
-}
-
-/// The percentage that tasks request of the pool's fullest resource.
-fn utilization(snapshot: &Snapshot, metric: &Metric) -> f64 {
-    let ready = || snapshot.nodes_of(&metric.pool).filter(|node| node.state == NodeState::Ready);
-    let size: Resources = ready().filter_map(|node| node.allocatable).sum();
-    let used: Resources = ready().map(|node| node.used()).sum();
-    100.0 * super::fullest_share(&used, &size)
 }

@@ -13,6 +13,7 @@ pub struct Ledger {
     pub runs: Vec<Run>,
     /// The tasks that fit in no pool, by their place in the trace.
     pub misfits: Vec<usize>,
+    /// When a task last arrived, started or stopped.
     pub end: Time,
 }
 
@@ -45,8 +46,8 @@ pub struct Run {
 
 impl Ledger {
     /// Forgets what came after `end`.
-    pub(super) fn close(&mut self, end: Time) {
-        self.end = end;
+    pub(super) fn close(&mut self) {
+        let end = self.end;
         self.machines.truncate(self.machines.partition_point(|machine| machine.launched <= end));
         for machine in &mut self.machines {
             machine.ready = machine.ready.filter(|&at| at <= end);
@@ -62,6 +63,14 @@ impl Ledger {
         self.runs.iter().filter_map(|run| {
             Some((run, trace.tasks.get(run.task)?, self.machines.get(run.machine)?))
         })
+    }
+
+    /// The last stay of each task that finished.
+    pub fn final_stays<'a>(
+        &'a self,
+        trace: &'a Trace,
+    ) -> impl Iterator<Item = (&'a Run, &'a TraceTask, &'a Machine)> {
+        self.stays(trace).filter(|(run, ..)| !run.cut_short)
     }
 
     /// When the bill for `machine` stops.

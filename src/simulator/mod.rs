@@ -21,10 +21,10 @@ pub use replay::{Autoscaler, Decision, Simulation};
 pub use study::{Breadth, Rival, Trial};
 pub use summary::Summary;
 pub use timeline::{as_text, write_timeline};
-pub use trace::{Trace, TraceError, TraceTask};
+pub use trace::{Trace, TraceTask};
 pub use world::World;
 
-use crate::model::Resources;
+use crate::model::{Node, NodeState, Resources};
 
 /// The shares that `used` is of `size`'s CPU, memory and GPUs.
 fn shares(used: &Resources, size: &Resources) -> [f64; 3] {
@@ -34,6 +34,15 @@ fn shares(used: &Resources, size: &Resources) -> [f64; 3] {
 
 fn fullest_share(used: &Resources, size: &Resources) -> f64 {
     shares(used, size).into_iter().fold(0.0, f64::max)
+}
+
+/// The share that tasks request of the ready nodes' fullest resource.
+fn requested_share<'a>(nodes: impl Iterator<Item = &'a Node>) -> f64 {
+    let (mut used, mut size) = (Resources::ZERO, Resources::ZERO);
+    for node in nodes.filter(|node| node.state == NodeState::Ready) {
+        (used, size) = (used + node.used(), size + node.allocatable.unwrap_or(Resources::ZERO));
+    }
+    fullest_share(&used, &size)
 }
 
 #[cfg(test)]

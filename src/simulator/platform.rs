@@ -29,7 +29,7 @@ impl SimulatedPlatform {
         let mut world = self.world.lock().unwrap_or_else(PoisonError::into_inner);
         world.advance(self.clock.now());
         // The daemon works out events for itself, from one read to the next.
-        world.view().0.events.clear();
+        world.take_events();
         world
     }
 }

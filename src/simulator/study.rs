@@ -180,7 +180,8 @@ impl Simulation {
         }
         while let Some(upper) = enough.filter(|upper| upper - too_little > 1) {
             let spare = too_little.midpoint(upper);
-            let trial = self.trial(with_spare(model, spare));
+            let Some(model) = with_spare(model, spare) else { break };
+            let trial = self.trial(Some(model));
             if trial.on_time() >= goal {
                 enough = Some(spare);
             } else {

@@ -108,8 +108,8 @@ impl Simulation {
     }
 
     fn sorted_waits(&self, ledger: &Ledger) -> Vec<Span> {
-        let last_runs = ledger.stays(&self.trace).filter(|(run, ..)| !run.cut_short);
-        let mut waits: Vec<Span> = last_runs
+        let mut waits: Vec<Span> = ledger
+            .final_stays(&self.trace)
             .filter(|(_, task, _)| task.submit >= self.scored_from)
             .map(|(run, task, _)| run.end - task.submit - task.duration)
             .collect();
@@ -136,9 +136,8 @@ impl Simulation {
         if offers.iter().any(|offer| offer.size != size) {
             return None;
         }
-        let ran = ledger.stays(&self.trace).filter(|(run, ..)| !run.cut_short);
         let mut changes: Vec<(Time, Resources)> = Vec::new();
-        for (_, task, _) in ran {
+        for (_, task, _) in ledger.final_stays(&self.trace) {
             changes.push((task.submit, task.shape.requests));
             changes.push((task.submit + task.duration, Resources::ZERO - task.shape.requests));
         }

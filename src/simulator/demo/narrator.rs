@@ -10,10 +10,8 @@ use tokio::sync::broadcast::Receiver;
 use super::Demo;
 use super::story::{self, Beat};
 use crate::daemon::Watcher;
-use crate::model::{
-    Lifecycle, Name, Node, NodeState, Op, Resources, RollState, Snapshot, Span, Time, counted,
-};
-use crate::simulator::{Offer, fullest_share};
+use crate::model::{Lifecycle, Name, Node, Op, RollState, Snapshot, Span, Time, counted};
+use crate::simulator::{Offer, requested_share};
 use crate::store::Entry;
 
 const GLANCE_EVERY: Duration = Duration::from_millis(25);
@@ -87,7 +85,6 @@ impl Narrator {
         };
         lines.extend(self.shutdown_news(now).map(|text| scene(now, text)).into_iter().chain(begun));
         lines.extend(entries.chunk_by(are_alike).filter_map(|alike| self.action(alike)));
-
         lines.extend(ended);
 
         let mut world = self.demo.platform.world();
@@ -171,9 +168,7 @@ impl Narrator {
         self.next_gauge = next_hour(now);
         let world = self.demo.platform.world();
         let snapshot = world.snapshot();
-        let ready = || snapshot.nodes.values().filter(|node| node.state == NodeState::Ready);
-        let size: Resources = ready().filter_map(|node| node.allocatable).sum();
-        let share = fullest_share(&ready().map(Node::used).sum(), &size);
+        let share = requested_share(snapshot.nodes.values());
         let filled = ((share * GAUGE_WIDTH as f64).round() as usize).min(GAUGE_WIDTH);
         (!snapshot.nodes.is_empty()).then(|| Line {
             time: now,

@@ -91,10 +91,9 @@ impl KubernetesModel {
 
     /// The nodes that could all go, emptiest first.
     fn unneeded<'a>(&self, mut packing: Packing<'a>) -> Vec<&'a Node> {
-        let share = |bin: &Bin| bin.free.share_of(&bin.offer.size);
         let mut candidates: Vec<Bin> =
             packing.bins.iter().filter(|bin| self.is_candidate(bin)).copied().collect();
-        candidates.sort_by(|a, b| share(b).total_cmp(&share(a)));
+        candidates.sort_by(|a, b| b.free_share().total_cmp(&a.free_share()));
         let mut unneeded = Vec::new();
         for node in candidates.iter().filter_map(|bin| bin.node) {
             if let Some(rest) = self.without(&packing, node) {

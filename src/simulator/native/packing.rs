@@ -18,6 +18,10 @@ impl Bin<'_> {
         self.node.is_some_and(|node| node.state == NodeState::Ready)
     }
 
+    pub fn free_share(&self) -> f64 {
+        self.free.share_of(&self.offer.size)
+    }
+
     fn copies(&self, shape: &Shape) -> u32 {
         if self.offer.admits(shape) { shape.copies_in(&self.free, &[]) } else { 0 }
     }
@@ -41,12 +45,11 @@ impl<'a> Packing<'a> {
 
     /// Puts a task where the scheduler would, among the bins that are `open`, if it fits.
     pub fn place(&mut self, shape: &Shape, open: fn(&Bin) -> bool) -> bool {
-        let room = |bin: &Bin| bin.free.share_of(&bin.offer.size);
         let fitting = self
             .bins
             .iter_mut()
             .filter(|bin| bin.free.holds(&shape.requests) && bin.offer.admits(shape) && open(bin));
-        let best = fitting.min_by(|a, b| room(a).total_cmp(&room(b)));
+        let best = fitting.min_by(|a, b| a.free_share().total_cmp(&b.free_share()));
         best.map(|bin| bin.free -= shape.requests).is_some()
     }
 
@@ -71,7 +74,6 @@ impl<'a> Packing<'a> {
 }
 
 /// The pools, cheapest first, each with the number of nodes that it can still launch.
-#[derive(Clone)]
 pub struct Shop<'a>(Vec<(&'a Offer, u32)>);
 
 impl<'a> Shop<'a> {

@@ -106,7 +106,7 @@ fn binding_resource(report: &Report) -> (&'static str, fn(&Resources) -> f64) {
 pub(super) fn demand_against_capacity(report: &Report) -> Drawn<String> {
     let (ledger, trace) = (report.ledger, &report.simulation.trace);
     let (resource, measure) = binding_resource(report);
-    let finished = ledger.stays(trace).filter(|(run, ..)| !run.cut_short);
+    let finished = ledger.final_stays(trace);
     let asked =
         finished.map(|(run, task, _)| (task.submit, run.end, measure(&task.shape.requests)));
     let machines = ledger.machines.iter();

@@ -11,7 +11,7 @@ pub(super) struct Grid {
     pub rows: Vec<Vec<String>>,
 }
 
-/// `1234.5` with no decimals is `1,235`.
+/// `1234.6` with no decimals is `1,235`.
 pub(super) fn grouped(number: f64, decimals: usize) -> String {
     format!("{:.decimals$}", indicatif::HumanFloatCount(number))
 }

@@ -5,8 +5,6 @@ mod read;
 
 use std::sync::Arc;
 
-pub use read::TraceError;
-
 use crate::model::{Name, Shape, Span, Task, TaskKind, Time};
 
 #[derive(Clone, Debug, Default)]

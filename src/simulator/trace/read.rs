@@ -31,20 +31,16 @@ const NUMERIC: [&str; 5] = ["submit", "duration", "cpu", "memory_mib", "gpu"];
 /// Kubernetes gives this toleration to every pod that asks for a GPU.
 const GPU_TAINT: &str = "nvidia.com/gpu";
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct TraceError(String);
-
 /// What is wrong, and on which line if it is one line's fault.
 struct Fault(Option<u64>, String);
 
 impl Trace {
     /// `zone` places dates that have no offset.
-    pub fn load(path: &Path, zone: &Zone) -> Result<Trace, TraceError> {
+    pub fn load(path: &Path, zone: &Zone) -> Result<Trace, String> {
         let text = text_of(path).map_err(|error| Fault(None, format!("cannot read it: {error}")));
         text.and_then(|text| parse(&text, zone)).map_err(|Fault(line, cause)| {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-            TraceError(format!("{}{line}: {cause}", path.display()))
+            format!("{}{line}: {cause}", path.display())
         })
     }
 }

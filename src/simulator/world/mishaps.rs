@@ -1,7 +1,8 @@
 //! What no trace holds: protection, disruption budgets, and nodes that go wrong.
+//! Only tests bring these about.
 
 use super::{Due, World};
-use crate::model::{Name, NodeState, Task, TaskEvent, count_of};
+use crate::model::{Name, NodeState, Task, count_of};
 
 impl World {
     /// For the tasks of `group` that arrive from now on.
@@ -28,10 +29,6 @@ impl World {
             node.state = if healthy { NodeState::Ready } else { NodeState::Unhealthy };
         }
         self.schedule();
-    }
-
-    pub fn take_events(&mut self) -> Vec<TaskEvent> {
-        std::mem::take(&mut self.snapshot.events)
     }
 
     fn allowed(&self, group: &Name) -> Option<u32> {

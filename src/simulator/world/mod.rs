@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::native::{EcsModel, ManagedScaling};
 use super::{Conditions, Ledger, Offer, Trace};
-use crate::model::{Mode, Name, Snapshot, Span, Time};
+use crate::model::{Mode, Name, Snapshot, Span, TaskEvent, Time};
 use crate::policy::{PlatformKind, Settings};
 
 /// Within one instant, things happen in this order.
@@ -108,6 +108,10 @@ impl World {
         (&mut self.snapshot, &self.offers)
     }
 
+    pub fn take_events(&mut self) -> Vec<TaskEvent> {
+        std::mem::take(&mut self.snapshot.events)
+    }
+
     /// When something next happens by itself.
     pub fn next_event(&self) -> Time {
         let due = self.agenda.first().map(|(at, _)| *at);
@@ -163,8 +167,7 @@ impl World {
         for node in self.snapshot.nodes.keys().cloned().collect::<Vec<_>>() {
             self.evict(&node, |_| true);
         }
-
-        self.ledger.close(self.ledger.end);
+        self.ledger.close();
         self.ledger
     }
 }
