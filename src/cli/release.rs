@@ -97,7 +97,7 @@ async fn hand_back(
             "the cluster could not be read in full, so nothing was changed; try again",
         ));
     }
-    handback::claim_drains(&ledger, &mut view);
+    handback::claim_ours(&ledger, &mut view);
     let handback::Release { actions, mut notes } =
         handback::release(&ledger, &memory, &view, settings);
     for pool in &settings.pools {

@@ -3,7 +3,10 @@
 mod brakes;
 mod commands;
 mod lag;
+mod planning;
 mod reads;
+mod report;
+mod retries;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -11,33 +14,27 @@ use std::sync::Arc;
 
 pub use super::gate::Gate;
 pub use brakes::BrakeReport;
+pub use report::Report;
 pub use writes::{Batch, Write};
 
 use super::demands::Demands;
-use super::drift::{self, Drift};
-use super::gate::Retries;
-use super::handback;
-use super::latches;
+use super::drift::Drift;
 use super::ledger::Ledger;
 use super::recent::{Epoch, RecentWrites};
 use super::trend::Trend;
-use crate::model::{Name, Op, Plan, Sample, Series, Snapshot, Span, TaskEvent, Time};
-use crate::planner::{self, Memory};
-use crate::platform::{self, Outcome, PlatformError};
-use crate::policy::{Override, Policy, Settings};
+use crate::model::{Name, Op, Plan, Series, Snapshot, Span, TaskEvent, Time};
+use crate::planner::Memory;
+use crate::platform::{Outcome, PlatformError};
+use crate::policy::Policy;
 use crate::source::{Command, Demand, Rejection};
 use crate::store::{Decision, Documents, Entry};
 use reads::Reads;
+use retries::Retries;
 
 /// Senders choose node names, so their number must be bounded.
 pub(super) const MOST_NODES_IN_A_SERIES: usize = 20_000;
-/// After a longer absence, the waiting periods start again.
-const LONGEST_ABSENCE: Span = Span::minutes(2);
 const SAVE_EVERY: Span = Span::minutes(1);
 const SAVE_CHANGES_EVERY: Span = Span::seconds(1);
-/// How soon to plan again when the last plan's writes were held back.
-const HELD_BACK_FOR: Span = Span::seconds(5);
-const DRIFTS_KEPT: usize = 20;
 
 pub enum Input {
     /// The time that `next_wake` named has come.
@@ -82,24 +79,6 @@ pub enum Effect {
     Blocked(Op, String),
     Drift(Drift),
     History(Vec<TaskEvent>),
-}
-
-/// How the cluster stands, for `status`, `explain` and the metrics.
-#[derive(Clone, Debug)]
-pub struct Report {
-    /// With the overrides in force.
-    pub settings: Arc<Settings>,
-    /// Unset until the cluster has been read.
-    pub plan: Option<Arc<Plan>>,
-    pub paused: bool,
-    pub paused_until: Option<Time>,
-    pub overrides: Vec<Override>,
-    pub last_read: Option<Time>,
-    pub read_error: Option<String>,
-    pub samples: Vec<(Name, Sample)>,
-    pub drifts: Vec<Drift>,
-    pub brakes: [BrakeReport; 3],
-    pub trend: Trend,
 }
 
 pub struct Control {
@@ -234,34 +213,6 @@ impl Control {
         self.view.as_ref()
     }
 
-    pub fn report(&mut self, now: Time) -> Report {
-        let latest = |series: &Series| {
-            series
-                .whole
-                .iter()
-                .chain(series.by_node.values())
-                .max_by_key(|sample| sample.time)
-                .copied()
-        };
-        Report {
-            settings: self.memory.in_force(&self.policy, now).settings.clone(),
-            plan: self.plan.clone(),
-            paused: self.ledger.pause.is_some(),
-            paused_until: self.ledger.pause.and_then(|pause| pause.until),
-            overrides: self.memory.overrides().to_vec(),
-            last_read: self.reads.last_success(),
-            read_error: self.reads.error(),
-            samples: self
-                .samples
-                .iter()
-                .filter_map(|(name, series)| Some((name.clone(), latest(series)?)))
-                .collect(),
-            drifts: self.drifts.iter().cloned().collect(),
-            brakes: self.brakes,
-            trend: self.trend.clone(),
-        }
-    }
-
     fn is_dry_run(&self) -> bool {
         self.policy.base().dry_run
     }
@@ -311,114 +262,5 @@ impl Control {
         if events.read_needed {
             self.reads.hurry(now, self.poll_interval());
         }
-    }
-
-    /// Makes the platform's latest word the view.
-    fn see(&mut self, mut view: Snapshot, now: Time, effects: &mut Vec<Effect>) {
-        view.time = now;
-        self.allow_for_lag(&mut view, now);
-        self.count_tasks(&view, now);
-        handback::claim_drains(&self.ledger, &mut view);
-
-        let is_first = self.view.is_none();
-        view.succeed(self.view.take().unwrap_or(Snapshot { time: now, ..Snapshot::default() }));
-        // Those of the first view belong in the history, but they did not arrive just now.
-        let events = if is_first { std::mem::take(&mut view.events) } else { view.events.clone() };
-        effects.extend((!events.is_empty()).then_some(Effect::History(events)));
-        self.demands.settle(&view.events);
-
-        let lifted = if view.partial { Vec::new() } else { self.ledger.latches.review(&view) };
-        self.has_unsaved_changes |= !lifted.is_empty();
-        let in_force = self.memory.in_force(&self.policy, now);
-        if self.is_dry_run() {
-            self.ledger.fleets.values_mut().for_each(|fleet| fleet.seen = None);
-        } else if self.ledger.pause.is_some() {
-            drift::rebase(&mut self.ledger, &view, &in_force);
-        } else {
-            let mut drifts = drift::review(&mut self.ledger, &mut self.memory, &view, &in_force);
-            drifts.extend(latches::report(&lifted, &view, &mut self.memory));
-            for drift in drifts {
-                self.has_unsaved_changes = true;
-                self.drifts.truncate(DRIFTS_KEPT - 1);
-                self.drifts.push_front(drift.clone());
-                effects.push(Effect::Drift(drift));
-            }
-        }
-        self.view = Some(view);
-    }
-
-    fn decide(&mut self, now: Time, effects: &mut Vec<Effect>) {
-        if self.reads.is_awaited() {
-            return;
-        }
-        if let Some(view) = self.unseen.take() {
-            self.see(view, now, effects);
-        }
-        let Some(mut view) = self.view.take() else { return };
-        if let Some(last) = self.memory.last_plan().filter(|&last| now - last > LONGEST_ABSENCE) {
-            self.memory.excuse_absence(now - last);
-        }
-        let (listed_pending, listed_partial) = (view.pending.len(), view.partial);
-        for pool in view.pools.values_mut() {
-            pool.refuses_resize =
-                self.retries.keeps_failing(&Op::resize(pool.name.clone(), 0), now);
-        }
-
-        view.cluster.originals = self.ledger.originals(&view, self.policy.base());
-        self.ledger.latches.claim(&mut view);
-
-        // The plan also sees what the platform does not report. That is taken out again below.
-        self.forget_old_samples(now);
-        (view.time, view.metrics) = (now, std::mem::take(&mut self.samples));
-        view.partial |= self.reads.is_stale(now, self.poll_interval());
-        view.pending.extend(self.demands.pending(now));
-        view.tasks_vanished = self.vanishing.map(|vanishing| vanishing.counts);
-        let launches = !self.is_dry_run() && self.ledger.pause.is_none();
-        let listed_targets =
-            if launches { self.ledger.lately.assume_launches(&mut view) } else { Vec::new() };
-
-        let plan = self.plan_for(&view);
-        self.plan_due = plan.wake;
-        self.act_on(&plan, &view, effects);
-        if self.writing.is_none() && !plan.actions.is_empty() {
-            self.plan_due = now + HELD_BACK_FOR;
-        }
-        self.trend.record(&plan);
-        self.brakes.iter_mut().for_each(|brake| brake.follow(&plan));
-        self.plan = Some(Arc::new(plan));
-
-        view.pending.truncate(listed_pending);
-        for (pool, target) in listed_targets {
-            view.pools.entry(pool).and_modify(|state| state.target = target);
-        }
-        (view.partial, self.samples) = (listed_partial, std::mem::take(&mut view.metrics));
-        view.events.clear();
-        self.view = Some(view);
-    }
-
-    fn plan_for(&mut self, view: &Snapshot) -> Plan {
-        let policy = &self.policy;
-        let plan = |memory: &mut Memory| planner::plan(policy, view, memory);
-        let mut plan = if self.policy.base().dry_run || self.ledger.pause.is_some() {
-            self.memory.plan_without_acting(plan)
-        } else {
-            let (plan, changed) = self.memory.plan_and_compare(plan);
-            self.has_unsaved_changes |= changed;
-            plan
-        };
-        platform::steer(&mut plan, view, &self.memory.in_force(policy, view.time).settings);
-        plan
-    }
-
-    fn forget_old_samples(&mut self, now: Time) {
-        let in_force = self.memory.in_force(&self.policy, now);
-        self.samples.retain(|name, series| {
-            let metric = in_force.settings.metrics.iter().find(|metric| metric.name == *name);
-            metric
-                .inspect(|metric| {
-                    series.by_node.retain(|_, sample| now - sample.time <= metric.max_age)
-                })
-                .is_some()
-        });
     }
 }

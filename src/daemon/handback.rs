@@ -16,7 +16,7 @@ pub struct Release {
 }
 
 /// Marks the cordoned nodes and the latches that the ledger knows to be ours.
-pub fn claim_drains(ledger: &Ledger, view: &mut Snapshot) {
+pub fn claim_ours(ledger: &Ledger, view: &mut Snapshot) {
     ledger.latches.claim(view);
     for id in &ledger.drains {
         if let Some(node) = view.nodes.get_mut(id).filter(|node| node.state == NodeState::Cordoned)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Control;
-use crate::daemon::gate::Retries;
+use super::retries::Retries;
 use crate::model::{Name, NodeState, Snapshot, Span, Time};
 
 impl Control {

@@ -1,0 +1,47 @@
+//! Writes that failed, and when each may be tried again.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Name, Op, Span, Time, WHOLE_CLUSTER};
+
+const FIRST_RETRY: Span = Span::seconds(5);
+const LONGEST_RETRY: Span = Span::minutes(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Retries(BTreeMap<(&'static str, Name), (Time, u32)>);
+
+fn retry_key(op: &Op) -> (&'static str, Name) {
+    match op {
+        Op::Set { pool, knob, .. } => (knob.into(), pool.clone()),
+        Op::StartRoll { .. } | Op::StopRoll { .. } => (op.into(), WHOLE_CLUSTER),
+        Op::Latch(one) => (op.into(), one.latch().to_string().into()),
+        Op::Resize { pool: name, .. }
+        | Op::Abort { pool: name }
+        | Op::Drain { node: name }
+        | Op::Evict { node: name }
+        | Op::Undrain { node: name }
+        | Op::Terminate { node: name } => (op.into(), name.clone()),
+    }
+}
+
+impl Retries {
+    pub fn failed(&mut self, op: &Op, now: Time) {
+        self.0.retain(|_, &mut (due, _)| now - due < LONGEST_RETRY);
+        let (due, failures) = self.0.entry(retry_key(op)).or_insert((now, 0));
+        *due = now + FIRST_RETRY.times(1 << (*failures).min(8)).min(LONGEST_RETRY);
+        *failures = failures.saturating_add(1);
+    }
+
+    pub fn succeeded(&mut self, op: &Op) {
+        self.0.remove(&retry_key(op));
+    }
+
+    /// One failure may be a throttle, which is no reason to buy from a dearer pool.
+    pub fn keeps_failing(&self, op: &Op, now: Time) -> bool {
+        self.0.get(&retry_key(op)).is_some_and(|&(due, failures)| due > now && failures > 1)
+    }
+
+    pub fn must_wait(&self, op: &Op, now: Time) -> bool {
+        self.0.get(&retry_key(op)).is_some_and(|&(due, _)| due > now)
+    }
+}
