@@ -11,7 +11,7 @@ use crate::daemon::views::Explanation;
 use crate::daemon::{Ledger, handback};
 use crate::model::{Action, Clock, Knob, KnobValue, Op, PoolState, Snapshot, Span, Time, counted};
 use crate::planner::Memory;
-use crate::platform::{Outcome, Platform};
+use crate::platform::Platform;
 use crate::policy::Policy;
 use crate::store::{Decision, Document, Documents, Entry, Location, Store};
 
@@ -112,7 +112,7 @@ async fn hand_back(
     let (id, now) = (ledger.next_decision(), clock.now());
     let outcome = if args.dry_run { "withheld" } else { "intended" };
     let mut entries: Vec<Entry> =
-        actions.iter().map(|action: &Action| Entry::new(id, now, action, outcome)).collect();
+        actions.iter().map(|action| Entry::new(id, now, action, outcome)).collect();
     if !args.dry_run {
         let explanation = Explanation::of_release(&settings.name, id, now, &actions);
         let decision = Decision {
@@ -156,7 +156,7 @@ async fn apply(platform: &dyn Platform, view: &Snapshot, clock: Clock, entries: 
         if let Some(op) = ops.first().filter(|op| !view.pools_occupied_by(op).is_empty()) {
             is_patient = is_patient && await_turn(platform, clock, op).await;
         }
-        let outcome: Outcome = platform.apply_together(&ops).await;
+        let outcome = platform.apply_together(&ops).await;
         for entry in run {
             (entry.outcome, entry.detail) =
                 (<&str>::from(&outcome).to_owned(), outcome.fault().map(str::to_owned));

@@ -176,14 +176,15 @@ impl Daemon {
         let mut until = std::pin::pin!(until);
         loop {
             let [hang_up, terminate, interrupt] = &mut self.signals;
+            let unkept = OptionFuture::from(membership.as_mut().map(Membership::failed));
             tokio::select! {
-                            _ = hang_up.recv() => self.reload().await,
-                            () = self.clusters.changed() => self.reload().await,
-            Some(error) = OptionFuture::from(membership.as_mut().map(Membership::failed)) => return Err(error),
+                _ = hang_up.recv() => self.reload().await,
+                () = self.clusters.changed() => self.reload().await,
+                Some(error) = unkept => return Err(error),
                 _ = terminate.recv() => break,
-                            _ = interrupt.recv() => break,
-                            () = &mut until => break,
-                        }
+                _ = interrupt.recv() => break,
+                () = &mut until => break,
+            }
         }
         info!("stopping");
         service::stopping();

@@ -81,7 +81,9 @@ pub(super) async fn insert(
         .bind(position)
         .bind(entry.time.millis())
         .bind(json!(entry.op).to_string())
-        .bind(storable(&entry.reason)).bind(&entry.outcome).bind(entry.detail.as_deref().map(storable))
+        .bind(storable(&entry.reason))
+        .bind(&entry.outcome)
+        .bind(entry.detail.as_deref().map(storable))
         .execute(&mut *connection)
         .await?;
     }

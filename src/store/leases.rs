@@ -44,7 +44,7 @@ impl Member {
 }
 
 impl Roster {
-    pub fn holder(&self, cluster: &str) -> Option<&Member> {
+    fn holder(&self, cluster: &str) -> Option<&Member> {
         let (holder, _) = self.leases.get(cluster)?;
         self.members.iter().find(|member| member.id == *holder)
     }

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Handle};

@@ -2,12 +2,11 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::thread;
 
 use serde_json::json;
 
 use super::access::raw;
-use super::{POLICY, status, wait_for_status};
+use super::{POLICY, wait_for_status};
 use crate::rig::{Daemon, Home, TestClock, wait_for};
 
 const EVENTS: &str = "POST /v1/events";
@@ -118,6 +117,8 @@ fn requests_past_the_rate_get_a_429_and_the_probes_still_answer() {
         (code, _) => Err(code),
     });
     assert!((0..10).all(|_| daemon.get("/healthz").0 == 200));
-    thread::sleep(std::time::Duration::from_secs(1));
-    assert_eq!(status(&daemon)["name"], "shop");
+    wait_for("a request to be taken again", || match daemon.get("/v1/clusters") {
+        (200, _) => Ok(()),
+        (code, _) => Err(code),
+    });
 }
