@@ -84,6 +84,8 @@ pub enum StartError {
     Policy(String),
     #[error("cluster {0}: {1}")]
     Platform(Name, PlatformError),
+    #[error("cluster {0}: {1}")]
+    Restore(Name, StoreError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -231,7 +233,10 @@ impl Daemon {
             }
             let (cluster, mut control) = (Arc::new(Cluster::new(policy, platform)), None);
             if self.hub.replica.is_none() {
-                control = Some(runner::restore(&self.hub, &self.hub.store, &cluster).await?);
+                let restored = runner::restore(&self.hub, &self.hub.store, &cluster).await;
+                control = Some(
+                    restored.map_err(|error| StartError::Restore(cluster.name.clone(), error))?,
+                );
                 term::begin(&cluster, Tenure::default());
             }
             added.push((control, cluster, settings));

@@ -52,6 +52,9 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
     torn[last_page..].fill(0xa5);
     let torn_path = damaged.with_file_name("torn ?#%41.db");
     fs::write(&torn_path, torn).unwrap();
+    let garbled = damaged.with_file_name("garbled.db");
+    fs::copy(&newer, &garbled).unwrap();
+    execute(&garbled, "UPDATE documents SET body = '{' WHERE kind = 'memory'");
     execute(&newer, "UPDATE headroomd_format SET version = 999");
     execute(&foreign, "CREATE TABLE recipes (name TEXT)");
     for (path, refusal) in [
@@ -59,6 +62,7 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
         (foreign, "not a headroomd state"),
         (damaged, "cannot open the state"),
         (torn_path, "it is damaged"),
+        (garbled, "cluster shop: the stored state is damaged"),
     ] {
         let before = fs::read(&path).unwrap();
         let printed = home.run(&[&RUN[..], &["--state", path.to_str().unwrap()]].concat()).exits(1);
