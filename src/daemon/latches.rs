@@ -64,6 +64,10 @@ impl Latches {
         }
     }
 
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Time> {
+        self.0.values_mut().map(|record| &mut record.since)
+    }
+
     pub fn claim(&self, view: &mut Snapshot) {
         let ours = self.0.iter().map(|(latch, record)| (latch.clone(), record.since));
         view.cluster.ours_since = ours.collect();

@@ -204,7 +204,7 @@ impl Ledger {
         let of_fleets = self.fleets.values_mut().flat_map(|fleet| {
             fleet.unsure_size.iter_mut().map(|(_, since)| since).chain(&mut fleet.raised_minimum)
         });
-        (of_fleets.chain(self.lately.times()))
+        (of_fleets.chain(self.lately.times()).chain(self.latches.times()))
             .chain(self.commands.iter_mut().map(|(at, _)| at))
             .for_each(|time| *time = *time + by);
         if let Some(Pause { until: Some(until) }) = &mut self.pause {
@@ -235,5 +235,21 @@ impl Ledger {
         self.lately = Lately::default();
         self.latches = Latches::default();
         self.pause = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Latch, LatchOp};
+
+    #[test]
+    fn a_latch_keeps_its_age_when_the_clock_jumps() {
+        let (mut ledger, mut view) = (Ledger::default(), Snapshot::default());
+        let (set, jump) = (Time::from_millis(1_000), Span::hours(5));
+        ledger.latches.intend(&LatchOp::StopFleet { stop_jobs: false }, set);
+        ledger.shift(jump);
+        ledger.latches.claim(&mut view);
+        assert_eq!(view.cluster.ours_since[&Latch::Fleet], set + jump);
     }
 }

@@ -18,7 +18,7 @@ use super::control::{Control, Effect, Events, Input};
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
 use super::{announce, locked};
-use crate::model::{JumpWatch, Op, Span, TaskEvent, Tenure, Time};
+use crate::model::{JumpWatch, Op, TaskEvent, Tenure};
 use crate::planner::Memory;
 use crate::platform::{Platform, PlatformError, Severity};
 use crate::source::{Command, Intake, Order};
@@ -34,7 +34,7 @@ const RESTART_AFTER: Duration = Duration::from_secs(5);
 const HISTORY_EVERY: Duration = Duration::from_secs(2);
 /// A large cluster's first read has a great many events, and plans must get their turn between them.
 const HISTORY_AT_ONCE: usize = 2_000;
-const PRUNE_EVERY: Span = Span::hours(1);
+const PRUNE_EVERY: Duration = Duration::from_secs(3_600);
 
 /// Reads a cluster's stored state into a loop that is ready to step.
 pub(super) async fn restore(
@@ -103,7 +103,7 @@ struct Runner {
     view_has_changed: bool,
     history: VecDeque<TaskEvent>,
     history_due: Instant,
-    prune_due: Time,
+    prune_due: Instant,
     announcer: announce::Changes,
     jumps: JumpWatch,
     restarted: bool,
@@ -117,7 +117,6 @@ impl Runner {
         control: Control,
         restarted: bool,
     ) -> Runner {
-        let (history_due, announcer) = (Instant::now(), announce::Changes::default());
         Runner {
             hub,
             store,
@@ -127,10 +126,10 @@ impl Runner {
             cut_short: Arc::default(),
             view_has_changed: false,
             history: VecDeque::new(),
-            history_due,
-            prune_due: Time::MIN,
+            history_due: Instant::now(),
+            prune_due: Instant::now(),
+            announcer: announce::Changes::default(),
             jumps: JumpWatch::default(),
-            announcer,
             restarted,
         }
     }
@@ -324,9 +323,9 @@ impl Runner {
                     (VecDeque::new(), Instant::now() + HISTORY_EVERY);
             }
         }
-        if self.prune_due <= now {
+        if self.prune_due <= Instant::now() {
             hub.note_stored(&self.cluster, self.store.prune(name, now).await);
-            self.prune_due = now + PRUNE_EVERY;
+            self.prune_due = Instant::now() + PRUNE_EVERY;
         }
     }
 }

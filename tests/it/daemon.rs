@@ -1,6 +1,7 @@
 //! The running daemon on the simulated platform, through its commands and its API.
 
 mod access;
+mod clock;
 mod commands;
 mod control;
 mod limits;
