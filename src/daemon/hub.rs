@@ -140,6 +140,10 @@ impl Cluster {
         })
     }
 
+    pub fn is_failing(&self, link: &str) -> bool {
+        locked(&self.links).get(link).is_some_and(Option::is_some)
+    }
+
     pub fn set_link(&self, link: &str, state: Result<(), String>) {
         let (cluster, fault) = (&self.name, state.err());
         match (locked(&self.links).insert(link.to_owned(), fault.clone()).flatten(), fault) {

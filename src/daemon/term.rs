@@ -12,6 +12,7 @@ use super::hub::{Cluster, Hub};
 use super::inbox::Request;
 use super::{Clusters, FLUSH_TIMEOUT, locked, runner, usage};
 use crate::model::Tenure;
+use crate::platform::PlatformError;
 use crate::source::{self, Intake, Publisher};
 use crate::store::{Lease, Store};
 
@@ -91,7 +92,8 @@ pub(super) async fn serve(
     locked(&cluster.links).retain(|link, _| link == "kafka");
     // Now rather than at the next takeover, which should be quick. It also ends the watches.
     if hub.replica.as_ref().is_some_and(|replica| !replica.is_leaving()) {
-        renew_platform(&*clusters, &cluster).await;
+        // If it fails, the takeover tries again and reports it.
+        _ = renew_platform(&*clusters, &cluster).await;
     }
 }
 
@@ -102,7 +104,8 @@ async fn run(
     cluster: &Arc<Cluster>,
     store: Store,
 ) -> Option<()> {
-    renew_platform(clusters, cluster).await?;
+    let renewed = renew_platform(clusters, cluster).await;
+    renewed.map_err(|error| cluster.set_link("platform", Err(error.0))).ok()?;
     let restored = runner::restore(hub, &store, cluster).await;
     let control =
         restored.map_err(|error| cluster.set_link("state", Err(error.to_string()))).ok()?;
@@ -116,13 +119,11 @@ async fn run(
 }
 
 /// An adapter that has served one term holds a view that other replicas have since outdated.
-async fn renew_platform(clusters: &dyn Clusters, cluster: &Cluster) -> Option<()> {
+async fn renew_platform(clusters: &dyn Clusters, cluster: &Cluster) -> Result<(), PlatformError> {
     if cluster.platform_is_used.load(Ordering::Relaxed) {
-        let connected = clusters.connect(cluster.policy().base().clone()).await;
-        let platform =
-            connected.map_err(|error| cluster.set_link("platform", Err(error.0))).ok()?;
+        let platform = clusters.connect(cluster.policy().base().clone()).await?;
         locked(&cluster.setup).1 = platform;
         cluster.platform_is_used.store(false, Ordering::Relaxed);
     }
-    Some(())
+    Ok(())
 }

@@ -151,3 +151,17 @@ fn a_name_is_refused_while_another_replica_has_it() {
     assert!(printed.contains("another replica is called `one`"), "{printed}");
     expect(&first, "shop", "/replica", json!("one"));
 }
+
+#[test]
+fn a_relay_that_failed_shows_as_working_again_with_no_further_event() {
+    let (database, home) = (Database::create(), home_of(&["shop"], ""));
+    let holder = start(&home, &database.url(), "one");
+    wait_until_even(&holder, &["one"]);
+    let other = start(&home, &database.url(), "two").once_ready();
+    database.sql("ALTER TABLE letters RENAME TO away");
+    other.send(&json!({"name": "queue", "value": 10}));
+    other.wait_for_log("relay is failing");
+    database.sql("ALTER TABLE away RENAME TO letters");
+    other.wait_for_log("relay works again");
+    assert_eq!(other.metric("link_up", &[("link", "relay")]), Some(1.0));
+}

@@ -23,6 +23,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const SEND_AGAIN_AFTER: Duration = Duration::from_secs(3);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 const POSTS_AT_ONCE: usize = 4;
+const LINK: &str = "relay";
 /// A letter's id starts with its kind.
 const EVENTS: &str = "events";
 const CALL: &str = "call";
@@ -131,9 +132,10 @@ pub(super) async fn post_events(hub: Arc<Hub>) {
 pub(super) async fn flush(hub: &Hub) {
     let post = |cluster: Arc<Cluster>| async move {
         let lines = cluster.outbox.take();
-        if !lines.is_empty() {
+        // An empty letter shows that a link works again, though no more events may come.
+        if !lines.is_empty() || cluster.is_failing(LINK) {
             let posted = hub.store.post(&new_id(EVENTS), &cluster.name, &lines).await;
-            cluster.set_link("relay", posted.map_err(|error| error.to_string()));
+            cluster.set_link(LINK, posted.map_err(|error| error.to_string()));
         }
     };
     stream::iter(hub.all()).for_each_concurrent(POSTS_AT_ONCE, post).await;
