@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
 use super::{Store, StoreError};
@@ -12,6 +12,8 @@ use crate::model::Name;
 
 /// A replica that has not renewed for this long loses its leases.
 pub const LEASE_TIME: Duration = Duration::from_secs(8);
+/// Marks an offer as a dry run's. No cluster's name holds a space.
+const DRY_RUN: &str = "dry-run ";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
@@ -25,8 +27,10 @@ pub struct Member {
     /// Of one process.
     pub id: String,
     pub name: String,
-    /// Those that it offers to run.
-    pub clusters: BTreeSet<Name>,
+    /// The clusters that it offers to scale.
+    pub live: BTreeSet<Name>,
+    /// Those for which its policy is a dry run.
+    pub dry: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +43,25 @@ pub struct Roster {
 
 impl Member {
     pub fn new(name: String) -> Member {
-        Member { id: format!("{:032x}", fastrand::u128(..)), name, clusters: BTreeSet::new() }
+        let id = format!("{:032x}", fastrand::u128(..));
+        Member { id, name, live: BTreeSet::new(), dry: BTreeSet::new() }
+    }
+
+    fn offers_as_json(&self) -> String {
+        let live = self.live.iter().map(Name::to_string);
+        let dry = self.dry.iter().map(|cluster| format!("{DRY_RUN}{cluster}"));
+        live.chain(dry).collect::<Value>().to_string()
+    }
+
+    fn from_row((id, name, offers): (String, String, String)) -> serde_json::Result<Member> {
+        let (mut live, mut dry) = (BTreeSet::new(), BTreeSet::new());
+        for offer in serde_json::from_str::<Vec<Name>>(&offers)? {
+            match offer.strip_prefix(DRY_RUN) {
+                Some(cluster) => dry.insert(Name::from(cluster)),
+                None => live.insert(offer),
+            };
+        }
+        Ok(Member { id, name, live, dry })
     }
 }
 
@@ -51,7 +73,8 @@ impl Roster {
 
     /// Fails if a replica runs the cluster, or is about to.
     pub(super) fn check_unserved(&self, cluster: &str) -> Result<(), StoreError> {
-        let offers = self.members.iter().find(|member| member.clusters.contains(cluster));
+        let offers =
+            self.members.iter().find(|one| one.live.contains(cluster) || one.dry.contains(cluster));
         self.holder(cluster).or(offers).map_or(Ok(()), |member| {
             Err(StoreError::Served { replica: member.name.clone(), cluster: cluster.to_owned() })
         })
@@ -90,7 +113,7 @@ impl Store {
              SET expires = excluded.expires, clusters = excluded.clusters WHERE replicas.id = excluded.id"
         ));
         let query = query.bind(&member.name).bind(&member.id).bind(LEASE_TIME.as_millis() as i64);
-        let query = query.bind(json!(member.clusters).to_string());
+        let query = query.bind(member.offers_as_json());
         match self.timed(query.execute(&self.pool)).await?.rows_affected() {
             0 => Err(StoreError::NameTaken(member.name.clone())),
             _ => Ok(()),
@@ -120,14 +143,11 @@ impl Store {
             Ok((members, sqlx::query_as(leases).fetch_all(&mut *connection).await?))
         });
         let (members, leases) = rows.await?;
-        let member = |(id, name, clusters): (String, String, String)| {
-            serde_json::from_str(&clusters).map(|clusters| Member { id, name, clusters })
-        };
         let lease = |(cluster, holder, epoch): (String, String, i64)| {
             (Name::from(cluster), (holder, epoch))
         };
         Ok(Roster {
-            members: members.into_iter().map(member).collect::<Result<_, _>>()?,
+            members: members.into_iter().map(Member::from_row).collect::<Result<_, _>>()?,
             leases: leases.into_iter().map(lease).collect(),
         })
     }

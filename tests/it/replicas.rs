@@ -165,3 +165,27 @@ fn a_relay_that_failed_shows_as_working_again_with_no_further_event() {
     other.wait_for_log("relay works again");
     assert_eq!(other.metric("link_up", &[("link", "relay")]), Some(1.0));
 }
+
+#[test]
+fn a_dry_run_never_keeps_a_cluster_from_a_live_replica() {
+    let (database, clusters) = (Database::create(), ["a", "b"]);
+    let (live_home, dry_home) = (home_of(&clusters, ""), home_of(&clusters, "dry_run = true"));
+    let dry = start(&dry_home, &database.url(), "dry");
+    let also_dry = start(&dry_home, &database.url(), "also-dry");
+    wait_until_even(&dry, &["dry", "also-dry"]);
+    dry.send(&json!({"cluster": "a", "name": "queue", "value": 20}));
+    expect(&dry, "a", "/pools/0/wanted", json!(2));
+
+    let live = start(&live_home, &database.url(), "live");
+    wait_until_even(&live, &["live"]);
+    also_dry.stop();
+    let run = ["run", "--config=clusters", "--listen=127.0.0.1:0", "--replica=late", "--dry-run"];
+    let printed = live_home.run(&[&run[..], &["--state", &database.url()]].concat()).exits(1);
+    assert!(printed.contains("replica live scales cluster a"), "{printed}");
+
+    dry_home.write("clusters/b.toml", &live_home.read("clusters/b.toml"));
+    dry.signal("HUP");
+    expect(&live, "b", "/replica", json!("dry"));
+    expect(&live, "b", "/dry_run", json!(false));
+    expect(&live, "a", "/replica", json!("live"));
+}

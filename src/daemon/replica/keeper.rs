@@ -17,7 +17,8 @@ use crate::daemon::hub::{Cluster, Hub};
 use crate::daemon::inbox::Request;
 use crate::daemon::{Clusters, FLUSH_TIMEOUT, STOP_TIMEOUT, locked, term};
 use crate::model::{Name, Tenure};
-use crate::store::{Lease, Member, Store, StoreError};
+use crate::source::Intake;
+use crate::store::{Lease, Store, StoreError};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const WHILE_LEAVING: Duration = Duration::from_millis(100);
@@ -100,9 +101,11 @@ impl Keeper {
     }
 
     async fn round(&mut self, is_leaving: bool) -> Result<(), StoreError> {
-        let listed = self.hub.all().into_iter().filter(|_| !is_leaving);
-        let clusters = listed.map(|cluster| cluster.name.clone()).collect();
-        let member = Member { clusters, ..self.replica.member.clone() };
+        let mut member = self.replica.member.clone();
+        for settings in self.hub.clusters().iter().filter(|_| !is_leaving) {
+            let offers = if settings.dry_run { &mut member.dry } else { &mut member.live };
+            offers.insert(settings.name.clone());
+        }
         // Counted from before the renewal, so it ends before the database's count does.
         let deadline = Instant::now() + HOLD_TIME;
         self.store.renew(&member).await?;
