@@ -1,4 +1,4 @@
-//! Kafka and the webhook, as clusters change hands.
+//! Kafka, SQS and the webhook, as clusters change hands.
 
 use std::time::{Duration, Instant};
 
@@ -81,4 +81,31 @@ fn a_replica_cut_off_inside_a_transaction_blocks_no_takeover_and_publishes_nothi
         webhook.posts().iter().map(|(_, event)| event["data"]["decision"].clone()).collect();
     assert_eq!(decisions, [2]);
     assert_eq!(get(&one, "/v1/clusters/shop")["overrides"], json!([]));
+}
+
+#[cfg(feature = "aws")]
+#[test]
+fn a_deposed_replica_takes_no_more_from_sqs() {
+    let (database, queue) =
+        (Database::create(), crate::rig::servers::Queue::named("deposed").create());
+    let home = home_of(&["shop"], &format!("sqs.queue_url = '{}'", queue.url));
+    let send = || {
+        queue.send(json!({"name": "queue", "value": 10}));
+        wait_for("the queue to empty", || (queue.length() == 0).then_some(()).ok_or("it has not"));
+    };
+    let old = start(&home, &database.url(), "old");
+    send();
+    // A free cluster goes to the first name.
+    let heir = start(&home, &database.url(), "heir");
+    wait_for("the heir's offer", || {
+        match database.sql("SELECT clusters FROM replicas WHERE name = 'heir'") {
+            offers if offers.contains("shop") => Ok(()),
+            offers => Err(offers),
+        }
+    });
+    database.sql("UPDATE leases SET holder = NULL");
+    old.wait_for_log("lost the lease");
+    expect(&heir, "shop", "/replica", json!("heir"));
+    (0..8).for_each(|_| send());
+    assert_eq!(old.metric("events_total", &[("source", "sqs")]), Some(1.0));
 }
