@@ -1,10 +1,13 @@
 //! The API's certificate. Its files are read again as they are renewed.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use encoding_rs_io::DecodeReaderBytes;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -42,10 +45,7 @@ impl Tls {
 
 fn read(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
     let at = |path: &Path, problem: &dyn Display| format!("{}: {problem}", path.display());
-    let pem = |path: &Path| {
-        let text = std::fs::read_to_string(path).map_err(|error| at(path, &error))?;
-        Ok::<_, String>(text.trim_start_matches('\u{feff}').to_owned())
-    };
+    let pem = |path: &Path| read_pem(path).map_err(|error| at(path, &error));
     let chain: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem(certificate)?.as_bytes()).collect();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
@@ -58,4 +58,40 @@ fn read(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, secret));
     let mismatch = |error| format!("it cannot be used with {}: {error}", certificate.display());
     Ok(Arc::new(config.map_err(|error| at(key, &mismatch(error)))?).into())
+}
+
+/// The parser silently skips a block unless its first line starts with the marker. In a chain that was
+/// joined from several files, or pasted, a byte-order mark or an indent may come first.
+fn read_pem(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    DecodeReaderBytes::new(File::open(path)?).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text
+        .split(['\r', '\n', '\u{feff}'])
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .flat_map(|line| [line, "\n"])
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_certificate_of_a_chain_is_lost_to_the_way_it_was_saved() {
+        let one = "-----BEGIN CERTIFICATE-----\nAQID\n-----END CERTIFICATE-----\n";
+        let marked = format!("\u{feff}{}", one.replace('\n', "\r\n"));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [
+            marked.repeat(2).into_bytes(),
+            marked.repeat(2).encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            one.repeat(2).replace('\n', " \n\n  ").into_bytes(),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            let text = read_pem(file.path()).unwrap();
+            let chain = CertificateDer::pem_slice_iter(text.as_bytes());
+            assert_eq!(chain.map(|one| one.unwrap().to_vec()).collect::<Vec<_>>(), [[1, 2, 3]; 2]);
+        }
+    }
 }
