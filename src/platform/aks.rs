@@ -10,7 +10,6 @@ mod sizes;
 mod write;
 
 use std::collections::BTreeMap;
-use std::slice;
 use std::sync::{Arc, Mutex};
 
 use futures_util::{StreamExt, stream};
@@ -22,10 +21,10 @@ use self::api::{AgentPool, Api, Cluster};
 use self::pool::Live;
 use self::progress::Progress;
 use self::sizes::Sizes;
-use super::fleet::{Bulk, Fleet, Inventory, Machine};
+use super::fleet::{Fleet, Inventory, Machine};
 use super::rest::{CALLS_AT_ONCE, Fault, lock, outcome};
 use super::{Finding, Outcome, PlatformError};
-use crate::model::{Clock, Knob, KnobValue, Knobs, Name, PoolState};
+use crate::model::{Clock, Knobs, Name, PoolState};
 use crate::policy::Settings;
 
 pub struct Aks {
@@ -119,16 +118,16 @@ impl Fleet for Aks {
         outcome(self.abort_launch(pool).await)
     }
 
-    async fn terminate(&self, machine: &Machine) -> Outcome {
-        outcome(self.delete(slice::from_ref(machine)).await)
+    async fn terminate(&self, machines: &[Machine]) -> Outcome {
+        outcome(self.delete(machines).await)
     }
 
-    async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome {
-        outcome(self.set_bounds(pool, &Knobs::from([(knob, value)])).await)
+    async fn set(&self, pool: &Name, knobs: &Knobs) -> Outcome {
+        outcome(self.set_bounds(pool, knobs).await)
     }
 
-    fn bulk(&self) -> Option<&dyn Bulk> {
-        Some(self)
+    fn takes_batches(&self) -> bool {
+        true
     }
 
     async fn other_actors(&self) -> Vec<Finding> {
@@ -146,16 +145,5 @@ impl Fleet for Aks {
             "{command} --enable-cluster-autoscaler --min-count {} --max-count {}",
             pool.min_nodes, pool.max_nodes
         ))
-    }
-}
-
-#[async_trait::async_trait]
-impl Bulk for Aks {
-    async fn set_all(&self, pool: &Name, knobs: &Knobs) -> Outcome {
-        outcome(self.set_bounds(pool, knobs).await)
-    }
-
-    async fn terminate_all(&self, machines: &[Machine]) -> Outcome {
-        outcome(self.delete(machines).await)
     }
 }

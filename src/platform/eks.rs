@@ -15,7 +15,7 @@ use super::fleet::{Fleet, Inventory, Machine};
 use super::kubernetes::{self, Api, Kubernetes};
 use super::{Absorbed, Finding, Outcome, PlatformError};
 use crate::aws::{self, QueryClient};
-use crate::model::{Clock, Knob, KnobValue, Name, Notice};
+use crate::model::{Clock, Knobs, Name, Notice};
 use crate::policy::Settings;
 
 /// EKS puts it on the Auto Scaling group of each managed node group.
@@ -102,13 +102,23 @@ impl Fleet for Eks {
         self.write(pool, |group| async move { self.groups.resize(&group, to).await }).await
     }
 
-    async fn terminate(&self, machine: &Machine) -> Outcome {
-        let Machine { pool, id, .. } = machine;
+    async fn terminate(&self, machines: &[Machine]) -> Outcome {
+        let [Machine { pool, id, .. }] = machines else {
+            return Outcome::Refused("a group terminates one instance at a time".to_owned());
+        };
         self.write(pool, |group| async move { self.groups.terminate(&group, id).await }).await
     }
 
-    async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome {
-        self.write(pool, |group| async move { self.groups.set(&group, knob, value).await }).await
+    async fn set(&self, pool: &Name, knobs: &Knobs) -> Outcome {
+        let Some((&knob, value)) = knobs.first_key_value().filter(|_| knobs.len() == 1) else {
+            return Outcome::Refused("a group takes one setting at a time".to_owned());
+        };
+        self.write(pool, |group| async move { self.groups.set(&group, knob, value.clone()).await })
+            .await
+    }
+
+    fn takes_batches(&self) -> bool {
+        false
     }
 
     fn absorb(&self, notice: &Notice, inventory: &mut Inventory) -> Absorbed {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Absorbed, Finding, Outcome, PlatformError};
-use crate::model::{Knob, KnobValue, Knobs, Lifecycle, Name, Notice, PoolState, Time};
+use crate::model::{Knobs, Lifecycle, Name, Notice, PoolState, Time};
 
 #[async_trait::async_trait]
 pub trait Fleet: Send + Sync {
@@ -14,18 +14,17 @@ pub trait Fleet: Send + Sync {
     /// requests that are unfilled.
     async fn resize(&self, pool: &Name, to: u32, zone: Option<&Name>) -> Outcome;
 
-    /// Deletes the machine, and lowers its pool's target by one.
-    async fn terminate(&self, machine: &Machine) -> Outcome;
+    /// Deletes machines of one pool, and lowers its target by as many.
+    async fn terminate(&self, machines: &[Machine]) -> Outcome;
 
-    async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome;
+    async fn set(&self, pool: &Name, knobs: &Knobs) -> Outcome;
+
+    /// Whether `terminate` and `set` take more than one at a time.
+    fn takes_batches(&self) -> bool;
 
     /// Ends the operation that launches the pool's nodes.
     async fn abort(&self, _pool: &Name) -> Outcome {
         Outcome::Refused("a launch here cannot be aborted".to_owned())
-    }
-
-    fn bulk(&self) -> Option<&dyn Bulk> {
-        None
     }
 
     /// Folds an event, such as a reclaim notice, into the last inventory, with no API call.
@@ -38,14 +37,6 @@ pub trait Fleet: Send + Sync {
     async fn check_access(&self) -> Vec<Finding>;
 
     fn how_to_enable_native(&self, pool: &str) -> Option<String>;
-}
-
-/// A fleet that takes several writes to one pool in one call.
-#[async_trait::async_trait]
-pub trait Bulk: Send + Sync {
-    async fn set_all(&self, pool: &Name, knobs: &Knobs) -> Outcome;
-
-    async fn terminate_all(&self, machines: &[Machine]) -> Outcome;
 }
 
 #[derive(Clone, Debug, Default)]

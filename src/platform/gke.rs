@@ -10,7 +10,6 @@ mod pool;
 mod write;
 
 use std::collections::BTreeMap;
-use std::slice;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
@@ -21,10 +20,10 @@ pub use node::{Reserved, usable_disk_gib};
 use self::api::{Api, Cluster, MachineType, NodePool};
 use self::group::Group;
 use self::pool::{History, Live};
-use super::fleet::{Bulk, Fleet, Inventory, Machine};
+use super::fleet::{Fleet, Inventory, Machine};
 use super::rest::{CALLS_AT_ONCE, Fault, lock, outcome};
 use super::{Finding, Outcome, PlatformError};
-use crate::model::{Clock, Knob, KnobValue, Knobs, Name, PoolState};
+use crate::model::{Clock, Knobs, Name, PoolState};
 use crate::policy::{Settings, did_you_mean};
 
 pub struct Gke {
@@ -134,16 +133,16 @@ impl Fleet for Gke {
         outcome(self.resize_groups(pool, to, zone).await)
     }
 
-    async fn terminate(&self, machine: &Machine) -> Outcome {
-        outcome(self.delete(slice::from_ref(machine)).await)
+    async fn terminate(&self, machines: &[Machine]) -> Outcome {
+        outcome(self.delete(machines).await)
     }
 
-    async fn set(&self, pool: &Name, knob: Knob, value: KnobValue) -> Outcome {
-        outcome(self.set_autoscaling(pool, &Knobs::from([(knob, value)])).await)
+    async fn set(&self, pool: &Name, knobs: &Knobs) -> Outcome {
+        outcome(self.set_autoscaling(pool, knobs).await)
     }
 
-    fn bulk(&self) -> Option<&dyn Bulk> {
-        Some(self)
+    fn takes_batches(&self) -> bool {
+        true
     }
 
     async fn other_actors(&self) -> Vec<Finding> {
@@ -160,16 +159,5 @@ impl Fleet for Gke {
             "{command} --enable-autoscaling --total-min-nodes {} --total-max-nodes {}",
             pool.min_nodes, pool.max_nodes
         ))
-    }
-}
-
-#[async_trait::async_trait]
-impl Bulk for Gke {
-    async fn set_all(&self, pool: &Name, knobs: &Knobs) -> Outcome {
-        outcome(self.set_autoscaling(pool, knobs).await)
-    }
-
-    async fn terminate_all(&self, machines: &[Machine]) -> Outcome {
-        outcome(self.delete(machines).await)
     }
 }

@@ -67,27 +67,37 @@ impl Kubernetes {
         Kubernetes { settings, events: Events::new(scheduler.api.clone()), scheduler, fleet }
     }
 
-    async fn write(&self, op: &Op) -> Result<Outcome, Outcome> {
-        match op {
-            Op::Resize { pool, to, zone } => {
-                return Ok(self.fleet.resize(pool, *to, zone.as_ref()).await);
+    /// One write, or a run of those that share a call.
+    async fn write(&self, ops: &[Op]) -> Result<Outcome, Outcome> {
+        let done = |()| Outcome::Accepted;
+        match ops {
+            [Op::Set { pool, .. }, ..] => {
+                let knobs = ops.iter().filter_map(|op| match op {
+                    Op::Set { knob, value, .. } => Some((*knob, value.clone())),
+                    _ => None,
+                });
+                Ok(self.fleet.set(pool, &knobs.collect()).await)
             }
-            Op::Set { pool, knob, value } => {
-                return Ok(self.fleet.set(pool, *knob, value.clone()).await);
+            [Op::Terminate { .. }, ..] => {
+                let nodes = ops.iter().filter_map(Op::node);
+                let looks: Vec<_> =
+                    nodes.map(|node| self.scheduler.confirm_tasks_of(node)).collect();
+                let machines: Vec<_> =
+                    stream::iter(looks).buffered(CALLS_AT_ONCE).try_collect().await?;
+                Ok(self.fleet.terminate(&machines).await)
             }
-            Op::Abort { pool } => return Ok(self.fleet.abort(pool).await),
-            Op::Terminate { node } => {
-                let machine = self.scheduler.confirm_tasks_of(node).await?;
-                return Ok(self.fleet.terminate(&machine).await);
+            [Op::Resize { pool, to, zone }] => {
+                Ok(self.fleet.resize(pool, *to, zone.as_ref()).await)
             }
-            Op::Drain { node } => self.scheduler.cordon(node, true).await?,
-            Op::Undrain { node } => self.scheduler.cordon(node, false).await?,
-            Op::Evict { node } => self.scheduler.evict_services(node).await?,
-            Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_) => {
-                return Err(Outcome::Refused("this platform runs no rolls of its own".to_owned()));
+            [Op::Abort { pool }] => Ok(self.fleet.abort(pool).await),
+            [Op::Drain { node }] => self.scheduler.cordon(node, true).await.map(done),
+            [Op::Undrain { node }] => self.scheduler.cordon(node, false).await.map(done),
+            [Op::Evict { node }] => self.scheduler.evict_services(node).await.map(done),
+            [Op::StartRoll { .. } | Op::StopRoll { .. } | Op::Latch(_)] => {
+                Err(Outcome::Refused("this platform runs no rolls of its own".to_owned()))
             }
+            [] | [_, _, ..] => Err(Outcome::Refused("these writes share no call".to_owned())),
         }
-        Ok(Outcome::Accepted)
     }
 }
 
@@ -104,7 +114,7 @@ impl Platform for Kubernetes {
     }
 
     async fn apply(&self, op: &Op) -> Outcome {
-        self.write(op).await.unwrap_or_else(|failure| failure)
+        self.apply_together(std::slice::from_ref(op)).await
     }
 
     fn shares_call(&self, first: &Op, next: &Op) -> bool {
@@ -117,30 +127,11 @@ impl Platform for Kubernetes {
             }
             _ => false,
         };
-        is_alike && self.fleet.bulk().is_some()
+        is_alike && self.fleet.takes_batches()
     }
 
     async fn apply_together(&self, ops: &[Op]) -> Outcome {
-        match (ops, self.fleet.bulk()) {
-            ([op], _) => self.apply(op).await,
-            ([Op::Set { pool, .. }, ..], Some(bulk)) => {
-                let knobs = ops.iter().filter_map(|op| match op {
-                    Op::Set { knob, value, .. } => Some((*knob, value.clone())),
-                    _ => None,
-                });
-                bulk.set_all(pool, &knobs.collect()).await
-            }
-            ([Op::Terminate { .. }, ..], Some(bulk)) => {
-                let nodes = ops.iter().filter_map(Op::node);
-                let looks: Vec<_> =
-                    nodes.map(|node| self.scheduler.confirm_tasks_of(node)).collect();
-                match stream::iter(looks).buffered(CALLS_AT_ONCE).try_collect::<Vec<_>>().await {
-                    Ok(machines) => bulk.terminate_all(&machines).await,
-                    Err(refusal) => refusal,
-                }
-            }
-            _ => Outcome::Refused("these writes share no call".to_owned()),
-        }
+        self.write(ops).await.unwrap_or_else(|failure| failure)
     }
 
     fn absorb(&self, notice: &Notice) -> Absorbed {
