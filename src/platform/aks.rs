@@ -15,8 +15,6 @@ use std::sync::{Arc, Mutex};
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
 
-pub use node::Reserved;
-
 use self::api::{AgentPool, Api, Cluster};
 use self::pool::Live;
 use self::progress::Progress;

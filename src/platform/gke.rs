@@ -15,8 +15,6 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-pub use node::{Reserved, usable_disk_gib};
-
 use self::api::{Api, Cluster, MachineType, NodePool};
 use self::group::Group;
 use self::pool::{History, Live};

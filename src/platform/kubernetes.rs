@@ -16,6 +16,7 @@ mod roster;
 mod scheduler;
 mod selector;
 mod sets;
+pub(super) mod template;
 mod usage;
 mod volume;
 mod watch;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-pub use api::{Api, ApiError, client, describe};
+pub use api::{Api, client};
 pub use quantity::{Amounts, Quantity, lower};
 pub use scheduler::Scheduler;
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::aws::{AwsError, QueryClient, Service};
 use crate::model::{Labels, Lifecycle, Taint};
+use crate::platform::kubernetes::template::taint_effect;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,12 +62,7 @@ impl NodeGroup {
 
     pub fn taints(&self) -> impl Iterator<Item = Taint> {
         self.taints.iter().flatten().filter_map(|DeclaredTaint { key, value, effect }| {
-            let effect = match effect.as_str() {
-                "NO_SCHEDULE" => "NoSchedule",
-                "NO_EXECUTE" => "NoExecute",
-                "PREFER_NO_SCHEDULE" => "PreferNoSchedule",
-                _ => return None,
-            };
+            let effect = taint_effect(effect)?;
             format!("{key}={}:{effect}", value.as_deref().unwrap_or_default()).parse().ok()
         })
     }

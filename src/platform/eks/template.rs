@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::node_group::NodeGroup;
 use crate::model::{PoolState, Quantities, Resources, Taint};
 use crate::platform::asg::{Group, InstanceType};
+use crate::platform::kubernetes::template::{known_labels, reserved_millicores};
 use crate::platform::kubernetes::{Amounts, Quantity, lower};
 
 const TAG_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
@@ -15,7 +16,8 @@ const EVICTION_THRESHOLD_MIB: f64 = 100.0;
 /// `types` are those that the group may launch, each with its description if there is one.
 pub fn describe_new_node(
     state: &mut PoolState,
-    (group, node_group): (&Group, Option<&NodeGroup>),
+    group: &Group,
+    node_group: Option<&NodeGroup>,
     types: &[(&str, Option<&InstanceType>)],
     region: &str,
 ) {
@@ -28,9 +30,8 @@ pub fn describe_new_node(
         ("topology.kubernetes.io/region", Some(region)),
         ("eks.amazonaws.com/nodegroup", group.node_group()),
     ];
-    let implied = implied.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    let labels = implied.chain(tagged(group, node_group, "label/"));
-    state.labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+    let labels = tagged(group, node_group, "label/").map(|(key, value)| (key.into(), value.into()));
+    state.labels = known_labels(implied).chain(labels).collect();
     state.labels.extend(node_group.iter().flat_map(|declared| declared.labels()));
 
     let taints = tagged(group, node_group, "taint/").filter_map(|(key, value)| taint(key, value));
@@ -115,9 +116,7 @@ fn allocatable(instance: &InstanceType) -> Resources {
         let with_address = instance.network_interfaces.saturating_mul(addresses.saturating_sub(1));
         with_address.saturating_add(2).min(most_pods)
     });
-    let tiers = [(0.0, 1.0, 60.0), (1.0, 2.0, 10.0), (2.0, 4.0, 5.0), (4.0, f64::MAX, 2.5)];
-    let reserved = tiers.map(|(from, to, millis)| (vcpus.clamp(from, to) - from) * millis);
-    let cpu = vcpus - reserved.iter().sum::<f64>().floor() / 1000.0;
+    let cpu = vcpus - reserved_millicores((vcpus * 1000.0) as u64) as f64 / 1000.0;
     let reserved_mib = 255.0 + 11.0 * f64::from(pods) + EVICTION_THRESHOLD_MIB;
     let memory = (instance.nominal.memory_mib() * VISIBLE_MEMORY).floor() - reserved_mib;
     let offer = Resources::offer(cpu, memory.max(0.0), instance.nominal.gpus());

@@ -20,7 +20,7 @@ pub fn inventory(view: &View, settings: &Settings, region: &str, clock: &Clock) 
         let types = group.launch_types(pool).into_iter();
         let types: Vec<_> = types.map(|name| (name, view.fleet.types.get(name))).collect();
         let node_group = view.node_groups.get(&pool.name);
-        template::describe_new_node(&mut state, (group, node_group), &types, region);
+        template::describe_new_node(&mut state, group, node_group, &types, region);
         state.problem =
             state.problem.or_else(|| Some(problem(view, settings, pool, group)?.into()));
         inventory.pools.insert(pool.name.clone(), state);

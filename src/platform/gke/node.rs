@@ -2,7 +2,10 @@
 
 use super::api::{MachineType, NodeConfig, NodePool};
 use super::pool::Live;
-use crate::model::{Labels, Name, PoolState, Quantities, Taint};
+use crate::model::{Labels, PoolState, Quantities, Taint};
+use crate::platform::kubernetes::template::{
+    known_labels, reserved_millicores, taint_effect, tiered,
+};
 
 const EVICTION_MIB: u64 = 100;
 const SHARED_CORE_MILLICORES: u64 = 1060;
@@ -10,19 +13,17 @@ const SHARED_CORE_MILLICORES: u64 = 1060;
 const GPU_SLICES: u32 = 7;
 
 /// What GKE withholds from pods.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reserved {
-    pub millicores: u64,
-    pub memory_mib: u64,
+struct Reserved {
+    millicores: u64,
+    memory_mib: u64,
 }
 
 impl Reserved {
     /// Pools made on 1.37 or later withhold less, which a live node then shows.
-    pub fn of(vcpus: u32, nominal_mib: u32, shared_core: bool) -> Reserved {
-        let cpu_tiers = [(1000, 600), (2000, 100), (4000, 50), (u64::MAX, 25)];
+    fn of(vcpus: u32, nominal_mib: u32, shared_core: bool) -> Reserved {
         let memory_tiers =
             [(4000, 2500), (8000, 2000), (16_000, 1000), (128_000, 600), (u64::MAX, 200)];
-        let millicores = tiered(u64::from(vcpus) * 1000, &cpu_tiers);
+        let millicores = reserved_millicores(u64::from(vcpus) * 1000);
         let memory =
             if nominal_mib < 1024 { 255 } else { tiered(nominal_mib.into(), &memory_tiers) };
         Reserved {
@@ -32,15 +33,7 @@ impl Reserved {
     }
 }
 
-/// Each tier is where it ends, and the ten-thousandths that are taken of what falls in it.
-fn tiered(amount: u64, tiers: &[(u64, u64)]) -> u64 {
-    let (_, taken) = tiers.iter().fold((0, 0), |(start, taken), &(end, share)| {
-        (end, taken + amount.min(end).saturating_sub(start) * share)
-    });
-    taken / 10_000
-}
-
-pub fn usable_disk_gib(disk_gib: f64) -> f64 {
+fn usable_disk_gib(disk_gib: f64) -> f64 {
     disk_gib - disk_gib / 10.0 - (disk_gib / 2.0).min(6.0 + 0.35 * disk_gib).min(100.0)
 }
 
@@ -133,18 +126,12 @@ fn labels(pool: &NodePool, gpus: Option<&Gpus<'_>>, is_arm: Option<bool>) -> Lab
         ("cloud.google.com/gke-accelerator", gpus.map(|gpus| gpus.model)),
         ("cloud.google.com/gke-gpu-partition-size", partition.filter(|size| !size.is_empty())),
     ];
-    let implied =
-        implied.into_iter().filter_map(|(key, value)| Some((key.into(), Name::from(value?))));
-    config.labels.clone().into_iter().chain(implied).collect()
+    config.labels.clone().into_iter().chain(known_labels(implied)).collect()
 }
 
 fn taints<'a>(config: &NodeConfig, implied: impl Iterator<Item = &'a str>) -> Vec<Taint> {
     let own = config.taints.iter().map(|taint| {
-        let effect = match &*taint.effect {
-            "PREFER_NO_SCHEDULE" => "PreferNoSchedule",
-            "NO_EXECUTE" => "NoExecute",
-            _ => "NoSchedule",
-        };
+        let effect = taint_effect(&taint.effect).unwrap_or("NoSchedule");
         let equals = if taint.value.is_empty() { "" } else { "=" };
         format!("{}{equals}{}:{effect}", taint.key, taint.value)
     });
@@ -153,4 +140,28 @@ fn taints<'a>(config: &NodeConfig, implied: impl Iterator<Item = &'a str>) -> Ve
     taints.sort();
     taints.dedup();
     taints.iter().filter_map(|taint| taint.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_gke_withholds_matches_published_nodes() {
+        let allocatable = |vcpus: u32, nominal_mib: u32, capacity_kib: u64| {
+            let reserved = Reserved::of(vcpus, nominal_mib, false);
+            (
+                u64::from(vcpus) * 1000 - reserved.millicores,
+                capacity_kib - reserved.memory_mib * 1024,
+            )
+        };
+        assert_eq!(allocatable(4, 32_768, 32_880_872), (3920, 29_085_928));
+        assert_eq!(allocatable(16, 131_072, 131_919_220), (15_890, 122_210_676));
+        assert_eq!(allocatable(64, 524_288, 528_365_196), (63_770, 510_603_916));
+        // This node offered 104 MiB less than the formula, which is why a live node's figures win.
+        let (millicores, kib) = allocatable(4, 16_384, 16_393_264);
+        assert_eq!((millicores, (kib - 13_498_416) / 1024), (3920, 104));
+        assert_eq!(2000 - Reserved::of(2, 4096, true).millicores, 940);
+        assert_eq!(usable_disk_gib(300.0), 170.0);
+    }
 }

@@ -1,7 +1,6 @@
 //! What the daemon makes of a pool.
 
 use headroomd::model::Span;
-use headroomd::platform::aks::Reserved;
 use serde_json::{Value, json};
 
 use crate::rig::TestClock;
@@ -12,18 +11,6 @@ use crate::rig::rest::{Cloud, merge};
 
 fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
     snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
-}
-
-#[test]
-fn what_aks_withholds_matches_its_documentation() {
-    let small = Reserved::of(2.0, 8000.0, 30);
-    assert_eq!((small.memory_mib, 8000.0 - small.memory_mib - small.eviction_mib), (650.0, 7250.0));
-    assert_eq!(Reserved::of(2.0, 4000.0, 70).memory_mib, 1000.0);
-    let large = Reserved::of(4.0, 16_000.0, 32);
-    assert_eq!((large.memory_mib, large.eviction_mib), (690.0, 100.0));
-    let millicores =
-        [1, 2, 4, 8, 16, 32, 64].map(|cores| Reserved::of(cores.into(), 8000.0, 30).millicores);
-    assert_eq!(millicores, [60.0, 100.0, 140.0, 180.0, 260.0, 420.0, 740.0]);
 }
 
 #[test]

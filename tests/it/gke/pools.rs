@@ -1,6 +1,5 @@
 //! What the daemon makes of a pool.
 
-use headroomd::platform::gke::{Reserved, usable_disk_gib};
 use serde_json::{Value, json};
 
 use super::regional;
@@ -12,22 +11,6 @@ use crate::rig::rest::{Cloud, merge};
 
 fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
     snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
-}
-
-#[test]
-fn what_gke_withholds_matches_published_nodes() {
-    let allocatable = |vcpus: u32, nominal_mib: u32, capacity_kib: u64| {
-        let reserved = Reserved::of(vcpus, nominal_mib, false);
-        (u64::from(vcpus) * 1000 - reserved.millicores, capacity_kib - reserved.memory_mib * 1024)
-    };
-    assert_eq!(allocatable(4, 32_768, 32_880_872), (3920, 29_085_928));
-    assert_eq!(allocatable(16, 131_072, 131_919_220), (15_890, 122_210_676));
-    assert_eq!(allocatable(64, 524_288, 528_365_196), (63_770, 510_603_916));
-    // This node offered 104 MiB less than the formula, which is why a live node's figures win.
-    let (millicores, kib) = allocatable(4, 16_384, 16_393_264);
-    assert_eq!((millicores, (kib - 13_498_416) / 1024), (3920, 104));
-    assert_eq!(2000 - Reserved::of(2, 4096, true).millicores, 940);
-    assert_eq!(usable_disk_gib(300.0), 170.0);
 }
 
 #[test]
