@@ -71,11 +71,7 @@ fn each_kind_of_credentials_signs_in() {
         (&format!("{own}\nclient_secret_file = 'proof'"), secret, "ours/shop with filed"),
         ("federated_token_file = 'proof'", secret, "usual/daemon with filed"),
     ] {
-        let home = stage.home("");
-        home.write(
-            "policy.toml",
-            &home.read("policy.toml").replace("[platform]", &format!("[platform]\n{keys}")),
-        );
+        let home = stage.home_with_platform(keys);
         home.write("proof", "filed\r\n");
         let mut command = home.command(&["snapshot"]);
         stage.cloud.give_credentials(&mut command);
@@ -98,9 +94,7 @@ fn tokens_are_refreshed_and_a_rotated_secret_needs_no_restart() {
     let authority = format!("https://{}", stage.cloud.serve_tls(folder.path()));
     // It is always about to expire.
     stage.cloud.world().tokens.lifetime = 60;
-    let home = stage.home("");
-    let keys = "[platform]\ntenant_id = 'ours'\nclient_secret_file = 'secret'";
-    home.write("policy.toml", &home.read("policy.toml").replace("[platform]", keys));
+    let home = stage.home_with_platform("tenant_id = 'ours'\nclient_secret_file = 'secret'");
     home.write("secret", "hunter2");
     let mut command = home.run_command(&stage.cloud.clock);
     stage.cloud.give_credentials(&mut command);

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::rig::aks::{FakeAks, Shortage};
 use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
-use crate::rig::kubernetes::stage::{GENERAL, SPOT, Stage, web};
+use crate::rig::kubernetes::stage::{GENERAL, SPOT, Stage, edit_policy, web};
+use crate::rig::wait_for;
 
 /// Each PUT to the pool, as its status and the count that it asked for.
 fn puts(stage: &Stage<FakeAks>, kind: &str) -> Value {
@@ -23,9 +24,7 @@ fn demand_gathers_while_an_operation_runs_and_machines_leave_together() {
     for replicas in [4, 6] {
         stage.scale_web(replicas);
         let waiting = || daemon.ask(&["explain"]).exits(0).matches("default/web-").count();
-        crate::rig::wait_for("the plan to have them", || {
-            (waiting() >= replicas).then_some(()).ok_or("no")
-        });
+        wait_for("the plan to have them", || (waiting() >= replicas).then_some(()).ok_or("no"));
     }
     stage.cloud.world().pool_mut("spot").shortage = None;
     assert_eq!(stage.wait_for_size(3, 6).of("spot"), 3);
@@ -35,7 +34,7 @@ fn demand_gathers_while_an_operation_runs_and_machines_leave_together() {
     stage.cloud.world().cluster["provisioningState"] = json!("Updating");
     stage.let_pass(&daemon, Span::ZERO);
     stage.scale_web(0);
-    crate::rig::wait_for("three drains", || {
+    wait_for("three drains", || {
         let nodes = stage.api.list("Node");
         nodes.iter().all(|node| node["spec"]["unschedulable"] == true).then_some(()).ok_or("fewer")
     });
@@ -122,7 +121,7 @@ fn vms_that_are_listed_but_cannot_be_had_are_deleted_by_name() {
         stage.cloud.world().pool_mut("spot").shortage = Some(shortage);
         let home = stage.home("");
         let own = format!("[pools.spot]\nscaling.launch_timeout = '{timeout}'");
-        home.write("policy.toml", &home.read("policy.toml").replace("[pools.spot]", &own));
+        edit_policy(&home, "[pools.spot]", &own);
         let _daemon = stage.start(&home);
         stage.api.create(&web(2));
         assert_eq!(stage.wait_for_size(1, 2).of("general"), 1);

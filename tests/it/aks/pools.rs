@@ -6,12 +6,8 @@ use serde_json::{Value, json};
 use crate::rig::TestClock;
 use crate::rig::aks::{Aks, CLUSTER, FakeAks};
 use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
-use crate::rig::kubernetes::stage::{GENERAL, GPU, SPOT, Stage};
+use crate::rig::kubernetes::stage::{GENERAL, GPU, SPOT, Stage, pool};
 use crate::rig::rest::{Cloud, merge};
-
-fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
-    snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
-}
 
 #[test]
 fn a_pool_at_zero_is_known_from_its_settings() {

@@ -8,15 +8,6 @@ use crate::rig::kubernetes::stage::{GENERAL, Stage};
 use crate::rig::rest::merge;
 use crate::rig::{Home, Ran};
 
-fn with_keys(stage: &Stage<FakeGke>, keys: &str) -> Home {
-    let home = stage.home("");
-    home.write(
-        "policy.toml",
-        &home.read("policy.toml").replace("[platform]", &format!("[platform]\n{keys}")),
-    );
-    home
-}
-
 #[test]
 fn check_names_missing_permissions_and_every_other_actor() {
     let stage = Stage::<FakeGke>::new(&[PoolSpec { nodes: 1, ..GENERAL }]);
@@ -82,7 +73,7 @@ fn each_kind_of_credentials_signs_in() {
         (own, &key, "key"),
         (&acting, &key, "key as ops@acme.test"),
     ] {
-        let home = with_keys(&stage, keys);
+        let home = stage.home_with_platform(keys);
         home.write("subject", "pod");
         let saved = if keys.is_empty() {
             file.to_string()
@@ -101,7 +92,7 @@ fn each_kind_of_credentials_signs_in() {
         assert_eq!(stage.cloud.world().tokens.caller, caller);
     }
 
-    let home = with_keys(&stage, own);
+    let home = stage.home_with_platform(own);
     home.write("google.json", r#"{"private_key": "hunter2"}"#);
     let printed = stage.run(&home, &["snapshot"]).exits(1);
     assert!(

@@ -1,12 +1,11 @@
 //! The running daemon: its watches, evictions, Events and metrics.
 
-use std::time::Instant;
-
 use headroomd::model::{Clock, Span};
 use serde_json::{Value, json};
 
 use super::stage::{GENERAL, Stage, with, with_pods};
 use crate::rig::kubernetes::objects::{budget, daemon_set, deployment, is_running, name_of, pod};
+use crate::rig::kubernetes::stage::edit_policy;
 use crate::rig::kubernetes::{Kubelet, path_of};
 use crate::rig::{Daemon, Home, wait_for};
 
@@ -89,23 +88,15 @@ fn decisions_are_events_once_each_and_a_dry_run_writes_none() {
 fn a_pod_wakes_the_loop_and_causes_no_read_of_the_cloud() {
     let stage = Stage::with_nodes(1, 1.0);
     let home = stage.home(GENERAL);
-    home.write(
-        "policy.toml",
-        &home.read("policy.toml").replace("kind =", "poll_interval = '10m', kind ="),
-    );
+    edit_policy(&home, "kind =", "poll_interval = '10m', kind =");
     let _daemon = home.start(&stage.aws.clock, &[]).once_ready();
-    let (before, began) = (stage.reads(), Instant::now());
+    let before = stage.reads();
     stage.cluster.api.create(&deployment("web", 100, "0"));
     stage.cluster.api.create(&pod("first", "3"));
     stage.cluster.api.create(&pod("second", "3"));
     stage.wait_for_target(2);
     // Start-up reads once more, to name the other actors.
-    assert!(
-        stage.reads() <= before + 2,
-        "{} reads in {:?}",
-        stage.reads() - before,
-        began.elapsed()
-    );
+    assert!(stage.reads() <= before + 2, "{} reads", stage.reads() - before);
 }
 
 #[test]
@@ -162,18 +153,11 @@ fn a_shutdown_evicts_services_as_their_budget_allows_and_leaves_the_rest() {
     api.delete(&path_of(&pod("job", "0")));
     stage.wait_for_target(0);
     stage.wait_for_event(&format!("{node}: Terminating"));
-    assert_eq!(
-        daemon
-            .metric("actions_total", &[("action", "evict"), ("outcome", "refused")])
-            .unwrap_or(0.0),
-        0.0
-    );
-    assert_eq!(
-        daemon
-            .metric("actions_total", &[("action", "evict"), ("outcome", "unknown")])
-            .unwrap_or(0.0),
-        0.0
-    );
+    for outcome in ["refused", "unknown"] {
+        let evictions =
+            daemon.metric("actions_total", &[("action", "evict"), ("outcome", outcome)]);
+        assert_eq!(evictions.unwrap_or(0.0), 0.0, "{outcome}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::rig::aws::{FakeAws, Group};
 use crate::rig::kubernetes::Cluster;
-use crate::rig::kubernetes::objects::{is_running, is_unschedulable, node};
+use crate::rig::kubernetes::objects::node;
 use crate::rig::{Home, TestClock, wait_for};
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -63,12 +63,7 @@ impl Stage {
 
     #[track_caller]
     pub fn wait_for_pods(&self, running: usize, unschedulable: usize) {
-        wait_for(&format!("{running} running and {unschedulable} unschedulable pods"), || {
-            let pods = self.cluster.api.list("Pod");
-            let seen =
-                [is_running, is_unschedulable].map(|is| pods.iter().filter(|pod| is(pod)).count());
-            (seen == [running, unschedulable]).then_some(()).ok_or(json!(seen))
-        });
+        self.cluster.wait_for_pods(running, unschedulable);
     }
 
     /// Under the shipped RBAC.

@@ -18,8 +18,11 @@ use std::sync::{Condvar, Mutex};
 pub use api::{Api, path_of};
 pub use autoscaler::status_map;
 pub use kubelet::{Kubelet, Repeating};
+use objects::{is_running, is_unschedulable};
 use plane::Plane;
 use serde_json::{Value, json};
+
+use super::wait_for;
 
 /// A control plane takes 400 MB, and seconds of CPU to start, so tests take turns on a few.
 const MAX_PLANES: usize = 3;
@@ -66,10 +69,6 @@ impl Cluster {
         self.kubeconfig_of("headroomd", &json!({"token": self.token()}))
     }
 
-    pub fn admin_kubeconfig(&self) -> PathBuf {
-        self.kubeconfig_of("admin", &json!({"token": api::ADMIN_TOKEN}))
-    }
-
     /// `user` holds the credentials, as a kubeconfig has them.
     pub fn kubeconfig_of(&self, name: &str, user: &Value) -> PathBuf {
         self.plane.as_ref().unwrap().kubeconfig(name, user)
@@ -84,6 +83,16 @@ impl Cluster {
         let request = json!({"spec": {"expirationSeconds": 86_400}});
         let granted = self.api.post(&format!("{}/token", path_of(account)), &request);
         granted["status"]["token"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_pods(&self, running: usize, unschedulable: usize) {
+        wait_for(&format!("{running} running and {unschedulable} unschedulable pods"), || {
+            let pods = self.api.list("Pod");
+            let seen =
+                [is_running, is_unschedulable].map(|is| pods.iter().filter(|pod| is(pod)).count());
+            (seen == [running, unschedulable]).then_some(()).ok_or(json!(seen))
+        });
     }
 
     /// Kills it, so that every watch breaks.

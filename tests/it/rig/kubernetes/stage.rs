@@ -43,6 +43,19 @@ pub fn web(replicas: usize) -> Value {
     web
 }
 
+/// Replaces the first `old`, which must be there.
+#[track_caller]
+pub fn edit_policy(home: &Home, old: &str, new: &str) {
+    let policy = home.read("policy.toml");
+    assert!(policy.contains(old), "{policy}");
+    home.write("policy.toml", &policy.replacen(old, new, 1));
+}
+
+#[track_caller]
+pub fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
+    snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
+}
+
 pub struct Stage<Cloud> {
     pub cloud: Arc<Cloud>,
     pub api: Api,
@@ -115,6 +128,13 @@ impl<Cloud: TestCloud> Stage<Cloud> {
             policy += &format!("[pools.{name}]\n{own}\nlifecycle = '{lifecycle}'\nmax_nodes = 8\n");
         }
         Home::with_policy(&policy)
+    }
+
+    /// The same, with these further keys under `[platform]`.
+    pub fn home_with_platform(&self, keys: &str) -> Home {
+        let home = self.home("");
+        edit_policy(&home, "[platform]", &format!("[platform]\n{keys}"));
+        home
     }
 
     /// Returns once the daemon has read the cluster.
