@@ -176,8 +176,7 @@ impl Platform for Kubernetes {
     }
 
     async fn check_access(&self) -> Vec<Finding> {
-        let mut findings = self.scheduler.check_access(true).await;
-        findings.extend(self.scheduler.check_metrics(&self.settings).await);
+        let mut findings = self.scheduler.check_access(&self.settings, true).await;
         findings.extend(self.fleet.check_access().await);
         findings
     }

@@ -7,6 +7,7 @@ use super::api::{ApiError, parse};
 use super::scheduler::{Scheduler, WATCHED};
 use super::watch::plural;
 use crate::platform::{Finding, Severity};
+use crate::policy::Settings;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const WRITES: [(&str, &str); 3] =
@@ -14,30 +15,36 @@ const WRITES: [(&str, &str); 3] =
 
 impl Scheduler {
     /// A review stores nothing, so this changes nothing.
-    pub async fn check_access(&self, writes: bool) -> Vec<Finding> {
-        let reads = WATCHED.iter().flat_map(|(path, _)| {
-            let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next());
-            ["list", "watch"].map(|verb| (verb, group.unwrap_or_default(), plural(path)))
+    pub async fn check_access(&self, settings: &Settings, writes: bool) -> Vec<Finding> {
+        let roles = self.check_roles(writes, settings.dry_run).await.unwrap_or_else(|error| {
+            let message = format!("the Kubernetes API server cannot be used: {error}");
+            Finding::new(Severity::Error, message)
         });
-        let writes = WRITES.iter().filter(|_| writes).map(|&(verb, resource)| (verb, "", resource));
+        [roles].into_iter().chain(self.check_metrics(settings).await).collect()
+    }
+
+    async fn check_roles(&self, writes: bool, dry_run: bool) -> Result<Finding, ApiError> {
         let mut denied = Vec::new();
-        for (verb, group, resource) in reads.chain(writes).collect::<Vec<_>>() {
-            match self.may(verb, group, resource).await {
-                Ok(true) => {}
-                Ok(false) => denied.push(format!("{verb} {resource}")),
-                Err(error) => {
-                    let message = format!("the Kubernetes API server cannot be used: {error}");
-                    return vec![Finding::new(Severity::Error, message)];
+        for (path, _) in WATCHED {
+            let group = path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next());
+            for verb in ["list", "watch"] {
+                if !self.may(verb, group.unwrap_or_default(), plural(path)).await? {
+                    denied.push(format!("{verb} {}", plural(path)));
                 }
             }
         }
-        vec![if denied.is_empty() {
-            Finding::new(Severity::Ok, "Kubernetes allows every call that is needed")
-        } else {
-            let denied = denied.join(", ");
-            let remedy = "bind the roles of config/kubernetes-rbac.yaml";
-            Finding::new(Severity::Error, format!("Kubernetes does not allow: {denied}; {remedy}"))
-        }]
+        let severity =
+            if dry_run && denied.is_empty() { Severity::Warning } else { Severity::Error };
+        for (verb, resource) in WRITES {
+            if writes && !self.may(verb, "", resource).await? {
+                denied.push(format!("{verb} {resource}"));
+            }
+        }
+        if denied.is_empty() {
+            return Ok(Finding::new(Severity::Ok, "Kubernetes allows every call that is needed"));
+        }
+        let (denied, remedy) = (denied.join(", "), "bind the roles of config/kubernetes-rbac.yaml");
+        Ok(Finding::new(severity, format!("Kubernetes does not allow: {denied}; {remedy}")))
     }
 
     async fn may(&self, verb: &str, group: &str, resource: &str) -> Result<bool, ApiError> {

@@ -59,7 +59,7 @@ impl Scheduler {
         Ok(samples.collect())
     }
 
-    pub async fn check_metrics(&self, settings: &Settings) -> Option<Finding> {
+    pub(super) async fn check_metrics(&self, settings: &Settings) -> Option<Finding> {
         let mut queries = settings.metrics.iter().map(|metric| &metric.query);
         queries.find(|query| matches!(query, Some(MetricQuery::Kubernetes(_))))?;
         Some(match self.usage().await {

@@ -90,8 +90,7 @@ impl Platform for WithPods {
 
     async fn check_access(&self) -> Vec<Finding> {
         let mut findings = self.ocean.check_access().await;
-        findings.extend(self.scheduler.check_access(false).await);
-        findings.extend(self.scheduler.check_metrics(&self.ocean.settings).await);
+        findings.extend(self.scheduler.check_access(&self.ocean.settings, false).await);
         findings
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::stage::{GENERAL, Stage, policy, with};
 use crate::rig::kubernetes::path_of;
-use crate::rig::{Home, Ran};
+use crate::rig::{Home, Ran, wait_for};
 
 #[test]
 fn check_names_each_permission_that_is_missing_and_a_read_without_one_is_partial() {
@@ -47,6 +47,22 @@ fn check_names_each_permission_that_is_missing_and_a_read_without_one_is_partial
         "{printed}"
     );
     assert!(printed.contains("patch nodes, create pods/eviction, create events"), "{printed}");
+}
+
+#[test]
+fn for_a_dry_run_a_write_that_is_not_allowed_is_only_a_warning() {
+    let stage = Stage::with_nodes(1, 1.0);
+    let homes = ["", "dry_run = true"].map(|keys| stage.home(&format!("{GENERAL}{keys}")));
+    // The next test's kubeconfig binds it again.
+    let bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+    stage.cluster.api.delete(&format!("{bindings}/headroomd-write"));
+    for (home, severity) in homes.iter().zip(["error", "warning"]) {
+        wait_for(severity, || {
+            let printed = home.run(&["check", "--connect"]).stdout;
+            let finding = format!("{severity}: Kubernetes does not allow: patch nodes");
+            printed.contains(&finding).then_some(()).ok_or(printed)
+        });
+    }
 }
 
 #[test]
