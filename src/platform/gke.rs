@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use self::api::{Api, Cluster, MachineType, NodePool};
-use self::group::Group;
+use self::group::{Group, any_answers};
 use self::pool::{History, Live};
 use super::fleet::{Fleet, Inventory, Machine};
 use super::rest::{CALLS_AT_ONCE, Fault, lock, outcome};
@@ -47,17 +47,17 @@ impl Gke {
         let mut all_seen = lock(&self.last_seen);
         let seen = all_seen.entry(pool.name.clone()).or_default();
         seen.retain(|link, _| links.contains(link));
-        let any_answers = read.iter().any(Result::is_ok);
         for (link, read) in links.iter().zip(read) {
             match (read, seen.get_mut(link)) {
                 (Ok(Some(group)), _) => _ = seen.insert(link.clone(), group),
                 (Ok(None), _) => _ = seen.remove(link),
-                (Err(fault), Some(last)) if any_answers => {
-                    if !std::mem::replace(&mut last.is_stale, true) {
+                (Err(fault), Some(last)) => {
+                    if !last.is_stale() {
                         tracing::warn!(%fault, "a zone's instance group cannot be read");
                     }
+                    last.outage = Some(fault);
                 }
-                (Err(fault), _) => return Err(fault),
+                (Err(fault), None) => return Err(fault),
             }
         }
         let mut groups: Vec<Group> = seen.values().cloned().collect();
@@ -122,9 +122,10 @@ impl Fleet for Gke {
             .collect();
         let pools: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
         let inventory = pools.into_iter().collect::<Result<Inventory, Fault>>()?;
-        let partial =
-            lock(&self.last_seen).values().flat_map(BTreeMap::values).any(|it| it.is_stale);
-        Ok(Inventory { partial, ..inventory })
+        let last_seen = lock(&self.last_seen);
+        let groups = || last_seen.values().flat_map(BTreeMap::values);
+        any_answers(groups())?;
+        Ok(Inventory { partial: groups().any(Group::is_stale), ..inventory })
     }
 
     async fn resize(&self, pool: &Name, to: u32, zone: Option<&Name>) -> Outcome {

@@ -21,8 +21,8 @@ pub struct Group {
     pub instances: Vec<Instance>,
     /// A blue-green upgrade is about to delete it.
     pub is_retiring: bool,
-    /// Its zone does not answer, and this is how it was when it last did.
-    pub is_stale: bool,
+    /// Set while its zone does not answer. The rest is how it was when it last did.
+    pub outage: Option<Fault>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -120,8 +120,12 @@ impl Group {
             manager,
             instances,
             is_retiring,
-            is_stale: false,
+            outage: None,
         }))
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.outage.is_some()
     }
 
     /// The requests that can be withdrawn without taking a VM away.
@@ -139,6 +143,13 @@ impl Group {
             _ => LaunchError::Other,
         })
     }
+}
+
+/// Fails if there are groups, and none of them could be read.
+pub fn any_answers<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Result<(), Fault> {
+    let outages: Option<Vec<&Fault>> =
+        groups.into_iter().map(|group| group.outage.as_ref()).collect();
+    outages.into_iter().flatten().next().cloned().map_or(Ok(()), Err)
 }
 
 async fn instances(api: &Api, group: &Url) -> Result<Vec<Instance>, Fault> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::api::{Autoscaling, Cluster, NodePool, Operation as ClusterOperation, after};
-use super::group::{Group, Instance, Phase, last_segment};
+use super::group::{Group, Instance, Phase, any_answers, last_segment};
 use crate::model::{
     Clock, Knob, KnobValue, Knobs, LaunchError, Lifecycle, Mode, Name, Operation, PoolState,
     Serial, Span, Time, count_of,
@@ -38,10 +38,11 @@ impl History {
     pub fn update(&mut self, live: &Live<'_>, clock: Clock) {
         let now = clock.now();
         self.stock_outs.retain(|_, at| now - *at < STOCK_OUT_LASTS);
-        let failing = live
-            .groups
-            .iter()
-            .filter(|group| group.is_stale || group.launch_errors().next().is_some());
+        // A pool that is cut off is closed meanwhile, and has no better zone afterwards.
+        let is_avoided = |group: &&Group| {
+            group.is_stale() && !live.is_cut_off() || group.launch_errors().next().is_some()
+        };
+        let failing = live.groups.iter().filter(is_avoided);
         self.stock_outs.extend(failing.map(|group| (group.zone.clone(), now)));
 
         // Neither the native autoscaler nor we resize the pool itself, so whoever did is a person.
@@ -75,6 +76,10 @@ impl Live<'_> {
         target(self.groups)
     }
 
+    fn is_cut_off(&self) -> bool {
+        any_answers(self.groups).is_err()
+    }
+
     pub fn state(&self, history: &History, mode: Mode) -> PoolState {
         let mut zone_targets: BTreeMap<Name, u32> = BTreeMap::new();
         for group in self.groups {
@@ -101,6 +106,7 @@ impl Live<'_> {
             busy: self.pool.status == "PROVISIONING",
             upgrading: self.is_upgrading(),
             problem: self.problem().map(Name::new_static),
+            closed: self.is_cut_off().then(|| "none of its zones answers".into()),
             serial: Some(Serial::Knobs),
             operation: self.operations.iter().any(blocks_settings).then_some(Operation::Running),
             zero_max_suspends: true,

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Gke;
-use super::group::{Errors, Group, Instance, Manager, Phase};
+use super::group::{Errors, Group, Instance, Manager, Phase, any_answers};
 use super::pool::target;
 use crate::model::{Knobs, Mode, Name, count_of, counted};
 use crate::platform::fleet::Machine;
@@ -48,10 +48,10 @@ impl Gke {
         to: u32,
         zone: Option<&Name>,
     ) -> Result<(), Fault> {
-        let groups = self.groups(&self.api.pool(pool).await?).await?;
+        let groups = self.groups_to_write(pool).await?;
         let chosen: Vec<&Group> = groups
             .iter()
-            .filter(|group| !group.is_stale && zone.is_none_or(|zone| *zone == group.zone))
+            .filter(|group| !group.is_stale() && zone.is_none_or(|zone| *zone == group.zone))
             .collect();
         let changes = match to.checked_sub(target(&groups)) {
             Some(more) => {
@@ -69,12 +69,12 @@ impl Gke {
     /// The machines are of one pool.
     pub(super) async fn delete(&self, machines: &[Machine]) -> Result<(), Fault> {
         let Some(first) = machines.first() else { return Ok(()) };
-        let groups = self.groups(&self.api.pool(&first.pool).await?).await?;
+        let groups = self.groups_to_write(&first.pool).await?;
         let is = |instance: &Instance, machine: &Machine| {
             instance.phase() == Phase::Live && instance.incarnation() == machine.id
         };
         let instances =
-            || groups.iter().filter(|group| !group.is_stale).flat_map(|group| &group.instances);
+            || groups.iter().filter(|group| !group.is_stale()).flat_map(|group| &group.instances);
         // Another VM may have taken the name since the plan, and has not been drained.
         if let Some(gone) = machines.iter().find(|one| !instances().any(|it| is(it, one))) {
             return Err(Fault::new(format!("{} is no longer listed, or was recreated", gone.id)));
@@ -86,6 +86,12 @@ impl Gke {
                 .map(|doomed| (group, Change::Delete(doomed)))
         });
         self.change_all(changes.collect()).await
+    }
+
+    async fn groups_to_write(&self, pool: &str) -> Result<Vec<Group>, Fault> {
+        let groups = self.groups(&self.api.pool(pool).await?).await?;
+        any_answers(&groups)?;
+        Ok(groups)
     }
 
     async fn change_all(&self, changes: Vec<(&Group, Change<'_>)>) -> Result<(), Fault> {

@@ -116,3 +116,20 @@ fn while_one_zone_does_not_answer_the_others_grow_and_nothing_shrinks() {
     stage.cloud.world().failing.clear();
     stage.wait_for_size(0, 0);
 }
+
+#[test]
+fn while_no_zone_of_one_pool_answers_the_other_pools_grow() {
+    let stage = Stage::<FakeGke>::new(&[GENERAL, SPOT]);
+    let daemon = stage.start(&stage.home(""));
+    stage.cloud.world().fail("GET -spot-0-grp", 503, Span::hours(24));
+    daemon.wait_for_log("a zone's instance group cannot be read");
+    stage.let_pass(&daemon, Span::ZERO);
+    stage.api.create(&web(2));
+    assert_eq!(stage.wait_for_size(1, 2).of("general"), 1);
+    assert_eq!(daemon.metric("reads_total", &[("outcome", "failed")]).unwrap_or(0.0), 0.0);
+
+    stage.cloud.world().failing.clear();
+    stage.let_pass(&daemon, Span::ZERO);
+    stage.scale_web(4);
+    stage.wait_until("a spot node", |census| census.of("spot") > 0);
+}
