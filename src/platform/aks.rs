@@ -70,7 +70,7 @@ impl Aks {
         let mut all = lock(&self.progress);
         let progress = all.entry(pool.name.clone()).or_default();
         progress.note_shortfall(live.has_stopped_short(), now);
-        let mut state = live.state(progress, self.settings.mode, (now, is_throttled));
+        let mut state = live.state(progress, self.settings.mode, now, is_throttled);
         node::describe(&mut state, &live, size);
         state.native_autoscaler = pool.is_autoscaled().then(|| {
             let command = self.update_command(&pool.name);

@@ -114,7 +114,8 @@ impl Live<'_> {
         &self,
         progress: &Progress,
         mode: Mode,
-        (now, is_throttled): (Time, bool),
+        now: Time,
+        is_throttled: bool,
     ) -> PoolState {
         let (pool, properties) = (self.pool, &self.pool.properties);
         let work = progress.underway.as_ref().map(|ours| &ours.work);

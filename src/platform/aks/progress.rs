@@ -5,7 +5,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
 use super::Aks;
-use super::api::has_ended;
+use super::api::{has_ended, is};
 use crate::model::{LaunchError, Name, Span, Time};
 use crate::platform::rest::{Reply, lock};
 
@@ -92,29 +92,26 @@ impl Aks {
             let reply = self.api.rest.send(Method::GET, &url, HeaderMap::new(), None).await;
             let mut all = lock(&self.progress);
             let Some(progress) = all.get_mut(&pool) else { continue };
+            let now = self.api.rest.clock.now();
+            let is_over = |ours: &Underway| match &reply {
+                Ok(reply) => reply.status != StatusCode::ACCEPTED && has_ended(&state_in(reply)),
+                Err(fault) => fault.is_lasting() || now - ours.since > FOLLOWED_FOR,
+            };
             // A write may have begun another meanwhile.
-            let ended = progress.underway.take_if(|ours| {
-                ours.url == url
-                    && match &reply {
-                        Ok(Reply { status, body, .. }) => {
-                            let state =
-                                body.get("status").and_then(Value::as_str).map(str::to_owned);
-                            *status != StatusCode::ACCEPTED && has_ended(&state)
-                        }
-                        Err(fault) => {
-                            fault.is_lasting()
-                                || self.api.rest.clock.now() - ours.since > FOLLOWED_FOR
-                        }
-                    }
-            });
-            let body = reply.as_ref().ok().map(|reply| &reply.body);
-            let failed = body.filter(|body| ended.is_some() && body["status"] == "Failed");
-            if let Some(error) = failed.map(|body| &body["error"]) {
+            if progress.underway.take_if(|ours| ours.url == url && is_over(ours)).is_some()
+                && let Ok(reply) = &reply
+                && is(&state_in(reply), "Failed")
+            {
+                let error = &reply.body["error"];
                 tracing::warn!(pool, %error, "an operation on the agent pool failed");
                 progress.failure = Some(launch_error(error));
             }
         }
     }
+}
+
+fn state_in(operation: &Reply) -> Option<String> {
+    operation.body["status"].as_str().map(str::to_owned)
 }
 
 #[cfg(test)]

@@ -99,12 +99,10 @@ impl Gke {
             changes.iter().map(|(group, change)| self.change(group, change)).collect();
         let results = join_all(calls).await;
         let faults: Vec<Fault> = results.into_iter().filter_map(Result::err).collect();
+        let none_took_it = faults.len() == changes.len() && faults.iter().all(Fault::is_lasting);
         match faults.first() {
             None => Ok(()),
-            Some(fault) if changes.len() == 1 => Err(fault.clone()),
-            Some(_) if faults.len() == changes.len() && faults.iter().all(Fault::is_lasting) => {
-                faults.into_iter().try_for_each(Err)
-            }
+            Some(fault) if changes.len() == 1 || none_took_it => Err(fault.clone()),
             Some(fault) => Err(Fault::in_doubt(format!("not every zone took it: {fault}"))),
         }
     }

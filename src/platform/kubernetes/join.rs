@@ -73,11 +73,9 @@ pub fn join(
     let daemon_sets = objects.daemon_sets.rows.values();
     let daemons: Vec<Shape> = daemon_sets.map(|daemon_set| lowering.alone(&daemon_set.0)).collect();
     for pool in &settings.pools {
-        snapshot
-            .pools
-            .get_mut(&pool.name)
-            .into_iter()
-            .for_each(|state| add_daemons(state, pool, &daemons));
+        if let Some(state) = snapshot.pools.get_mut(&pool.name) {
+            add_daemons(state, pool, &daemons);
+        }
     }
     keep_home_up(&mut joined, objects, &snapshot, settings, home);
     snapshot.budgets = lowering.disruptions_allowed;
@@ -151,11 +149,9 @@ fn add_nodes<'a>(
     for pool in strangers.difference(&matched) {
         let problem =
             "none of its machines is a Node of this cluster; check `kubeconfig` and `context`";
-        snapshot
-            .pools
-            .get_mut(pool)
-            .into_iter()
-            .for_each(|state| _ = state.problem.get_or_insert(problem.into()));
+        if let Some(state) = snapshot.pools.get_mut(pool) {
+            state.problem.get_or_insert(problem.into());
+        }
     }
     joined
 }

@@ -21,6 +21,10 @@ impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
+
+    fn requests(&self) -> Option<&Amounts> {
+        self.resources.requests.as_ref()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -90,12 +94,6 @@ pub fn effective(spec: &PodSpec, status: &PodStatus) -> Amounts {
     }
     merge(&mut total, Some(&spec.overhead), Quantity::plus);
     total
-}
-
-impl Container {
-    fn requests(&self) -> Option<&Amounts> {
-        self.resources.requests.as_ref()
-    }
 }
 
 /// The running containers and sidecars together, or an init container with the sidecars before it.

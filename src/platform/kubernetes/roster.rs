@@ -107,10 +107,9 @@ impl Roster {
     pub fn for_each_machine(&mut self, mut visit: impl FnMut(&Machine, &mut Record)) {
         let machines = self.inventory.iter().flat_map(|inventory| &inventory.machines);
         for machine in machines.filter(|machine| !machine.is_leaving) {
-            self.records
-                .get_mut(address(machine))
-                .into_iter()
-                .for_each(|record| visit(machine, record));
+            if let Some(record) = self.records.get_mut(address(machine)) {
+                visit(machine, record);
+            }
         }
     }
 
