@@ -13,6 +13,7 @@ mod scenario;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 
 use run::Run;
 use scenario::Fault;
@@ -37,12 +38,25 @@ fn play(run: &mut Run) -> Result<(), String> {
     catch_unwind(AssertUnwindSafe(|| run.play())).unwrap_or_else(|_| Err("a panic".to_owned()))
 }
 
+fn play_on_every_core(seeds: &Range<u64>) -> Vec<(u64, Result<(), String>, Tally)> {
+    let cores = thread::available_parallelism().unwrap().get();
+    let play_seed = |seed| {
+        let mut run = Run::new(seed, false);
+        (seed, play(&mut run), run.tally)
+    };
+    thread::scope(|scope| {
+        let share = |core| seeds.clone().skip(core).step_by(cores).map(play_seed);
+        let players: Vec<_> =
+            (0..cores).map(share).map(|it| scope.spawn(|| it.collect::<Vec<_>>())).collect();
+        players.into_iter().flat_map(|player| player.join().unwrap()).collect()
+    })
+}
+
 fn hold_on(seeds: Range<u64>) {
     let (seeds, mut tally, mut failures) = (chosen(seeds), Tally::new(), Vec::new());
-    for seed in seeds.clone() {
-        let mut run = Run::new(seed, false);
-        failures.extend(play(&mut run).err().map(|broken| (seed, broken)));
-        run.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    for (seed, outcome, counts) in play_on_every_core(&seeds) {
+        failures.extend(outcome.err().map(|broken| (seed, broken)));
+        counts.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
     }
     if let Some(&(seed, _)) = failures.first() {
         let mut replay = Run::new(seed, true);
@@ -52,7 +66,7 @@ fn hold_on(seeds: Range<u64>) {
     }
     println!("seeds {seeds:?}: {tally:?}");
     if seeds.end - seeds.start >= IN_EVERY_RUN {
-        let writes = ["resize", "drain", "undrain", "terminate", "set"];
+        let writes = ["resize", "drain", "undrain", "terminate", "set", "scale-down"];
         for what in Fault::iter().map(<&str>::from).chain(writes) {
             assert!(tally.contains_key(what), "no seed had {what}");
         }

@@ -29,7 +29,7 @@ pub struct Circumstances {
 #[derive(Default)]
 pub struct Judge {
     pub starts: BTreeMap<Name, Time>,
-    scale_downs: Vec<Time>,
+    pub scale_downs: Vec<Time>,
     /// Of nodes that held tasks.
     removals: BTreeMap<Name, Time>,
     pub most_nodes: u32,

@@ -142,8 +142,9 @@ impl Run {
             busy_until = if left.is_some() || was_unsettled { self.now } else { busy_until };
             was_unsettled = left.is_some();
         }
-        for fault in std::mem::take(&mut self.dice.struck) {
-            *self.tally.entry(fault.into()).or_default() += 1;
+        let faults = std::mem::take(&mut self.dice.struck).into_iter().map(<&str>::from);
+        for what in faults.chain(self.judge.scale_downs.iter().map(|_| "scale-down")) {
+            *self.tally.entry(what).or_default() += 1;
         }
         Ok(())
     }
