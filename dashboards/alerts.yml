@@ -29,6 +29,14 @@ groups:
           summary: "No daemon serves cluster {{ $labels.cluster }} any more."
           runbook_url: docs/runbook.md#headroomdclusterabsent
 
+      - alert: HeadroomdDatabaseLost
+        expr: headroomd_replicas == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Replica {{ $labels.instance }} cannot reach PostgreSQL, and scales nothing."
+          runbook_url: docs/runbook.md#headroomddatabaselost
+
       - alert: HeadroomdMissedWakeUp
         expr: time() > (last_over_time(cluster_pool:headroomd_wake_timestamp_seconds:max[8d]) > 0)
         for: 5m

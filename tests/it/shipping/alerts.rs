@@ -16,6 +16,7 @@ const CASES: &[Case] = &[
         "ClusterAbsent",
         &[("cluster_info{cluster='a'}", "1x130"), ("cluster_info{cluster='b'}", "1x240")],
     ),
+    ("DatabaseLost", &[("replicas", "3x130 0x110")]),
     // The first window ends in time. The daemon dies in the second.
     (
         "MissedWakeUp",
