@@ -16,9 +16,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use headroomd::model::wire::{WirePlan, WireSnapshot};
-use headroomd::model::{Labels, Snapshot, Span, Taint, Time};
+use headroomd::model::{Labels, Latch, Snapshot, Span, Taint, Time};
 use headroomd::policy::{CronLine, Interval, Override, Policy, Window, Zone};
 use headroomd::source::{CloudEventHeaders, Context, Origin};
+use headroomd::store::Location;
 use headroomd::{import, model, planner, platform, policy, simulator, source};
 use serde::de::DeserializeOwned;
 
@@ -43,6 +44,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "cron" => _ = from_text::<CronLine>(text).map(|line| line.next_after(NOW, &ZONE)),
         "taint" => _ = text.parse::<Taint>().map(|taint| taint.to_string()),
         "instance" => _ = policy::instance_size(text).map(|it| policy::usable_part(it.nominal)),
+        "latch" => _ = from_text::<Latch>(text),
+        "location" => _ = text.parse::<Location>().map(|location| location.to_string()),
+        "native-model" => _ = text.parse::<simulator::native::Model>().map(|it| it.to_string()),
         "override" => _ = lay_over(text),
         "message" => decode(bytes),
         "snapshot" => _ = plan(text),
