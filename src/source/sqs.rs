@@ -70,7 +70,7 @@ impl Reader<'_> {
                 .message_system_attribute_names(MessageSystemAttributeName::SentTimestamp)
                 .send()
                 .await
-                .map_err(|error| describe("ReceiveMessage", &error))?;
+                .map_err(failed("sqs:ReceiveMessage"))?;
             for message in received.messages() {
                 self.handle(message).await;
             }
@@ -115,7 +115,7 @@ impl Reader<'_> {
                 .set_receipt_handle(message.receipt_handle.clone());
             call = call.entries(entry.build().map_err(|error| error.to_string())?);
         }
-        let deleted = call.send().await.map_err(|error| describe("DeleteMessage", &error))?;
+        let deleted = call.send().await.map_err(failed("sqs:DeleteMessage"))?;
         deleted
             .failed()
             .first()
@@ -140,7 +140,7 @@ impl Depth {
         }
         let call = self.client.get_queue_attributes().queue_url(&self.query.queue_url);
         let answer = call.set_attribute_names(Some(names.clone())).send().await;
-        let answer = answer.map_err(|error| describe("GetQueueAttributes", &error))?;
+        let answer = answer.map_err(failed("sqs:GetQueueAttributes"))?;
         names.iter().try_fold(0, |total: u64, name| {
             let count = answer.attributes().and_then(|all| all.get(name)?.parse().ok());
             Ok(total.saturating_add(count.ok_or_else(|| format!("SQS did not give {name}"))?))
@@ -159,13 +159,6 @@ async fn client(settings: &Settings) -> Result<Client, String> {
     Ok(Client::new(&aws::load_config(&settings.platform).await.map_err(|error| error.message)?))
 }
 
-/// `permission` is the call's name in an IAM policy.
-fn describe<E: Error + ProvideErrorMetadata + 'static>(
-    permission: &str,
-    error: &SdkError<E>,
-) -> String {
-    match (error.code(), error.message()) {
-        (Some(code), Some(message)) => format!("sqs:{permission}: {code}: {message}"),
-        _ => format!("sqs:{permission}: {}", aws::with_causes(error)),
-    }
+fn failed<E: Error + ProvideErrorMetadata + 'static>(call: &str) -> impl Fn(SdkError<E>) -> String {
+    move |error| aws::failed(call)(error).message
 }

@@ -79,6 +79,11 @@ fn the_session_token_that_aws_quotes_back_is_not_shown() {
             );
         }
     }
+    let queue = format!("sqs.queue_url = '{}/123456789012/events'\n{ONE_POOL}", aws.url);
+    let printed =
+        Home::with_policy(&aws.policy("drive", &queue)).run(&["check", "--connect"]).exits(1);
+    assert!(printed.contains("sqs:GetQueueAttributes: InvalidSignatureException"), "{printed}");
+    assert!(!printed.contains("hunter2"), "{printed}");
 }
 
 #[test]

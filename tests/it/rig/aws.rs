@@ -148,7 +148,9 @@ async fn serve(
     let fault = |(code, message): Refusal| json!({"Error": {"Code": code, "Message": message}});
     let body = match (service, result) {
         ("ecs", Ok(output)) => output.to_string(),
-        ("ecs", Err((code, message))) => json!({"__type": code, "message": message}).to_string(),
+        ("ecs" | "sqs", Err((code, message))) => {
+            json!({"__type": code, "message": message}).to_string()
+        }
         ("ec2", Ok(output)) => xml(&format!("{name}Response"), &output, "item"),
         ("ec2", Err(refusal)) => xml("Response", &json!({"Errors": fault(refusal)}), "item"),
         (_, Ok(output)) => {
