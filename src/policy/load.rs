@@ -60,10 +60,13 @@ impl Policy {
     }
 }
 
-/// Two policies may share neither a name nor a group of machines.
+/// Two policies may not share a name, nor both write to one group of machines.
 fn clash(ours: &Settings, theirs: &Settings) -> Option<String> {
     if ours.name == theirs.name {
         return Some(format!("the name `{}`", ours.name));
+    }
+    if ours.dry_run || theirs.dry_run {
+        return None;
     }
     let kind = ours.platform.kind;
     let same_place = place(&ours.platform) == place(&theirs.platform);

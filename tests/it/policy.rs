@@ -172,6 +172,15 @@ fn a_folder_may_not_name_a_group_of_one_account_twice() {
 }
 
 #[test]
+fn a_dry_run_may_watch_the_group_of_another_policy() {
+    let home = Home::with_policy("");
+    let keys = "mode = 'drive'\nplatform.kind = 'ecs'\npools.web.max_nodes = 3";
+    home.write("all/a.toml", &format!("name = 'live'\n{keys}"));
+    let trial = home.write("all/b.toml", &format!("name = 'trial'\ndry_run = true\n{keys}"));
+    assert_eq!(Policy::load_all(trial.parent().unwrap()).unwrap().len(), 2);
+}
+
+#[test]
 #[cfg(all(feature = "aws", feature = "kafka"))]
 fn the_examples_are_valid() {
     let checked =
