@@ -1,5 +1,6 @@
 //! The policy: a file, and the schedules and live overrides that are stacked on it.
 
+mod assignments;
 mod calendar;
 mod connections;
 mod error;
@@ -17,6 +18,7 @@ mod support;
 
 use std::sync::Arc;
 
+pub use assignments::read_assignments;
 pub use calendar::{CronLine, Interval, Window, Zone};
 pub use connections::{
     CloudWatchQuery, Kafka, KafkaLag, KubernetesQuery, NodeResource, PlatformKind,

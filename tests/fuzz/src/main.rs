@@ -5,6 +5,8 @@
 #![no_main]
 #![allow(dead_code, reason = "only part of each borrowed file is used")]
 
+#[path = "../../../src/platform/asg/activity/text.rs"]
+mod activity;
 #[path = "../../../src/platform/ecs/constraint.rs"]
 mod constraint;
 mod kubernetes;
@@ -51,6 +53,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "message" => decode(bytes),
         "snapshot" => _ = plan(text),
         "trace" => _ = simulator::Trace::load(&save("trace.csv", bytes), &ZONE).map(|it| it.end()),
+        "assignments" => {
+            _ = policy::read_assignments(&Vec::from_iter(text.lines().map(String::from)))
+        }
+        "activity" => {
+            activity::launch_error(text);
+            activity::raises_by(activity::ANY_REQUEST, text).for_each(drop);
+        }
         "constraint" => _ = constraint::lower(text).map(|expr| expr.holds(&labels())),
         "quantity" => kubernetes::read_quantity(text),
         "kubernetes" => kubernetes::read_objects(text),

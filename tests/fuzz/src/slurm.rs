@@ -1,7 +1,7 @@
 //! What Slurm's commands print.
 
-#[path = "../../../src/platform/parallelcluster/commands.rs"]
-mod commands;
+#[path = "../../../src/platform/parallelcluster/config.rs"]
+mod config;
 #[path = "../../../src/platform/parallelcluster/jobs.rs"]
 mod jobs;
 #[path = "../../../src/platform/parallelcluster/json.rs"]
@@ -10,8 +10,10 @@ mod json;
 mod names;
 #[path = "../../../src/platform/parallelcluster/nodes.rs"]
 mod nodes;
+#[path = "../../../src/platform/parallelcluster/partitions.rs"]
+mod partitions;
 
-use self::commands::Config;
+use self::config::Config;
 use crate::model::{Clock, Node, NodeState, Snapshot};
 
 const CONFIG: &str = "SLURM_VERSION = 23.11.7\nSuspendExcNodes = (null)\nSuspendTime = 600 sec
@@ -41,8 +43,9 @@ pub fn read_json(text: &str) {
     jobs::add_tasks(&mut snapshot, &view, &Clock::WALL);
 }
 
-/// The configuration, a node's name, a list of nodes, and a list of generic resources.
+/// The configuration, the partitions, a node's name, a list of nodes, and a list of generic resources.
 pub fn read_text(text: &str) {
-    _ = (Config::parse(text), names::NodeName::parse(text), names::expand(text));
+    _ = (Config::parse(text), partitions::parse(text));
+    _ = (names::NodeName::parse(text), names::expand(text));
     json::Words::Text(text.to_owned()).gpus();
 }

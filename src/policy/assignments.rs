@@ -1,0 +1,42 @@
+//! A partial policy as a command line gives it: `KEY=VALUE` for each setting.
+
+pub fn read_assignments(settings: &[String]) -> Result<serde_json::Value, String> {
+    let mut text = String::new();
+    for setting in settings {
+        let (key, value) = setting.split_once('=').ok_or_else(|| {
+            format!("`{setting}` has no value; write it like scaling.target_capacity=60")
+        })?;
+        // The shell has taken the quotes off a string such as "5m".
+        let typed = value.trim().parse::<toml::Value>().ok().filter(fits_json);
+        text += &format!("{key} = {}\n", typed.unwrap_or_else(|| value.trim().into()));
+    }
+    toml::from_str(&text)
+        .map_err(|error| format!("the settings are not valid together: {}", error.message()))
+}
+
+/// JSON has no dates, and would turn `inf` into a null, which sets nothing.
+fn fits_json(value: &toml::Value) -> bool {
+    match value {
+        toml::Value::Datetime(_) => false,
+        toml::Value::Float(number) => number.is_finite(),
+        toml::Value::Array(items) => items.iter().all(fits_json),
+        toml::Value::Table(fields) => fields.values().all(fits_json),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_json_cannot_hold_is_sent_as_text_for_the_daemon_to_judge() {
+        let sent = |value: &str| read_assignments(&[format!("a.b={value}")]).unwrap();
+        for value in ["inf", "nan", "[{ cpu = -inf }]", "2026-03-02", "5m"] {
+            assert_eq!(sent(value), json!({"a": {"b": value}}));
+        }
+        assert_eq!(sent("[{ cpu = 0.5 }]"), json!({"a": {"b": [{"cpu": 0.5}]}}));
+    }
+}
