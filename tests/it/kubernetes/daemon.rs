@@ -137,7 +137,8 @@ fn a_shutdown_evicts_services_as_their_budget_allows_and_leaves_the_rest() {
     stage.let_pass(Span::minutes(1));
     pods_left(&["agent", "held", "job", "twice"]);
 
-    for budget in [budget("held", 0), again] {
+    // Both of a pod's two go, as the controller keeps only one of them up to date.
+    for budget in [budget("held", 0), budget("twice", 1), again] {
         api.delete(&path_of(&budget));
     }
     pods_left(&["agent", "job"]);
