@@ -6,8 +6,9 @@ pub const FILE_MIB: u64 = 4;
 /// For the JSON of a state or a plan.
 pub const SHOW_MIB: u64 = 128;
 pub const TOTAL_MIB: u64 = 256;
-/// Of one value. The HCL and YAML parsers stop at the same depth.
+/// Of one value or one file. The YAML parser stops at the same depth.
 pub const NESTING: u32 = 64;
+pub const CHAINED_OPERATORS: usize = 128;
 /// Of one value, where an element or 16 bytes of text weigh 1.
 pub const WEIGHT: u64 = 1_000_000;
 pub const TEXT_BYTES: usize = WEIGHT as usize * 16;
@@ -22,7 +23,6 @@ pub const ENTRIES: usize = 500;
 pub const EVALUATION_DEPTH: usize = 2_000;
 /// Holds [`EVALUATION_DEPTH`] several times over, in an unoptimized build too.
 pub const STACK_BYTES: usize = 256 << 20;
-pub const PARSE_SECONDS: u64 = 15;
 const STEPS: u64 = 10_000_000;
 
 /// The work done so far. Whatever allocates is counted, so this bounds memory too.

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use hcl_edit::expr::BinaryOperator;
-
 use super::evaluator::{Evaluator, Scope};
 use super::functions::numbers::decimal;
-use super::syntax::{Expr, For, Loop, Node, Step};
+use super::syntax::{Expr, For, Loop, Node, Operator, Step};
 use super::types::{Type, computed};
 use crate::import::place::{Fault, Place};
 use crate::import::unknown::Why;
@@ -60,8 +58,8 @@ impl Evaluator {
                 let operand = self.eval(operand, scope)?;
                 Ok(operand.with(Kind::Bool(!operand.flag()?)))
             }
-            Node::Binary(operator @ (BinaryOperator::And | BinaryOperator::Or), sides) => {
-                self.logic(*operator == BinaryOperator::Or, sides, scope)
+            Node::Binary(operator @ (Operator::And | Operator::Or), sides) => {
+                self.logic(*operator == Operator::Or, sides, scope)
             }
             Node::Binary(operator, sides) => {
                 let [left, right] = &**sides;
@@ -253,8 +251,8 @@ impl Evaluator {
     }
 }
 
-fn binary(operator: BinaryOperator, left: &Value, right: &Value) -> Result<Kind, Stop> {
-    use BinaryOperator::{Div, Eq, Greater, GreaterEq, Less, LessEq, Minus, Mod, Mul, NotEq};
+fn binary(operator: Operator, left: &Value, right: &Value) -> Result<Kind, Stop> {
+    use Operator::{Div, Eq, Greater, GreaterEq, Less, LessEq, Minus, Mod, Mul, NotEq};
     if let Eq | NotEq = operator {
         return Ok(Kind::Bool(equal(left, right)? == (operator == Eq)));
     }

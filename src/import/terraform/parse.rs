@@ -1,227 +1,206 @@
 //! From native syntax to our tree.
+//!
+//! The parser never goes back, so its time is in proportion to the text, however broken that is.
+//! Its messages quote nothing, since the text may hold a secret.
 
-mod repair;
+mod expr;
 mod template;
 
 use std::rc::Rc;
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
 
-use hcl_edit::Span;
-use hcl_edit::expr::{self, BinaryOperator, Expression, TraversalOperator, UnaryOperator};
-use hcl_edit::parser;
-use hcl_edit::structure::{Body, Structure};
-
-use super::syntax::{Attribute, Block, Expr, For, Loop, Node, Step};
-use crate::import::limits::{PARSE_SECONDS, STACK_BYTES};
+use super::syntax::{Attribute, Block, Expr};
+use crate::import::limits::NESTING;
 use crate::import::place::{Fault, Lines, Place};
-use crate::import::value::Kind;
-use repair::{Context, repaired};
 
 pub fn file(text: &str, file: &Place) -> Result<Block, Fault> {
-    let body = parsed(text, file, Context::Body { in_value: false }, parser::parse_body)?;
-    let mut top = Block::new("", Vec::new(), file);
-    Lowering::new(text, file).body(&body, &mut top);
-    Ok(top)
+    let (mut parser, mut top) = (Parser::new(text, file), Block::new("", Vec::new(), file));
+    parser.body(&mut top)?;
+    parser.end().map(|()| top)
 }
 
 pub fn expression(text: &str, place: &Place) -> Result<Expr, Fault> {
-    let text = text.trim();
-    Ok(Lowering::new(text, place).expr(&parsed(
-        text,
-        place,
-        Context::Brackets,
-        parser::parse_expr,
-    )?))
+    let mut parser = Parser { ignores_breaks: true, ..Parser::new(text, place) };
+    let expr = parser.expr()?;
+    parser.end().map(|()| expr)
 }
 
 pub fn template(text: &str, place: &Place) -> Result<Attribute, Fault> {
-    if !text.contains("${") && !text.contains("%{") {
-        return Ok(Attribute { expr: Expr::literal(Kind::text(text), place), reads: Vec::new() });
-    }
-    let template = parsed(text, place, Context::Lines(None), parser::parse_template)?;
-    let mut lowering = Lowering::new(text, place);
-    let node = lowering.template(&template, template::Style::Lines);
-    Ok(Attribute { expr: Expr { place: place.clone(), node }, reads: lowering.reads })
+    let mut parser = Parser::new(text, place);
+    let node = parser.template(template::Style::File)?;
+    Ok(Attribute { expr: Expr { place: place.clone(), node }, reads: parser.reads })
 }
 
-/// The parser bounds its depth but not its time: it backtracks over some broken input, and takes
-/// quadratic time over the keys of an object. So it runs on a thread that can be left behind.
-fn parsed<'a, T: Send + 'static>(
-    text: &'a str,
-    file: &Place,
-    outermost: Context<'a>,
-    parse: fn(&str) -> Result<T, parser::Error>,
-) -> Result<T, Fault> {
-    let (sender, receiver) = mpsc::channel();
-    let repaired = repaired(text, outermost);
-    thread::Builder::new()
-        .stack_size(STACK_BYTES)
-        .spawn(move || _ = sender.send(parse(&repaired)))
-        .map_err(|error| file.fatal(format!("cannot start the parser: {error}")))?;
-    match receiver.recv_timeout(Duration::from_secs(PARSE_SECONDS)) {
-        // The parser's own display quotes the line, which may hold a secret.
-        Ok(parsed) => parsed.map_err(|error| {
-            let at = error.location().offset();
-            let is_cut = text
-                .as_bytes()
-                .get(at.saturating_sub(2)..=at)
-                .is_some_and(|it| it.contains(&b'\n'));
-            let (at, message) = match error.message() {
-                it if is_cut && it.contains("escape") => {
-                    (at.saturating_sub(2), "the string has no end")
-                }
-                message => (at, message),
-            };
-            Lines::new(text, file)
-                .at(at)
-                .fault(format!("bad syntax: {}", message.replace('\n', "\\n")))
-        }),
-        Err(_) => Err(file.fatal(format!(
-            "it could not be parsed in {PARSE_SECONDS} seconds; check it with `terraform validate`"
-        ))),
-    }
-}
-
-struct Lowering<'a> {
-    text: &'a str,
+struct Parser<'a> {
+    rest: &'a str,
+    length: usize,
     lines: Lines<'a>,
+    /// Line breaks end attributes and an object's items, and mean nothing between other brackets.
+    ignores_breaks: bool,
+    depth: u32,
+    /// For [`Attribute::reads`].
     reads: Vec<String>,
 }
 
-impl<'a> Lowering<'a> {
-    fn new(text: &'a str, file: &'a Place) -> Lowering<'a> {
-        Lowering { text, lines: Lines::new(text, file), reads: Vec::new() }
+fn bad_syntax<T>(place: &Place, cause: &str) -> Result<T, Fault> {
+    Err(place.fault(format!("bad syntax: {cause}")))
+}
+
+fn name_at_start(text: &str) -> Option<&str> {
+    let ends = |c: char| match c.is_ascii() {
+        true => !(c.is_ascii_alphanumeric() || c == '_' || c == '-'),
+        false => c.is_whitespace(),
+    };
+    let starts = text.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    text.split(ends).next().filter(|_| starts)
+}
+
+impl<'a> Parser<'a> {
+    fn new(text: &'a str, file: &'a Place) -> Parser<'a> {
+        let (length, lines) = (text.len(), Lines::new(text, file));
+        Parser { rest: text, length, lines, ignores_breaks: false, depth: 0, reads: Vec::new() }
     }
 
-    fn place(&self, of: &impl Span) -> Place {
-        self.lines.at(of.span().map_or(0, |span| span.start))
+    fn here(&self) -> Place {
+        self.lines.at(self.length - self.rest.len())
     }
 
-    fn source(&self, of: &impl Span) -> &'a str {
-        of.span().and_then(|span| self.text.get(span)).unwrap_or_default()
+    fn expected<T>(&self, what: &str) -> Result<T, Fault> {
+        bad_syntax(&self.here(), &format!("expected {what}"))
     }
 
-    fn body(&mut self, body: &Body, into: &mut Block) {
-        for structure in body {
-            match structure {
-                Structure::Attribute(attribute) => {
-                    let expr = self.expr(&attribute.value);
-                    let lowered = Attribute { expr, reads: std::mem::take(&mut self.reads) };
-                    into.attributes.insert(attribute.key.as_str().to_owned(), Rc::new(lowered));
-                }
-                Structure::Block(block) => {
-                    let labels = block.labels.iter().map(|label| label.as_str().to_owned());
-                    let mut inner = Block::new(&block.ident, labels.collect(), &self.place(block));
-                    self.body(&block.body, &mut inner);
-                    into.blocks.push(Rc::new(inner));
-                }
-            }
+    fn advance(&mut self, bytes: usize) -> &'a str {
+        let (taken, rest) = self.rest.split_at_checked(bytes).unwrap_or((self.rest, ""));
+        self.rest = rest;
+        taken
+    }
+
+    fn line(&self) -> &'a str {
+        self.rest.split('\n').next().unwrap_or_default()
+    }
+
+    /// The text from the next token on.
+    fn peek(&mut self) -> &'a str {
+        loop {
+            let blank = match self.rest.as_bytes() {
+                [b' ' | b'\t' | b'\r', ..] => 1,
+                [b'\n', ..] if self.ignores_breaks => 1,
+                [b'#', ..] | [b'/', b'/', ..] => self.line().len(),
+                [b'/', b'*', ..] => match self.rest.get(2..).and_then(|rest| rest.find("*/")) {
+                    Some(inside) => inside + 4,
+                    None => return self.rest,
+                },
+                _ => return self.rest,
+            };
+            self.advance(blank);
         }
     }
 
-    fn expr(&mut self, expression: &Expression) -> Expr {
-        let place = self.place(expression);
-        let literal = |kind: Kind| Node::Literal(kind.at(&place));
-        let node = match expression {
-            Expression::Null(_) => literal(Kind::Null),
-            Expression::Bool(flag) => literal(Kind::Bool(*flag.value())),
-            Expression::Number(number) => literal(number.as_f64().map_or(Kind::Null, Kind::Number)),
-            Expression::String(text) => literal(Kind::text(text.value())),
-            Expression::StringTemplate(parts) => self.template(parts, template::Style::Quoted),
-            Expression::HeredocTemplate(heredoc) => {
-                let flush = self.source(expression).starts_with("<<-");
-                let style = if flush { template::Style::Flush } else { template::Style::Lines };
-                self.template(&heredoc.template, style)
-            }
-            Expression::Array(items) => Node::Tuple(items.iter().map(|i| self.expr(i)).collect()),
-            Expression::Object(items) => Node::Object(
-                items.iter().map(|(key, value)| self.object_item(key, value.expr())).collect(),
-            ),
-            Expression::Parenthesis(inner) => return self.expr(inner.inner()),
-            Expression::Variable(name) => Node::Reference(name.as_str().to_owned(), Vec::new()),
-            Expression::Traversal(traversal) => self.traversal(traversal),
-            Expression::Conditional(choice) => {
-                let parts = [&choice.cond_expr, &choice.true_expr, &choice.false_expr];
-                Node::Conditional(Box::new(parts.map(|part| self.expr(part))))
-            }
-            Expression::FuncCall(call) => {
-                let path = call.name.namespace.iter().chain([&call.name.name]);
-                Node::Call {
-                    name: path.map(|part| part.as_str()).collect::<Vec<_>>().join("::"),
-                    arguments: call.args.iter().map(|argument| self.expr(argument)).collect(),
-                    spread_last: call.args.expand_final(),
-                }
-            }
-            Expression::UnaryOp(unary) => match (*unary.operator.value(), self.expr(&unary.expr)) {
-                (UnaryOperator::Not, operand) => Node::Not(Box::new(operand)),
-                (UnaryOperator::Neg, operand) => {
-                    let zero = Expr::literal(Kind::Number(0.0), &place);
-                    Node::Binary(BinaryOperator::Minus, Box::new([zero, operand]))
-                }
-            },
-            Expression::BinaryOp(binary) => {
-                let sides = [&binary.lhs_expr, &binary.rhs_expr].map(|side| self.expr(side));
-                // The parser gives no span to the inner operations of a chain.
-                let place = sides[0].place.clone();
-                return Expr {
-                    place,
-                    node: Node::Binary(*binary.operator.value(), Box::new(sides)),
-                };
-            }
-            Expression::ForExpr(each) => Node::For(Box::new(For {
-                each: Loop {
-                    key: each.intro.key_var.as_ref().map(|name| name.as_str().to_owned()),
-                    member: each.intro.value_var.as_str().to_owned(),
-                    over: self.expr(&each.intro.collection_expr),
-                },
-                key: each.key_expr.as_ref().map(|key| self.expr(key)),
-                value: self.expr(&each.value_expr),
-                grouped: each.grouping,
-                condition: each.cond.as_ref().map(|condition| self.expr(&condition.expr)),
-            })),
-        };
-        Expr { place, node }
+    /// With no blanks before it.
+    fn take_here(&mut self, token: &str) -> bool {
+        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
-    fn object_item(&mut self, key: &expr::ObjectKey, value: &Expression) -> (Expr, Expr) {
-        let value = self.expr(value);
-        let key = match key {
-            expr::ObjectKey::Ident(name) => Expr::literal(Kind::text(name.as_str()), &value.place),
-            expr::ObjectKey::Expression(Expression::Null(_)) => {
-                Expr::literal(Kind::text("null"), &value.place)
-            }
-            expr::ObjectKey::Expression(key) => self.expr(key),
-        };
-        (key, value)
+    fn take(&mut self, token: &str) -> bool {
+        self.peek();
+        self.take_here(token)
     }
 
-    fn traversal(&mut self, traversal: &expr::Traversal) -> Node {
-        let mut steps = Vec::new();
-        let mut operators = traversal.operators.iter().map(|operator| operator.value());
-        while let Some(operator) = operators.next() {
-            steps.push(match operator {
-                TraversalOperator::GetAttr(name) => Step::Attribute(name.as_str().to_owned()),
-                TraversalOperator::Index(index) => Step::Index(self.expr(index)),
-                TraversalOperator::LegacyIndex(index) => {
-                    let index = Kind::Number(*index.value() as f64);
-                    Step::Index(Expr::literal(index, &self.place(&traversal.expr)))
-                }
-                TraversalOperator::FullSplat(_) => Step::Splat(operators.len()),
-                TraversalOperator::AttrSplat(_) => {
-                    use TraversalOperator::{GetAttr, LegacyIndex};
-                    let dotted = |next: &_| matches!(next, &GetAttr(_) | &LegacyIndex(_));
-                    Step::Splat(operators.clone().take_while(|next| dotted(*next)).count())
-                }
+    fn take_word(&mut self, word: &str) -> bool {
+        name_at_start(self.peek()) == Some(word) && self.take_here(word)
+    }
+
+    fn expect(&mut self, token: &str) -> Result<(), Fault> {
+        if self.take(token) { Ok(()) } else { self.expected(&format!("`{token}`")) }
+    }
+
+    fn name(&mut self) -> Result<&'a str, Fault> {
+        match name_at_start(self.peek()) {
+            Some(name) => Ok(self.advance(name.len())),
+            None => self.expected("a name"),
+        }
+    }
+
+    fn skip_breaks(&mut self) {
+        while self.take("\n") {}
+    }
+
+    fn end(&mut self) -> Result<(), Fault> {
+        if self.peek().is_empty() { Ok(()) } else { self.expected("nothing more") }
+    }
+
+    /// Every recursion of the parser passes through here.
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+        if self.depth >= NESTING {
+            return bad_syntax(&self.here(), &format!("use at most {NESTING} nested levels"));
+        }
+        self.depth += 1;
+        let outcome = read(self);
+        self.depth -= 1;
+        outcome
+    }
+
+    /// Reads from after an opening bracket to after its `close`.
+    fn enclosed<T>(
+        &mut self,
+        close: &str,
+        read: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (opening, outside) = (self.here(), std::mem::replace(&mut self.ignores_breaks, true));
+        let inside = self.nested(read)?;
+        if self.peek().is_empty() {
+            return bad_syntax(&opening, &format!("the bracket here has no `{close}`"));
+        }
+        self.expect(close)?;
+        self.ignores_breaks = outside;
+        Ok(inside)
+    }
+
+    fn body(&mut self, into: &mut Block) -> Result<(), Fault> {
+        self.skip_breaks();
+        while !self.rest.is_empty() && !self.rest.starts_with('}') {
+            let (place, name) = (self.here(), self.name()?);
+            match self.take("=") {
+                true => self.attribute(name, into)?,
+                false => into.blocks.push(Rc::new(self.block(name, &place)?)),
+            }
+            if !self.take("\n") && !self.rest.is_empty() {
+                return self.expected("the end of the line");
+            }
+            self.skip_breaks();
+        }
+        Ok(())
+    }
+
+    fn attribute(&mut self, name: &str, into: &mut Block) -> Result<(), Fault> {
+        if into.attributes.contains_key(name) {
+            return bad_syntax(&self.here(), "this attribute is already set");
+        }
+        let attribute = Attribute { expr: self.expr()?, reads: std::mem::take(&mut self.reads) };
+        into.attributes.insert(name.to_owned(), Rc::new(attribute));
+        Ok(())
+    }
+
+    fn block(&mut self, kind: &str, place: &Place) -> Result<Block, Fault> {
+        let mut block = Block::new(kind, Vec::new(), place);
+        while !self.take("{") {
+            block.labels.push(match name_at_start(self.rest) {
+                Some(name) => self.advance(name.len()).to_owned(),
+                None if self.take_here("\"") => self.label()?,
+                None => return self.expected("`=`, `{` or a label"),
             });
         }
-        let Expression::Variable(root) = &traversal.expr else {
-            return Node::Walk(Box::new(self.expr(&traversal.expr)), steps);
-        };
-        if let ("var" | "local", Some(Step::Attribute(name))) = (root.as_str(), steps.first()) {
-            self.reads.push(format!("{}.{name}", root.as_str()));
-        }
-        Node::Reference(root.as_str().to_owned(), steps)
+        self.enclosed("}", |this| {
+            this.ignores_breaks = false;
+            if this.take("\n") {
+                this.body(&mut block)
+            } else if let Some(name) = name_at_start(this.rest) {
+                this.advance(name.len());
+                this.expect("=")?;
+                this.attribute(name, &mut block)
+            } else {
+                Ok(())
+            }
+        })?;
+        Ok(block)
     }
 }

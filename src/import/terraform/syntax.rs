@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use hcl_edit::expr::BinaryOperator;
-
 use crate::import::place::Place;
 use crate::import::value::{Kind, Value};
 
@@ -42,9 +40,26 @@ pub enum Node {
         spread_last: bool,
     },
     Not(Box<Expr>),
-    Binary(BinaryOperator, Box<[Expr; 2]>),
+    Binary(Operator, Box<[Expr; 2]>),
     Conditional(Box<[Expr; 3]>),
     For(Box<For>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operator {
+    Or,
+    And,
+    Eq,
+    NotEq,
+    Less,
+    LessEq,
+    Greater,
+    GreaterEq,
+    Plus,
+    Minus,
+    Mul,
+    Div,
+    Mod,
 }
 
 pub enum Step {

@@ -1,121 +1,230 @@
-//! Templates. Their white space is worked out here, by Terraform's rules: `~` reaches no further
-//! than one line, and acts before a `<<-` heredoc loses its indentation.
+//! Strings, heredocs and template files. By Terraform's rules, `~` reaches no further than one
+//! line, and acts before a `<<-` heredoc loses its indentation.
 
-use hcl_edit::template::{Directive, Element, Strip, Template};
-use hcl_edit::{Spanned, parser};
+use std::vec::IntoIter;
 
-use super::Lowering;
-use crate::import::terraform::syntax::{Loop, Node, Part};
+use super::{Parser, bad_syntax, name_at_start};
+use crate::import::place::{Fault, Place};
+use crate::import::terraform::syntax::{Expr, Loop, Node, Part};
 use crate::import::value::Kind;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Style {
+pub enum Style<'a> {
     Quoted,
-    Lines,
-    Flush,
+    Heredoc { marker: &'a str, is_flush: bool },
+    File,
 }
 
 enum Token {
     /// The lines of one literal.
     Text(Vec<String>),
-    /// A `${}` or a `%{}`.
-    Mark(Strip),
+    Mark(Box<Mark>),
 }
 
-impl Lowering<'_> {
-    pub(super) fn template(&mut self, template: &Template, style: Style) -> Node {
-        let mut tokens = Vec::new();
-        self.tokens(template, style, &mut tokens);
-        strip(&mut tokens);
-        if style == Style::Flush {
-            flush(&mut tokens);
+/// A `${}` or a `%{}`.
+struct Mark {
+    tag: Tag,
+    place: Place,
+    strips_before: bool,
+    strips_after: bool,
+}
+
+enum Tag {
+    Value(Expr),
+    If(Expr),
+    For(Loop),
+    /// `else`, `endif` or `endfor`.
+    End(&'static str),
+}
+
+/// The word that ended some parts, and its place.
+type End = Option<(&'static str, Place)>;
+
+impl Parser<'_> {
+    /// From after the `<<`.
+    pub(super) fn heredoc(&mut self) -> Result<Node, Fault> {
+        let is_flush = self.take_here("-");
+        let marker = self.advance(name_at_start(self.rest).map_or(0, str::len));
+        if marker.is_empty() || !(self.take_here("\n") || self.take_here("\r\n")) {
+            return self.expected("a name and the end of the line");
         }
-        let mut texts = tokens.into_iter().filter_map(|token| match token {
-            Token::Text(lines) => Some(lines.concat()),
-            Token::Mark(_) => None,
-        });
-        let parts = self.parts(template, &mut texts);
-        match <[Part; 1]>::try_from(parts) {
-            Ok([Part::Value(only)]) => only.node,
-            Ok([Part::Text(text)]) => Node::Literal(Kind::text(text).at(&self.place(template))),
-            Ok(directive) => Node::Template(directive.into()),
-            Err(parts) => Node::Template(parts),
-        }
+        self.template(Style::Heredoc { marker, is_flush })
     }
 
-    fn tokens(&self, template: &Template, style: Style, tokens: &mut Vec<Token>) {
-        for element in template {
-            let sections = match element {
-                Element::Literal(text) => {
-                    tokens.push(Token::Text(self.lines_of(text, style)));
-                    continue;
-                }
-                Element::Interpolation(value) => vec![(value.strip, None)],
-                Element::Directive(directive) => match &**directive {
-                    Directive::If(it) => [(it.if_expr.strip, Some(&it.if_expr.template))]
-                        .into_iter()
-                        .chain(it.else_expr.iter().map(|or| (or.strip, Some(&or.template))))
-                        .chain([(it.endif_expr.strip, None)])
-                        .collect(),
-                    Directive::For(it) => vec![
-                        (it.for_expr.strip, Some(&it.for_expr.template)),
-                        (it.endfor_expr.strip, None),
-                    ],
-                },
+    /// From after the opening quote.
+    pub(super) fn label(&mut self) -> Result<String, Fault> {
+        let label = self.quoted_text()?;
+        if self.take_here("\"") { Ok(label) } else { self.expected("plain text") }
+    }
+
+    /// From after its opening to after its end.
+    pub(super) fn template(&mut self, style: Style<'_>) -> Result<Node, Fault> {
+        let place = self.here();
+        let mut tokens = self.tokens(style, &place)?;
+        strip(&mut tokens);
+        if let Style::Heredoc { is_flush: true, .. } = style {
+            flush(&mut tokens);
+        }
+        let (parts, end) = self.parts(&mut tokens.into_iter())?;
+        if let Some((word, place)) = end {
+            return bad_syntax(&place, &format!("this `{word}` ends nothing"));
+        }
+        Ok(match <[Part; 1]>::try_from(parts) {
+            Ok([Part::Value(only)]) => only.node,
+            Ok([Part::Text(text)]) => Node::Literal(Kind::text(text).at(&place)),
+            Ok(directive) => Node::Template(directive.into()),
+            Err(parts) if parts.is_empty() => Node::Literal(Kind::text("").at(&place)),
+            Err(parts) => Node::Template(parts),
+        })
+    }
+
+    fn tokens(&mut self, style: Style<'_>, start: &Place) -> Result<Vec<Token>, Fault> {
+        let mut tokens = Vec::new();
+        loop {
+            let mut lines = match style {
+                Style::Quoted => vec![self.quoted_text()?],
+                _ => self.plain_lines(style, tokens.is_empty()),
             };
-            for (strip, body) in sections {
-                tokens.push(Token::Mark(strip));
-                body.into_iter().for_each(|body| self.tokens(body, style, tokens));
+            lines.retain(|line| !line.is_empty());
+            tokens.extend((!lines.is_empty()).then_some(Token::Text(lines)));
+            if !self.is_at_mark() {
+                break;
+            }
+            tokens.push(Token::Mark(Box::new(self.mark()?)));
+        }
+        match style {
+            Style::Quoted => _ = self.advance(1),
+            Style::Heredoc { .. } if self.rest.is_empty() => {
+                return bad_syntax(start, "the heredoc has no end");
+            }
+            _ => _ = self.advance(self.line().len()),
+        }
+        Ok(tokens)
+    }
+
+    fn is_at_mark(&self) -> bool {
+        matches!(self.rest.as_bytes(), [b'$' | b'%', b'{', ..])
+    }
+
+    /// Takes one character, or a `$${` or `%%{` as what it stands for.
+    fn copy_next(&mut self, into: &mut String) {
+        let length = match self.rest.as_bytes() {
+            [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => self.advance(1).len() + 1,
+            _ => self.rest.ceil_char_boundary(1),
+        };
+        *into += self.advance(length);
+    }
+
+    /// Up to a mark or the closing quote.
+    fn quoted_text(&mut self) -> Result<String, Fault> {
+        let mut text = String::new();
+        loop {
+            match self.rest.as_bytes() {
+                [] | [b'\n', ..] => return bad_syntax(&self.here(), "the string has no end"),
+                [b'"', ..] | [b'$' | b'%', b'{', ..] => return Ok(text),
+                [b'\\', ..] => text.push(self.escape()?),
+                _ => self.copy_next(&mut text),
             }
         }
     }
 
-    /// From the source, since the parser has its own rules for indentation, and none for the
-    /// escapes inside a directive.
-    fn lines_of(&self, literal: &Spanned<String>, style: Style) -> Vec<String> {
-        let source = self.source(literal);
-        if style == Style::Quoted {
-            let unescaped = parser::parse_expr(&format!("\"{source}\"")).ok();
-            return vec![
-                unescaped.as_ref().and_then(|it| it.as_str()).unwrap_or(literal).to_owned(),
-            ];
-        }
-        let text = source.replace("$${", "${").replace("%%{", "%{");
-        text.split_inclusive('\n').map(str::to_owned).collect()
+    fn escape(&mut self) -> Result<char, Fault> {
+        let coded = |length: usize| {
+            let hex = self.rest.get(2..length).filter(|hex| !hex.starts_with('+'))?;
+            Some((char::from_u32(u32::from_str_radix(hex, 16).ok()?)?, length))
+        };
+        let escaped = match self.rest.as_bytes().get(1) {
+            Some(b'n') => Some(('\n', 2)),
+            Some(b'r') => Some(('\r', 2)),
+            Some(b't') => Some(('\t', 2)),
+            Some(&itself @ (b'"' | b'\\')) => Some((itself.into(), 2)),
+            Some(b'u') => coded(6),
+            Some(b'U') => coded(10),
+            _ => None,
+        };
+        let Some((meant, length)) = escaped else {
+            return self
+                .expected(r#"one of the escapes \n, \r, \t, \", \\, \uXXXX and \UXXXXXXXX"#);
+        };
+        self.advance(length);
+        Ok(meant)
     }
 
-    /// `texts` are the literals, in the order of [`Self::tokens`].
-    fn parts(&mut self, template: &Template, texts: &mut dyn Iterator<Item = String>) -> Vec<Part> {
-        let part = |element: &Element| match element {
-            Element::Literal(_) => Part::Text(texts.next().unwrap_or_default()),
-            Element::Interpolation(value) => Part::Value(self.expr(&value.expr)),
-            Element::Directive(directive) => match &**directive {
-                Directive::If(it) => Part::If(
-                    self.expr(&it.if_expr.cond_expr),
-                    self.parts(&it.if_expr.template, texts),
-                    it.else_expr.iter().flat_map(|or| self.parts(&or.template, texts)).collect(),
-                ),
-                Directive::For(it) => {
-                    let each = Loop {
-                        key: it.for_expr.key_var.as_ref().map(|name| name.as_str().to_owned()),
-                        member: it.for_expr.value_var.as_str().to_owned(),
-                        over: self.expr(&it.for_expr.collection_expr),
-                    };
-                    Part::For(each, self.parts(&it.for_expr.template, texts))
+    /// Up to a mark, the line that ends a heredoc, or the end of the text.
+    fn plain_lines(&mut self, style: Style<'_>, mut starts_line: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        while !matches!(style, Style::Heredoc { marker, .. }
+            if starts_line && self.line().trim_ascii() == marker)
+        {
+            let line = lines.push_mut(String::new());
+            while !line.ends_with('\n') {
+                if self.rest.is_empty() || self.is_at_mark() {
+                    return lines;
                 }
-            },
-        };
-        template.iter().map(part).collect()
+                self.copy_next(line);
+            }
+            starts_line = true;
+        }
+        lines
+    }
+
+    fn mark(&mut self) -> Result<Mark, Fault> {
+        let (place, is_value) = (self.here(), self.advance(2) == "${");
+        let strips_before = self.take_here("~");
+        self.enclosed("}", |this| {
+            let tag = if is_value { Tag::Value(this.expr()?) } else { this.directive()? };
+            Ok(Mark { tag, place, strips_before, strips_after: this.take("~") })
+        })
+    }
+
+    fn directive(&mut self) -> Result<Tag, Fault> {
+        if self.take_word("if") {
+            return self.expr().map(Tag::If);
+        }
+        if self.take_word("for") {
+            return self.each().map(Tag::For);
+        }
+        match ["else", "endif", "endfor"].into_iter().find(|word| self.take_word(word)) {
+            Some(word) => Ok(Tag::End(word)),
+            None => self.expected("`if`, `else`, `endif`, `for` or `endfor`"),
+        }
+    }
+
+    fn parts(&mut self, tokens: &mut IntoIter<Token>) -> Result<(Vec<Part>, End), Fault> {
+        let mut parts = Vec::new();
+        while let Some(token) = tokens.next() {
+            let Mark { tag, place, .. } = match token {
+                Token::Mark(mark) => *mark,
+                Token::Text(lines) => {
+                    parts.push(Part::Text(lines.concat()));
+                    continue;
+                }
+            };
+            let mut section = |ends: &[&str]| match self.nested(|this| this.parts(tokens))? {
+                (parts, Some((word, _))) if ends.contains(&word) => Ok((parts, word)),
+                _ => bad_syntax(&place, &format!("this directive has no `{}`", ends[0])),
+            };
+            parts.push(match tag {
+                Tag::Value(value) => Part::Value(value),
+                Tag::If(condition) => match section(&["endif", "else"])? {
+                    (then, "else") => Part::If(condition, then, section(&["endif"])?.0),
+                    (then, _) => Part::If(condition, then, Vec::new()),
+                },
+                Tag::For(each) => Part::For(each, section(&["endfor"])?.0),
+                Tag::End(word) => return Ok((parts, Some((word, place)))),
+            });
+        }
+        Ok((parts, None))
     }
 }
 
 fn strip(tokens: &mut [Token]) {
     for at in 1..tokens.len() {
         match tokens.get_mut(at - 1..=at) {
-            Some([Token::Text(lines), Token::Mark(strip)]) if strip.strip_start() => {
+            Some([Token::Text(lines), Token::Mark(mark)]) if mark.strips_before => {
                 lines.last_mut().into_iter().for_each(|line| line.truncate(line.trim_end().len()));
             }
-            Some([Token::Mark(strip), Token::Text(lines)]) if strip.strip_end() => {
+            Some([Token::Mark(mark), Token::Text(lines)]) if mark.strips_after => {
                 lines.first_mut().into_iter().for_each(|line| *line = line.trim_start().into());
             }
             _ => {}
