@@ -8,12 +8,15 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
-use super::limits::{NESTING, too_deep};
+use super::limits::{NESTING, TEXT_BYTES, Work, too_deep};
 use super::place::{Fault, Lines, Place};
 use super::sketch::Sketch;
 use super::value::{Form, Kind, Stop, Value};
 
-pub type Decoder = fn(&str, &Place) -> Result<Value, Fault>;
+const YAML_NODES: usize = 250_000;
+const YAML_NODE_STEPS: u64 = 50;
+
+pub type Decoder = fn(&str, &Place, &Work) -> Result<Value, Fault>;
 
 /// One level of a document, whose members are `T`.
 enum Level<T> {
@@ -34,48 +37,74 @@ pub enum Repeats {
     MakeAList,
 }
 
-pub fn json(text: &str, file: &Place) -> Result<Value, Fault> {
-    json_with(Repeats::LastWins, text, file)
+/// A JSON text, whose parts are read one level at a time.
+pub struct Json<'a> {
+    text: &'a str,
+    file: &'a Place,
+    lines: Lines<'a>,
+    repeats: Repeats,
+    work: Work,
 }
 
-pub fn json_with(repeats: Repeats, text: &str, file: &Place) -> Result<Value, Fault> {
-    let whole = serde_json::from_str(text).map_err(|error| not_json(&error, file))?;
-    from_json(whole, text, &Lines::new(text, file), repeats, 0)
-}
-
-/// `part` is a slice of `text`.
-pub fn json_part(part: &RawValue, text: &str, lines: &Lines<'_>) -> Result<Value, Fault> {
-    from_json(part, text, lines, Repeats::LastWins, 0)
+/// For a text that evaluation has made.
+pub fn json(text: &str, file: &Place, work: &Work) -> Result<Value, Fault> {
+    Json { work: work.clone(), ..Json::file(text, file, Repeats::LastWins) }.whole()
 }
 
 pub fn not_json(error: &serde_json::Error, file: &Place) -> Fault {
     file.line(error.line()).fault(format!("it is not valid JSON: {error}"))
 }
 
-fn from_json(
-    raw: &RawValue,
-    text: &str,
-    lines: &Lines<'_>,
-    repeats: Repeats,
-    depth: u32,
-) -> Result<Value, Fault> {
-    let place = lines.at(raw.get().as_ptr().addr().saturating_sub(text.as_ptr().addr()));
-    if depth > NESTING {
-        return too_deep().settle(&place);
+impl<'a> Json<'a> {
+    pub fn file(text: &'a str, file: &'a Place, repeats: Repeats) -> Json<'a> {
+        Json { text, file, lines: Lines::new(text, file), repeats, work: Work::for_document(text) }
     }
-    let level: Level<&RawValue> =
-        serde_json::from_str(raw.get()).map_err(|error| not_json(&error, &place))?;
-    level.into_value(&place, repeats, |member| from_json(member, text, lines, repeats, depth + 1))
+
+    pub fn whole(&self) -> Result<Value, Fault> {
+        self.work.spend_at(self.text.len() as u64 / 2, self.file)?;
+        self.part(serde_json::from_str(self.text).map_err(|error| not_json(&error, self.file))?)
+    }
+
+    /// `part` is a slice of the text.
+    pub fn part(&self, part: &RawValue) -> Result<Value, Fault> {
+        self.level(part, 0)
+    }
+
+    fn level(&self, raw: &RawValue, depth: u32) -> Result<Value, Fault> {
+        let (raw, start) = (raw.get(), self.text.as_ptr().addr());
+        let place = self.lines.at(raw.as_ptr().addr().saturating_sub(start));
+        if depth > NESTING {
+            return too_deep().settle(&place);
+        }
+        self.work.spend_at(10 + raw.len() as u64 / 2, &place)?;
+        let level: Level<&RawValue> =
+            serde_json::from_str(raw).map_err(|error| not_json(&error, &place))?;
+        level.into_value(&place, self.repeats, |member| self.level(member, depth + 1))
+    }
 }
 
-pub fn yaml(text: &str, file: &Place) -> Result<Value, Fault> {
+pub fn yaml(text: &str, file: &Place, work: &Work) -> Result<Value, Fault> {
+    work.spend_at(500 + 2 * text.len() as u64, file)?;
+    // Aliases can make a short text stand for any number of nodes.
+    let (most_nodes, counter) = (YAML_NODES.min(20_000 + 4 * text.len()), work.clone());
     // Terraform and ParallelCluster both let a repeated key win.
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         with_snippet: false,
-        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
+            max_nodes: most_nodes,
+            max_total_scalar_bytes: TEXT_BYTES,
+        },
     };
+    let options = options.with_budget_report(move |report| {
+        counter
+            .count(YAML_NODE_STEPS * report.nodes as u64 + report.total_scalar_bytes as u64 / 16);
+    });
     let whole = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        // The parser does not report how far it got.
+        let nodes = if text.contains('*') { most_nodes } else { most_nodes.min(text.len() / 2) };
+        work.count(YAML_NODE_STEPS * nodes as u64);
         let line = error.location().map_or(0, |location| location.line());
         file.line(line as usize).fault(format!("it cannot be read as YAML: {error}"))
     })?;
@@ -88,17 +117,19 @@ fn from_yaml(Yaml(node): Yaml, file: &Place) -> Result<Value, Fault> {
 }
 
 /// Decodes as much of a text as is known, and keeps its sensitive parts marked.
-pub fn decode(text: &Value, decoder: Decoder) -> Result<Value, Stop> {
+pub fn decode(text: &Value, decoder: Decoder, work: &Work) -> Result<Value, Stop> {
     match text.sketch.as_deref() {
-        Some(Sketch::Encoded(value)) => return as_decoded(value),
+        Some(Sketch::Encoded(value)) => {
+            return work.spend(2 * value.weight()).and_then(|()| as_decoded(value));
+        }
         Some(Sketch::Holed(holed)) => {
-            if let Ok(decoded) = decoder(&holed.text, &text.place) {
-                return holed.restore(&decoded);
+            if let Ok(decoded) = decoder(&holed.text, &text.place, work) {
+                return holed.restore(&decoded, work);
             }
         }
         None => {}
     }
-    match decoder(&text.text()?, &text.place) {
+    match decoder(&text.text()?, &text.place, work) {
         Ok(decoded) => Ok(decoded.hidden_if(text.sensitive)),
         Err(fault) if text.sensitive => {
             Err(Fault { cause: "this sensitive text cannot be decoded".into(), ..fault }.into())

@@ -6,15 +6,17 @@ use toml_edit::{Array, InlineTable, Key, Value as Toml};
 
 use super::field::Field;
 use super::inventory::{Resource, split_keys};
+use super::limits::Work;
 use super::setting::{Setting, State};
-
 use super::value::Value;
 use crate::policy::PlatformKind;
+
+/// Of writing a pool, a schedule or a policy, and checking it.
+const TABLE_STEPS: u64 = 2_000;
 
 pub struct Draft {
     /// Ours to choose: it need not be the cluster's name on the platform.
     pub name: String,
-
     /// The address of the module that declares the cluster.
     pub module: String,
     pub tables: Vec<Table>,
@@ -23,6 +25,9 @@ pub struct Draft {
     pub advice: Vec<String>,
     /// The cluster is only in an input that its module never reads.
     pub unused: bool,
+    pool_names: Names,
+    schedule_names: Names,
+    work: Work,
 }
 
 #[derive(Default)]
@@ -83,10 +88,21 @@ pub fn plain(name: &str) -> String {
     if name.is_empty() { "cluster".to_owned() } else { name }
 }
 
-/// `name`, with a number after it if it is taken.
-pub fn distinct(name: String, is_taken: impl Fn(&str) -> bool) -> String {
-    let mut numbered = (2..).map(|number| format!("{name}-{number}"));
-    if is_taken(&name) { numbered.find(|name| !is_taken(name)).unwrap_or_default() } else { name }
+/// The names that are taken, each with the last number that was tried after it.
+#[derive(Default)]
+pub struct Names(BTreeMap<String, u32>);
+
+impl Names {
+    /// What to put after `name` to make it new: nothing, or a number.
+    pub fn claim(&mut self, name: &str) -> String {
+        let (mut number, mut suffix) = (self.0.get(name).copied().unwrap_or(1), String::new());
+        while self.0.contains_key(&format!("{name}{suffix}")) {
+            number += 1;
+            suffix = format!("-{number}");
+        }
+        self.0.extend([(format!("{name}{suffix}"), 1), (name.to_owned(), number)]);
+        suffix
+    }
 }
 
 impl Table {
@@ -115,7 +131,10 @@ impl Table {
     /// A gap that no key of the policy could fill. `task` says what to do before deleting the line.
     pub fn todo<T>(&mut self, task: &str, setting: &Setting<T>) -> &mut Table {
         let State::Gap(gap) = &setting.state else { return self };
-        let key = distinct("todo".to_owned(), |key| self.lines.iter().any(|line| line.key == key));
+        let key = match self.lines.iter().filter(|line| line.key.starts_with("todo")).count() {
+            0 => "todo".to_owned(),
+            earlier => format!("todo-{}", earlier + 1),
+        };
         let gap = Setting { name: task.to_owned(), ..Setting::<Toml>::of(State::Gap(gap.clone())) };
         self.push(&key, gap, false)
     }
@@ -167,7 +186,11 @@ impl Draft {
             warnings: Vec::new(),
             advice: Vec::new(),
             unused: false,
+            pool_names: Names::default(),
+            schedule_names: Names::default(),
+            work: declared_by.read.work.clone(),
         };
+        draft.work.count(TABLE_STEPS);
         let platform = draft.table("platform");
         platform.set("kind", Setting::ours(kind.to_string(), &declared_by.title()));
         platform.set("cluster", cluster);
@@ -184,7 +207,7 @@ impl Draft {
     }
 
     fn table_at(&mut self, path: Vec<String>) -> &mut Table {
-        match self.tables.iter().position(|table| table.path == path) {
+        match self.tables.iter().rposition(|table| table.path == path) {
             Some(at) => &mut self.tables[at],
             None => self.tables.push_mut(Table { path, ..Table::default() }),
         }
@@ -192,8 +215,8 @@ impl Draft {
 
     /// Adds a pool whose name is ours to choose, and returns that name.
     pub fn add_pool(&mut self, wanted: &str, comment: String) -> String {
-        let is_taken = |name: &str| self.tables.iter().any(|table| table.path == ["pools", name]);
-        let name = distinct(plain(wanted), is_taken);
+        self.work.count(TABLE_STEPS);
+        let name = plain(wanted) + &self.pool_names.claim(&plain(wanted));
         self.pool(&name).comment = comment;
         name
     }
@@ -211,11 +234,8 @@ impl Draft {
     }
 
     pub fn add_schedule(&mut self, name: &str, source: &str) -> &mut Table {
-        let named = |line: &Line, name: &str| {
-            line.key == "name" && line.setting.known().and_then(Toml::as_str) == Some(name)
-        };
-        let lines = || self.tables.iter().flat_map(|table| &table.lines);
-        let name = distinct(plain(name), |name| lines().any(|line| named(line, name)));
+        self.work.count(TABLE_STEPS);
+        let name = plain(name) + &self.schedule_names.claim(&plain(name));
         let table = Table { path: vec!["schedule".to_owned()], repeated: true, ..Table::default() };
         self.tables.push_mut(table).set("name", Setting::ours(name, source))
     }

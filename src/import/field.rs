@@ -5,34 +5,52 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::limits::Work;
 use super::place::Place;
 use super::setting::{Setting, State};
 use super::unknown::{Unknown, Why};
-use super::value::{Kind, Stop, Value};
+use super::value::{Entries, Kind, Stop, Value};
 
-pub type PathsRead = Rc<RefCell<BTreeSet<String>>>;
+/// What the fields of one resource share.
+#[derive(Clone)]
+pub struct Reading {
+    /// Those that have been looked at.
+    pub paths: Rc<RefCell<BTreeSet<String>>>,
+    /// The whole inventory's. Once it is over, every setting is a gap.
+    pub work: Work,
+}
+
+impl Reading {
+    pub fn new(work: &Work) -> Reading {
+        Reading { paths: Rc::default(), work: work.clone() }
+    }
+}
 
 /// An attribute or a block, which need not be there.
 #[derive(Clone)]
 pub struct Field {
     value: Value,
     path: String,
-    read: PathsRead,
+    read: Reading,
     /// Where the resource is declared, for a gap in what a description left unset.
     home: Place,
 }
 
 impl Field {
-    pub fn top(value: Value, read: PathsRead) -> Field {
+    pub fn top(value: Value, read: Reading) -> Field {
         Field { home: value.place.clone(), value, path: String::new(), read }
     }
 
-    pub fn named(value: Value, name: &str) -> Field {
-        Field { path: name.to_owned(), ..Field::top(value, PathsRead::default()) }
+    pub fn named(value: Value, name: &str, work: &Work) -> Field {
+        Field { path: name.to_owned(), ..Field::top(value, Reading::new(work)) }
     }
 
     pub fn value(&self) -> &Value {
         &self.value
+    }
+
+    pub fn work(&self) -> &Work {
+        &self.read.work
     }
 
     pub fn is_set(&self) -> bool {
@@ -56,7 +74,8 @@ impl Field {
     fn child(&self, key: &str) -> Field {
         let path =
             if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
-        self.read.borrow_mut().insert(path.clone());
+        self.read.work.count(8);
+        self.read.paths.borrow_mut().insert(path.clone());
         let unset = || Kind::Null.at(&self.value.place);
         let block = match &self.value.kind {
             Kind::Sequence(all) => {
@@ -117,6 +136,12 @@ impl Field {
         self.read_as(Value::flag)
     }
 
+    /// As they were written, to look for misspelt keys. There are none if it is sensitive.
+    pub fn members(&self) -> Entries {
+        self.read.work.count(20 * self.value.weight());
+        self.read_as(Value::entries).known().cloned().unwrap_or_default()
+    }
+
     /// The members of a map of strings. A null one is unset.
     pub fn texts_by_key(&self) -> Setting<Vec<(String, Setting<String>)>> {
         let member = |(key, value): (Rc<str>, Value)| {
@@ -124,7 +149,8 @@ impl Field {
             let text = Field { value, ..self.clone() }.text();
             (key.to_string(), if is_null { text } else { text.or_default() })
         };
-        self.read_as(Value::entries).map(|entries| entries.into_iter().map(member).collect())
+        self.read_as(|map| self.read.work.spend(4 * map.weight()).and_then(|()| map.entries()))
+            .map(|entries| entries.into_iter().map(member).collect())
     }
 
     fn read_as<T>(&self, read: impl FnOnce(&Value) -> Result<T, Stop>) -> Setting<T> {
@@ -135,7 +161,7 @@ impl Field {
             Some(unknown) => State::Gap(unknown.clone()),
             None if !self.is_set() => State::Unset,
             None if value.sensitive => gap(Why::Sensitive),
-            None => match read(value) {
+            None => match self.read.work.spend(10 * value.width()).and_then(|()| read(value)) {
                 Ok(known) => State::Known(known),
                 Err(Stop::Wrong(cause)) => gap(Why::Broken(format!("{name}: {cause}"))),
                 Err(_) => gap(Why::Broken(format!("{name} cannot be read"))),

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::field::{Field, PathsRead};
+use super::field::{Field, Reading};
+use super::limits::Work;
 use super::modules::Known;
 use super::place::Place;
 use super::unknown::Why;
@@ -22,6 +23,8 @@ pub struct Inventory {
     pub other_kinds: BTreeSet<String>,
     /// Warnings of the references that a plan left for us to follow.
     pub paired: RefCell<BTreeSet<String>>,
+    /// Of making the policies. Once it is over, there seem to be no resources.
+    pub work: Work,
 }
 
 pub struct Resource {
@@ -41,7 +44,7 @@ pub struct Resource {
     pub doubt: Option<Value>,
     /// Its `ignore_changes`, which the JSON of a state or a plan does not show.
     pub ignored: Option<Vec<String>>,
-    pub read: PathsRead,
+    pub read: Reading,
 }
 
 /// An instance of a module that we know.
@@ -50,7 +53,7 @@ pub struct Call {
     pub address: String,
     pub place: Place,
     /// A map of every variable that it declares.
-    pub inputs: Value,
+    pub inputs: Field,
     pub given: BTreeSet<String>,
     pub used: BTreeSet<String>,
     pub described: bool,
@@ -59,7 +62,7 @@ pub struct Call {
 
 impl Call {
     pub fn input(&self, name: &str) -> Field {
-        Field::top(self.inputs.clone(), PathsRead::default()).get(name)
+        self.inputs.get(name)
     }
 
     /// The input, if it is set and the module never reads it.
@@ -88,13 +91,17 @@ pub fn split_keys(address: &str) -> (String, Vec<&str>) {
 }
 
 impl Resource {
+    pub fn whole(&self) -> Field {
+        Field::top(self.body.clone(), self.read.clone())
+    }
+
     pub fn get(&self, path: &str) -> Field {
-        Field::top(self.body.clone(), self.read.clone()).get(path)
+        self.whole().get(path)
     }
 
     pub fn provider(&self, key: &str) -> Field {
         let value = self.provider.get(key).cloned().unwrap_or(Kind::Null.at(&self.place));
-        Field::named(value, &format!("the provider's {key}"))
+        Field::named(value, &format!("the provider's {key}"), &self.read.work)
     }
 
     /// What its author calls it: its key, else its block's name or, if that says nothing, its module's.
@@ -126,6 +133,7 @@ impl Resource {
     fn is_called(&self, wanted: &str) -> bool {
         let texts =
             ["name", "id", "arn"].map(|key| self.body.get(key).and_then(|it| it.text().ok()));
+        self.read.work.count(20 + wanted.len() as u64 / 4);
         let last = wanted.rsplit('/').next().unwrap_or(wanted);
         let [name, ..] = &texts;
         // A path's last part is a name, unless the resource has a path of its own to compare.
@@ -137,7 +145,7 @@ impl Resource {
     /// The paths that are set and that no reader has looked at.
     pub fn unread(&self) -> Vec<String> {
         let mut unread = Vec::new();
-        collect_unread(&self.body, "", &self.read.borrow(), &mut unread);
+        collect_unread(&self.body, "", &self.read.paths.borrow(), &mut unread);
         unread
     }
 }
@@ -160,7 +168,9 @@ fn collect_unread(block: &Value, prefix: &str, read: &BTreeSet<String>, unread: 
 
 impl Inventory {
     pub fn all<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Resource> {
-        self.resources.iter().filter(move |resource| resource.kind == kind && !resource.is_data)
+        self.work.count(self.resources.len() as u64 / 8);
+        let of_kind = move |resource: &&Resource| resource.kind == kind && !resource.is_data;
+        self.resources.iter().take_while(|_| !self.work.is_over()).filter(of_kind)
     }
 
     /// The resource of this kind that an attribute of `from` refers to.
@@ -183,6 +193,7 @@ impl Inventory {
             // A plan has the blocks that an expression names, but no keys and no locals.
             Some(unknown) if matches!(unknown.why, Why::Planned(_)) => {
                 let named = |resource: &&Resource| {
+                    self.work.count(10);
                     let block = split_keys(&resource.address).0;
                     owner.is_none_or(|blocks| blocks.split(' ').any(|named| named == block))
                 };
@@ -214,6 +225,7 @@ impl Inventory {
 fn nearest<'a>(from: &Resource, candidates: &[&'a Resource]) -> Option<&'a Resource> {
     let keys = split_keys(&from.address).1;
     let location = |of: &Resource| of.body.get("location").and_then(|it| it.text().ok());
+    from.read.work.count(40 * candidates.len() as u64);
     let nearness = |other: &Resource| {
         let shared = split_keys(&other.address).1.iter().filter(|key| keys.contains(key)).count();
         (shared, other.module == from.module, location(other) == location(from))

@@ -1,5 +1,9 @@
 //! How much input an import takes. docs/import.md states each of these.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::place::{Fault, Place};
 use super::value::Stop;
 
 pub const FILE_MIB: u64 = 4;
@@ -24,18 +28,48 @@ pub const EVALUATION_DEPTH: usize = 2_000;
 /// Holds [`EVALUATION_DEPTH`] several times over, in an unoptimized build too.
 pub const STACK_BYTES: usize = 256 << 20;
 const STEPS: u64 = 10_000_000;
+const STEPS_PER_BYTE: u64 = 100;
 
-/// The work done so far. Whatever allocates is counted, so this bounds memory too.
-#[derive(Default)]
-pub struct Work(u64);
+/// A count of steps that its clones share. A step is about the time of a literal's evaluation, or
+/// some tens of bytes. What may be slow or large is paid for first, so a failure pays too.
+#[derive(Clone)]
+pub struct Work {
+    spent: Rc<Cell<u64>>,
+    most: u64,
+}
+
+impl Default for Work {
+    fn default() -> Work {
+        Work::for_document("")
+    }
+}
 
 impl Work {
-    pub fn spend(&mut self, steps: u64) -> Result<(), Stop> {
-        self.0 = self.0.saturating_add(steps);
-        if self.0 > STEPS {
+    /// A document has everything written out, so a large one may take longer.
+    pub fn for_document(text: &str) -> Work {
+        Work { spent: Rc::default(), most: STEPS + STEPS_PER_BYTE * text.len() as u64 }
+    }
+
+    /// For what cannot fail. Its loops end on [`Work::is_over`].
+    pub fn count(&self, steps: u64) {
+        self.spent.set(self.spent.get().saturating_add(steps));
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.spent.get() > self.most
+    }
+
+    pub fn spend_at(&self, steps: u64, place: &Place) -> Result<(), Fault> {
+        self.spend(steps).or_else(|stop| stop.settle(place).map(drop))
+    }
+
+    pub fn spend(&self, steps: u64) -> Result<(), Stop> {
+        self.count(steps);
+        if self.is_over() {
             return Err(Stop::Limit(format!(
-                "evaluating the configuration takes over {STEPS} steps; \
-                 import the output of `terraform show -json` instead"
+                "evaluating the configuration takes over {} steps; \
+                 import the output of `terraform show -json` instead",
+                self.most
             )));
         }
         Ok(())

@@ -107,7 +107,7 @@ fn folder(mut files: Files, inputs: &Inputs, whole: &Place) -> Result<Inventory,
     for name in names.iter().filter(|name| name.ends_with(".yaml") || name.ends_with(".yml")) {
         let (text, place) = files.read(Path::new(name))?;
         if text.contains("Scheduling") {
-            inventory.resources.push(parallelcluster::on_its_own(&text, &place)?);
+            inventory.resources.push(parallelcluster::on_its_own(&text, &place, &inventory.work)?);
         }
     }
     if inventory.resources.is_empty() {
@@ -129,6 +129,7 @@ fn document(text: &str, file: &Place) -> Result<Inventory, Fault> {
     if text.len() as u64 > FILE_MIB << 20 {
         return Err(file.fault(format!("a cluster's YAML may be {FILE_MIB} MiB at most")));
     }
-    let resources = vec![parallelcluster::on_its_own(text, file)?];
-    Ok(Inventory { resources, ..Inventory::default() })
+    let mut inventory = Inventory::default();
+    inventory.resources.push(parallelcluster::on_its_own(text, file, &inventory.work)?);
+    Ok(inventory)
 }

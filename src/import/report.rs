@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::draft::{Draft, distinct};
+use super::draft::{Draft, Names};
 use super::inventory::Inventory;
 use super::limits::RESOURCES;
 use super::value::Value;
@@ -40,6 +40,11 @@ pub(super) fn of(inventory: &Inventory, path: &str) -> Result<Imported, String> 
     }
     let mut drafts = platforms::drafts(inventory);
     modules::review(&inventory.calls, &mut drafts);
+    if inventory.work.is_over() {
+        return Err(format!(
+            "{path}: making its policies takes too many steps; import fewer pools at once"
+        ));
+    }
     let mut warnings: IndexSet<String> = inventory.warnings.iter().cloned().collect();
     warnings.extend(inventory.paired.take());
     if !inventory.not_downloaded.is_empty() {
@@ -67,12 +72,11 @@ pub(super) fn of(inventory: &Inventory, path: &str) -> Result<Imported, String> 
 }
 
 fn policies(drafts: &mut [Draft]) -> Result<Vec<ImportedPolicy>, String> {
-    let mut policies: Vec<ImportedPolicy> = Vec::new();
+    let (mut policies, mut names) = (Vec::<ImportedPolicy>::new(), Names::default());
     drafts.sort_by_key(|draft| draft.unused);
     for draft in drafts {
         // Each names a file, and some file systems ignore case.
-        let is_taken = |name: &str| policies.iter().any(|it| it.name.eq_ignore_ascii_case(name));
-        draft.name = distinct(draft.name.clone(), is_taken);
+        draft.name += &names.claim(&draft.name.to_lowercase());
         let written = write::write(draft).map_err(|fault| fault.to_string())?;
         if let Some(first) = policies.first_mut().filter(|_| draft.unused) {
             first.text += &format!("\n{}", written.text);
@@ -111,7 +115,7 @@ fn left_alone(inventory: &Inventory) -> Vec<String> {
     let (mut settings, mut kinds) = (BTreeSet::new(), inventory.other_kinds.clone());
     for resource in inventory.resources.iter().filter(|it| !it.described && !it.is_data) {
         let is_imported =
-            resource.read.borrow().iter().any(|path| !IDENTIFYING.contains(&path.as_str()));
+            resource.read.paths.borrow().iter().any(|path| !IDENTIFYING.contains(&path.as_str()));
         match !is_imported || platforms::only_warns_of(&resource.kind) {
             true => _ = kinds.insert(resource.kind.clone()),
             false => settings.extend(resource.unread()),

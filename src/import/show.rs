@@ -8,9 +8,11 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
+use super::field::{Field, Reading};
 use super::inventory::{Call, Inventory, Resource, split_keys};
+use super::limits::Work;
 use super::modules::Known;
-use super::place::{Fault, Lines, Place};
+use super::place::{Fault, Place};
 use super::unknown::Why;
 use super::value::{Form, Kind, Stop, Value};
 use super::{data, platforms};
@@ -99,8 +101,9 @@ pub fn read(text: &str, file: &Place) -> Result<Inventory, Fault> {
     let changes = shown.resource_changes.iter().flatten().filter(|it| it.deposed.is_none());
     let changes: BTreeMap<&str, &Change> = changes.map(|it| (&*it.address, &it.change)).collect();
     let configuration = Configuration::new(&shown.configuration, &shown.variables);
-    let (lines, unchanged, mut inventory) =
-        (Lines::new(text, file), Change::default(), Inventory::default());
+    let (json, unchanged) =
+        (data::Json::file(text, file, data::Repeats::LastWins), Change::default());
+    let mut inventory = Inventory { work: Work::for_document(text), ..Inventory::default() };
     let mut instances = flattened(shown.planned_values.as_ref().or(shown.values.as_ref()));
     // A plan keeps the data sources that it has read with the state before it.
     let before = flattened(shown.prior_state.as_ref().and_then(|state| state.values.as_ref()));
@@ -118,7 +121,7 @@ pub fn read(text: &str, file: &Place) -> Result<Inventory, Fault> {
             true => instance.address.clone(),
             false => format!("{module}.{}", instance.address),
         };
-        let (values, change) = (data::json_part(values, text, &lines)?, changes.get(&*address));
+        let (values, change) = (json.part(values)?, changes.get(&*address));
         let (change, place) = (change.copied().unwrap_or(&unchanged), values.place.clone());
         let mut marks =
             Marks { configuration: &configuration, address: &address, module, left: vec![] };
@@ -144,7 +147,7 @@ pub fn read(text: &str, file: &Place) -> Result<Inventory, Fault> {
             provider: configuration.provider(&address, &place),
             doubt: None,
             ignored: None,
-            read: Default::default(),
+            read: Reading::new(&inventory.work),
             place,
             address,
         });
@@ -182,7 +185,7 @@ fn known_calls(
         known,
         address,
         place: file.clone(),
-        inputs: Kind::Null.at(file),
+        inputs: Field::top(Kind::Null.at(file), Reading::new(&inventory.work)),
         given: Default::default(),
         used: Default::default(),
         described: false,

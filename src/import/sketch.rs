@@ -3,7 +3,7 @@
 //! A cluster's YAML is often a template with a subnet's id in it. Terraform calls all of it
 //! unknown, yet the node counts are there to be read.
 
-use super::limits::text_fits;
+use super::limits::{Work, text_fits};
 use super::unknown::{Unknown, Why};
 use super::value::{Kind, Stop, Value};
 
@@ -40,19 +40,23 @@ impl Holed {
     }
 
     /// Makes each string of `decoded` that has a hole as unknown or as sensitive as the hole.
-    pub fn restore(&self, decoded: &Value) -> Result<Value, Stop> {
+    pub fn restore(&self, decoded: &Value, work: &Work) -> Result<Value, Stop> {
         let kind = match &decoded.kind {
-            Kind::Text(text) => return Ok(self.filled(text, decoded).unwrap_or(decoded.clone())),
+            Kind::Text(text) => {
+                let filled = self.filled(text, decoded).unwrap_or(decoded.clone());
+                return work.spend(filled.weight()).map(|()| filled);
+            }
             Kind::Sequence(all) => {
-                let members = all.members.iter().map(|member| self.restore(member));
+                let members = all.members.iter().map(|member| self.restore(member, work));
                 Kind::sequence(all.form, members.collect::<Result<_, _>>()?)?
             }
             Kind::Mapping(all) => {
                 if let Some(key) = all.members.keys().find_map(|key| self.filled(key, decoded)) {
-                    key.wholly_known()?;
+                    work.spend(key.wholly_known()?.weight())?;
                     return Ok(Why::Sensitive.at(&decoded.place));
                 }
-                let members = all.members.iter().map(|(k, v)| Ok((k.clone(), self.restore(v)?)));
+                let members =
+                    all.members.iter().map(|(k, v)| Ok((k.clone(), self.restore(v, work)?)));
                 Kind::mapping(all.form, members.collect::<Result<_, Stop>>()?)?
             }
             _ => return Ok(decoded.clone()),

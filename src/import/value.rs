@@ -9,6 +9,9 @@ use super::place::{Fault, Place};
 use super::sketch::Sketch;
 use super::unknown::{Unknown, Why};
 
+/// Any number can be written out in this many.
+const NUMBER_BYTES: usize = 400;
+
 pub type Entries = BTreeMap<Rc<str>, Value>;
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,8 @@ pub struct Collection<T> {
     pub form: Form,
     pub members: T,
     bulk: Bulk,
+    /// However deep it is.
+    first_unknown: Option<Value>,
 }
 
 /// Members are shared, so a value can be far larger than its memory. This is kept as it is built,
@@ -56,7 +61,7 @@ pub struct Collection<T> {
 struct Bulk {
     weight: u64,
     depth: u32,
-    has_unknown: bool,
+
     has_sensitive: bool,
 }
 
@@ -99,18 +104,20 @@ impl Kind {
 
     pub fn sequence(form: Form, mut members: Vec<Value>) -> Result<Kind, Stop> {
         let mut bulk = Bulk::of(members.iter().map(|member| (0, member)))?;
-        if form == Form::Set && !bulk.has_unknown {
+        let first_unknown = members.iter().find_map(Value::first_unknown).cloned();
+        if form == Form::Set && first_unknown.is_none() {
             // Of two equal members, the sensitive one stays.
             members.sort_by(|a, b| a.compare(b).then(b.has_sensitive().cmp(&a.has_sensitive())));
             members.dedup_by(|a, b| a.compare(b).is_eq());
             bulk = Bulk::of(members.iter().map(|member| (0, member)))?;
         }
-        Ok(Kind::Sequence(Rc::new(Collection { form, members, bulk })))
+        Ok(Kind::Sequence(Rc::new(Collection { form, members, bulk, first_unknown })))
     }
 
     pub fn mapping(form: Form, members: Entries) -> Result<Kind, Stop> {
         let bulk = Bulk::of(members.iter().map(|(key, member)| (key.len(), member)))?;
-        Ok(Kind::Mapping(Rc::new(Collection { form, members, bulk })))
+        let first_unknown = members.values().find_map(Value::first_unknown).cloned();
+        Ok(Kind::Mapping(Rc::new(Collection { form, members, bulk, first_unknown })))
     }
 
     pub fn at(self, place: &Place) -> Value {
@@ -125,7 +132,7 @@ impl Bulk {
             let one = member.bulk();
             all.weight += one.weight + key_bytes as u64 / 16;
             all.depth = all.depth.max(one.depth + 1);
-            all.has_unknown |= one.has_unknown;
+
             all.has_sensitive |= one.has_sensitive;
         }
         match all {
@@ -143,7 +150,7 @@ impl Value {
             Kind::Sequence(sequence) => sequence.bulk,
             Kind::Mapping(mapping) => mapping.bulk,
             Kind::Text(text) => Bulk { weight: 1 + text.len() as u64 / 16, ..single },
-            Kind::Unknown(_) => Bulk { has_unknown: true, ..single },
+
             _ => single,
         };
         bulk.has_sensitive |= self.sensitive;
@@ -152,6 +159,15 @@ impl Value {
 
     pub fn weight(&self) -> u64 {
         self.bulk().weight
+    }
+
+    /// The weight of its outermost level.
+    pub fn width(&self) -> u64 {
+        match &self.kind {
+            Kind::Sequence(all) => 1 + all.members.len() as u64,
+            Kind::Mapping(all) => 1 + all.members.len() as u64,
+            _ => self.weight(),
+        }
     }
 
     pub fn has_sensitive(&self) -> bool {
@@ -205,15 +221,16 @@ impl Value {
         mapping.members.get(key).map(|member| self.member(member))
     }
 
-    /// Stops at the first unknown in it, however deep.
-    pub fn wholly_known(&self) -> Result<&Value, Stop> {
+    fn first_unknown(&self) -> Option<&Value> {
         match &self.kind {
-            _ if !self.bulk().has_unknown => Ok(()),
-            Kind::Sequence(all) => all.members.iter().try_for_each(|m| m.wholly_known().map(drop)),
-            Kind::Mapping(all) => all.members.values().try_for_each(|m| m.wholly_known().map(drop)),
-            _ => Err(Stop::Unknown(self.clone())),
-        }?;
-        Ok(self)
+            Kind::Sequence(all) => all.first_unknown.as_ref(),
+            Kind::Mapping(all) => all.first_unknown.as_ref(),
+            _ => self.unknown().map(|_| self),
+        }
+    }
+
+    pub fn wholly_known(&self) -> Result<&Value, Stop> {
+        self.first_unknown().map_or(Ok(self), |unknown| Err(Stop::Unknown(unknown.clone())))
     }
 
     pub fn is_not<T>(&self, wanted: &str) -> Result<T, Stop> {
@@ -241,7 +258,9 @@ impl Value {
     pub fn number(&self) -> Result<f64, Stop> {
         let number = match &self.kind {
             Kind::Number(number) => Some(*number),
-            Kind::Text(text) => text.parse().ok().filter(|number: &f64| number.is_finite()),
+            Kind::Text(text) if text.len() <= NUMBER_BYTES => {
+                text.parse().ok().filter(|number: &f64| number.is_finite())
+            }
             _ => None,
         };
         number.map_or_else(|| self.is_not("a number"), Ok)
@@ -292,20 +311,21 @@ impl Value {
 
     /// The order of a set. As in Terraform, a list never equals a tuple, nor a map an object.
     pub fn compare(&self, other: &Value) -> Ordering {
-        let first_difference =
-            |pairs: &mut dyn Iterator<Item = Ordering>| pairs.fold(Ordering::Equal, Ordering::then);
+        fn first_difference(mut pairs: impl Iterator<Item = Ordering>) -> Ordering {
+            pairs.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        }
         match (&self.kind, &other.kind) {
             (Kind::Bool(a), Kind::Bool(b)) => a.cmp(b),
             (Kind::Number(a), Kind::Number(b)) => (a + 0.0).total_cmp(&(b + 0.0)),
             (Kind::Text(a), Kind::Text(b)) => a.cmp(b),
             (Kind::Sequence(a), Kind::Sequence(b)) if a.form == b.form => {
-                let mut pairs = a.members.iter().zip(&b.members).map(|(a, b)| a.compare(b));
-                first_difference(&mut pairs).then(a.members.len().cmp(&b.members.len()))
+                let pairs = a.members.iter().zip(&b.members).map(|(a, b)| a.compare(b));
+                first_difference(pairs).then(a.members.len().cmp(&b.members.len()))
             }
             (Kind::Mapping(a), Kind::Mapping(b)) if a.form == b.form => {
                 let pairs = a.members.iter().zip(&b.members);
-                let mut pairs = pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| a.1.compare(b.1)));
-                first_difference(&mut pairs).then(a.members.len().cmp(&b.members.len()))
+                let pairs = pairs.map(|(a, b)| a.0.cmp(b.0).then_with(|| a.1.compare(b.1)));
+                first_difference(pairs).then(a.members.len().cmp(&b.members.len()))
             }
             _ => self.rank().cmp(&other.rank()),
         }

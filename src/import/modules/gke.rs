@@ -139,18 +139,14 @@ fn review(call: &Call, draft: &mut Draft) {
 }
 
 fn warn_of_misspelt_keys(call: &Call, draft: &mut Draft) {
-    for pool in call
-        .input("node_pools")
-        .each()
-        .known()
-        .into_iter()
-        .flatten()
-        .filter(|it| !it.value().sensitive)
-    {
-        for (key, value) in pool.value().entries().unwrap_or_default() {
+    for pool in call.input("node_pools").each().known().into_iter().flatten() {
+        for (key, value) in pool.members() {
             let plain =
                 key.replace("_node_", "_").replace("_size", "_count").replace("_nodes", "_count");
-            let is_near = |known: &&str| strsim::damerau_levenshtein(&plain, known) <= 1;
+            let is_near = |known: &&str| {
+                plain.len().abs_diff(known.len()) <= 1
+                    && strsim::damerau_levenshtein(&plain, known) <= 1
+            };
             let meant = CAPACITY_KEYS
                 .iter()
                 .copied()

@@ -100,15 +100,22 @@ fn is_root_of(source: &str, names: &[&str]) -> bool {
 
 pub fn review(calls: &[Call], drafts: &mut Vec<Draft>) {
     drafts.extend(calls.iter().flat_map(parallelcluster::unused_clusters));
+    let addresses: BTreeSet<&str> = calls.iter().map(|call| &*call.address).collect();
     for call in calls.iter().filter(|call| call.known.has_nodes) {
+        if call.inputs.work().spend(drafts.len() as u64).is_err() {
+            return;
+        }
         let name = if call.address.is_empty() {
             "this module".to_owned()
         } else {
             split_keys(&call.address).0
         };
         // A module that a known one calls is not the user's to change.
-        let is_inner =
-            calls.iter().any(|it| it.address != call.address && it.contains(&call.address));
+        let is_inner = call.address.match_indices("module.").any(|(at, _)| {
+            call.address
+                .get(..at)
+                .is_some_and(|outer| addresses.contains(outer.trim_end_matches('.')))
+        });
         let has_own = drafts.iter().any(|draft| call.contains(&draft.module));
         // A module of nodes alone has no cluster in it, and what is said of it is said once.
         for (at, draft) in drafts.iter_mut().enumerate().filter(|(_, draft)| !draft.unused) {

@@ -32,10 +32,14 @@ pub fn unused_clusters(call: &Call) -> Vec<Draft> {
         let Some(text) = call.unused(input).filter(|_| call.known.title == MODULE.title) else {
             continue;
         };
-        let clusters = data::decode(text.value(), decoder).ok().filter(|all| !all.sensitive);
+        let work = text.work();
+        let clusters = data::decode(text.value(), decoder, work).ok().filter(|all| !all.sensitive);
         for (name, cluster) in clusters.and_then(|all| all.entries().ok()).unwrap_or_default() {
-            let Some(configuration) = cluster.get("configuration") else { continue };
-            let mut draft = of_yaml(&standing_alone(&name, configuration, &cluster.place));
+            let Some(configuration) = cluster.get("configuration").filter(|_| !work.is_over())
+            else {
+                continue;
+            };
+            let mut draft = of_yaml(&standing_alone(&name, configuration, &cluster.place, work));
             (draft.unused, draft.warnings, draft.advice) = (true, Vec::new(), Vec::new());
             let instead = format!(
                 "it makes no cluster `{name}`, whose policy is commented out. Move it to cluster_configs"

@@ -55,12 +55,7 @@ fn draft(inventory: &Inventory, cluster: &Cluster<'_, &Resource>) -> Option<Draf
     for resource in &cluster.members {
         let name = name(&mut draft, inventory, resource);
         let name = draft.add_named_pool(name, resource);
-        pool(
-            &mut draft,
-            &name,
-            resource,
-            &Field::top(resource.body.clone(), resource.read.clone()),
-        );
+        pool(&mut draft, &name, resource, &resource.whole());
     }
     Some(draft)
 }

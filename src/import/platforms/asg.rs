@@ -1,5 +1,7 @@
 //! Auto Scaling groups, with their launch templates and their schedules, for ECS and EKS.
 
+use std::cell::{LazyCell, OnceCell};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
@@ -13,6 +15,8 @@ use crate::import::unknown::Why;
 use crate::import::value::{Kind, Value};
 
 pub const GROUP: &str = "aws_autoscaling_group";
+const POLICY: &str = "aws_autoscaling_policy";
+const SCHEDULE: &str = "aws_autoscaling_schedule";
 const DISTRIBUTION: &str = "mixed_instances_policy.instances_distribution";
 
 /// A launch template or a launch configuration, which may be in another configuration.
@@ -20,6 +24,49 @@ pub struct Launch<'a> {
     inventory: &'a Inventory,
     resource: Option<&'a Resource>,
     reference: Field,
+}
+
+/// The scaling policies and the scheduled actions, whose groups are looked up once.
+pub struct Attachments<'a> {
+    inventory: &'a Inventory,
+    all: OnceCell<Vec<Attachment<'a>>>,
+}
+
+struct Attachment<'a> {
+    resource: &'a Resource,
+    reference: Field,
+    name: Setting<String>,
+    group: Option<&'a Resource>,
+}
+
+impl<'a> Attachments<'a> {
+    pub fn new(inventory: &'a Inventory) -> Attachments<'a> {
+        Attachments { inventory, all: OnceCell::new() }
+    }
+
+    fn all(&self) -> &[Attachment<'a>] {
+        let attachment = |resource: &'a Resource| {
+            let reference = resource.get("autoscaling_group_name");
+            let group = self.inventory.target(resource, &reference, GROUP);
+            Attachment { resource, name: reference.text(), reference, group }
+        };
+        let resources = [POLICY, SCHEDULE].into_iter().flat_map(|kind| self.inventory.all(kind));
+        self.all.get_or_init(|| resources.map(attachment).collect())
+    }
+
+    /// `group` may be a node group, which makes an Auto Scaling group of its own.
+    fn of(&self, group: &Resource, kind: &str) -> Vec<&'a Resource> {
+        let made = LazyCell::new(|| group.get("resources.autoscaling_groups.name").text());
+        let is_attached = |it: &&Attachment<'a>| {
+            it.reference.value().owner.as_deref() == Some(&group.address)
+                || made.known().is_some_and(|made| it.name.known() == Some(made))
+                || it.group.is_some_and(|it| it.address == group.address)
+        };
+        let of_kind = self.all().iter().filter(|it| it.resource.kind == kind);
+        let attached: Vec<_> = of_kind.filter(is_attached).map(|it| it.resource).collect();
+        self.inventory.work.count(20 * attached.len() as u64);
+        if self.inventory.work.is_over() { Vec::new() } else { attached }
+    }
 }
 
 impl<'a> Launch<'a> {
@@ -66,7 +113,10 @@ impl<'a> Launch<'a> {
                 |text: &std::rc::Rc<str>| id.as_ref().is_some_and(|id| text.contains(&**id));
             image.owner.as_deref() == Some(&source.address) || found.iter().flatten().any(has_id)
         };
-        let mut sources = self.inventory.resources.iter().filter(|it| it.is_data).filter(finds_it);
+        let affordable = |it: &&Resource| self.inventory.work.spend(10 + it.body.weight()).is_ok();
+        let sources = self.inventory.resources.iter().filter(|it| it.is_data);
+        let mut sources = sources.take_while(affordable).filter(finds_it);
+        self.inventory.work.count(image.weight());
         says_windows(image)
             || sources.any(|source| says_windows(&source.body))
             || self.user_data().known().is_some_and(|script| script.contains("<powershell>"))
@@ -97,8 +147,14 @@ pub fn region(resource: &Resource) -> Setting<String> {
 }
 
 /// `alone` says that it is the cluster's only pool, so that its spot split is the cluster's.
-pub fn fill(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Inventory, alone: bool) {
-    let launch = Launch::of(inventory, group);
+pub fn fill(
+    draft: &mut Draft,
+    pool: &str,
+    group: &Resource,
+    attachments: &Attachments<'_>,
+    alone: bool,
+) {
+    let launch = Launch::of(attachments.inventory, group);
     let overrides = group.get("mixed_instances_policy.launch_template.override");
     let types = overrides.list(|it| it.get("instance_type").text()).filter(|all| !all.is_empty());
     let types = types.or_else(launch.instance_types());
@@ -132,10 +188,15 @@ pub fn fill(draft: &mut Draft, pool: &str, group: &Resource, inventory: &Invento
         .set("lifecycle", lifecycle)
         .bounds(group.get("min_size").count(), group.get("max_size").count());
     allow_slow_start(table, types.known().map(Vec::as_slice), launch.is_windows(), false);
-    warn_of_traps(draft, group, inventory, &overrides);
+    warn_of_traps(draft, group, attachments, &overrides);
 }
 
-fn warn_of_traps(draft: &mut Draft, group: &Resource, inventory: &Inventory, overrides: &Field) {
+fn warn_of_traps(
+    draft: &mut Draft,
+    group: &Resource,
+    attachments: &Attachments<'_>,
+    overrides: &Field,
+) {
     let weights = overrides.list(|it| it.get("weighted_capacity").positive());
     if weights.known().is_some_and(|weights| !weights.is_empty()) {
         let trap = "the group has weights, so its sizes count units, and the policy's count nodes. \
@@ -149,32 +210,18 @@ fn warn_of_traps(draft: &mut Draft, group: &Resource, inventory: &Inventory, ove
     if group.get("warm_pool").each().known().is_some() {
         draft.warn(&group.place, "the warm pool's instances are not nodes, and are not counted");
     }
-    for policy in attached(inventory, group, "aws_autoscaling_policy") {
+    for policy in attachments.of(group, POLICY) {
         let trap =
             "also sets the group's size, and only one scaler may; remove it, or use [metrics]";
         draft.warn(&policy.place, format!("{} {trap}", policy.address));
     }
 }
 
-fn attached<'a>(inventory: &'a Inventory, group: &Resource, kind: &'a str) -> Vec<&'a Resource> {
-    let is_attached = |resource: &&Resource| {
-        let name = resource.get("autoscaling_group_name");
-        let by_node_group = name.value().owner.as_deref() == Some(&group.address);
-        let made = if_known(group.get("resources.autoscaling_groups.name").text());
-        by_node_group
-            || made.known().is_some_and(|made| name.text().known() == Some(made))
-            || inventory
-                .target(resource, &name, GROUP)
-                .is_some_and(|it| it.address == group.address)
-    };
-    inventory.all(kind).filter(is_attached).collect()
-}
-
 /// The scheduled actions of each pool's group.
-pub fn schedules(draft: &mut Draft, pools: &[(String, &Resource)], inventory: &Inventory) {
+pub fn schedules(draft: &mut Draft, pools: &[(String, &Resource)], attachments: &Attachments<'_>) {
     let mut actions = Vec::new();
     for (pool, group) in pools {
-        for schedule in attached(inventory, group, "aws_autoscaling_schedule") {
+        for schedule in attachments.of(group, SCHEDULE) {
             actions.extend(action(draft, pool, schedule));
         }
     }

@@ -1,9 +1,12 @@
 //! ECS capacity providers, and groups that join a cluster without one.
 
-use super::asg::{self, GROUP, Launch};
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
+use super::asg::{self, Attachments, GROUP, Launch};
 use super::{Cluster, Clusters, last_part};
 use crate::import::draft::Draft;
-use crate::import::field::Field;
+
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::{Setting, State};
 use crate::import::unknown::Why;
@@ -36,11 +39,13 @@ pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
         }
     }
     let mut clusters = Clusters::declared(inventory, CLUSTER);
+    let lists = LazyCell::new(|| lists(inventory));
     for pool in pools {
-        let (resource, name) = cluster_of(inventory, pool);
+        let (resource, name) = cluster_of(inventory, pool, lists.get(&*pool.head.address).copied());
         clusters.add(pool, resource, name);
     }
-    clusters.0.iter().filter_map(|cluster| draft(inventory, cluster)).collect()
+    let attachments = Attachments::new(inventory);
+    clusters.0.iter().filter_map(|cluster| draft(inventory, &attachments, cluster)).collect()
 }
 
 /// The cluster that a group's user data names.
@@ -55,18 +60,25 @@ fn joined(inventory: &Inventory, group: &Resource) -> Setting<String> {
     name.filter(Option::is_some).map(Option::unwrap_or_default)
 }
 
+/// By each capacity provider's address, the first resource that lists it.
+fn lists(inventory: &Inventory) -> BTreeMap<&str, &Resource> {
+    let mut lists = BTreeMap::new();
+    for list in inventory.all("aws_ecs_cluster_capacity_providers").chain(inventory.all(CLUSTER)) {
+        let names = list.get("capacity_providers").each();
+        let names = names.known().into_iter().flatten();
+        for provider in names.filter_map(|name| inventory.target(list, name, PROVIDER)) {
+            lists.entry(&*provider.address).or_insert(list);
+        }
+    }
+    lists
+}
+
 fn cluster_of<'a>(
     inventory: &'a Inventory,
     pool: Pool<'_>,
+    list: Option<&'a Resource>,
 ) -> (Option<&'a Resource>, Setting<String>) {
-    let lists_it = |list: &&Resource| {
-        let is_it = |name: &Field| {
-            inventory.target(list, name, PROVIDER).is_some_and(|it| it.address == pool.head.address)
-        };
-        list.get("capacity_providers").each().known().is_some_and(|names| names.iter().any(is_it))
-    };
-    let mut lists = inventory.all("aws_ecs_cluster_capacity_providers");
-    if let Some(list) = lists.find(lists_it) {
+    if let Some(list) = list.filter(|list| list.kind != CLUSTER) {
         let name = list.get("cluster_name");
         return (inventory.target(list, &name, CLUSTER), name.text().required());
     }
@@ -78,10 +90,14 @@ fn cluster_of<'a>(
         if let ([only], true) = (&beside[..], joined.is_unset()) { Some(*only) } else { None };
     let unnamed = Why::Absent(format!("no cluster here lists {}", pool.head.label()));
     let name = joined.or_else(Setting::gap(unnamed, &pool.head.place));
-    (inventory.all(CLUSTER).find(lists_it).or(only), name)
+    (list.or(only), name)
 }
 
-fn draft(inventory: &Inventory, cluster: &Cluster<'_, Pool<'_>>) -> Option<Draft> {
+fn draft(
+    inventory: &Inventory,
+    attachments: &Attachments<'_>,
+    cluster: &Cluster<'_, Pool<'_>>,
+) -> Option<Draft> {
     let first = cluster.members.first()?;
     let main = cluster.resource.unwrap_or(first.head);
     let mut draft = Draft::new(PlatformKind::Ecs, cluster.name.clone(), main);
@@ -93,7 +109,7 @@ fn draft(inventory: &Inventory, cluster: &Cluster<'_, Pool<'_>>) -> Option<Draft
         let name = head.get("name").text().known().cloned().unwrap_or_else(|| head.label());
         let pool = draft.add_pool(&name, titles.join(" and "));
         match group {
-            Some(group) => asg::fill(&mut draft, &pool, group, inventory, alone),
+            Some(group) => asg::fill(&mut draft, &pool, group, attachments, alone),
             None => {
                 let name = last_part(&head.get(GROUP_ARN)).required();
                 let elsewhere =
@@ -111,7 +127,7 @@ fn draft(inventory: &Inventory, cluster: &Cluster<'_, Pool<'_>>) -> Option<Draft
     }
     let reason = "ECS never moves a task to empty a node";
     draft.table("scale_down").set("consolidate", Setting::ours(false, reason));
-    asg::schedules(&mut draft, &groups, inventory);
+    asg::schedules(&mut draft, &groups, attachments);
     for service in
         inventory.all("aws_ecs_service").filter(|it| it.get("launch_type").word().is("EC2"))
     {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::asg::{self, GROUP, Launch};
+use super::asg::{self, Attachments, GROUP, Launch};
 use super::{Cluster, Clusters, allow_slow_start, if_known, taints};
 use crate::import::draft::Draft;
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::Setting;
-
 use crate::policy::PlatformKind;
 
 const CLUSTER: &str = "aws_eks_cluster";
@@ -27,7 +26,8 @@ pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
             clusters.add(group, None, name);
         }
     }
-    clusters.0.iter().filter_map(|cluster| draft(inventory, cluster)).collect()
+    let attachments = Attachments::new(inventory);
+    clusters.0.iter().filter_map(|cluster| draft(inventory, &attachments, cluster)).collect()
 }
 
 /// The known tags whose keys start with `prefix`, without it.
@@ -42,7 +42,11 @@ fn tags(group: &Resource, prefix: &str) -> Setting<BTreeMap<String, String>> {
     tags.filter(|tags| !tags.is_empty())
 }
 
-fn draft(inventory: &Inventory, cluster: &Cluster<'_, &Resource>) -> Option<Draft> {
+fn draft(
+    inventory: &Inventory,
+    attachments: &Attachments<'_>,
+    cluster: &Cluster<'_, &Resource>,
+) -> Option<Draft> {
     let first = cluster.members.first()?;
     let main = cluster.resource.unwrap_or(first);
     let mut draft = Draft::new(PlatformKind::Eks, cluster.name.clone(), main);
@@ -52,7 +56,7 @@ fn draft(inventory: &Inventory, cluster: &Cluster<'_, &Resource>) -> Option<Draf
         let name = group.get("node_group_name").or(group.get("name")).text().known().cloned();
         let pool = draft.add_pool(&name.unwrap_or_else(|| group.label()), group.title());
         if group.kind == GROUP {
-            asg::fill(&mut draft, &pool, group, inventory, cluster.members.len() == 1);
+            asg::fill(&mut draft, &pool, group, attachments, cluster.members.len() == 1);
             let taints = tags(group, &format!("{NODE_TEMPLATE}taint/")).map(|taints| {
                 taints.iter().map(|(key, rest)| format!("{key}={rest}")).collect::<Vec<_>>()
             });
@@ -63,7 +67,7 @@ fn draft(inventory: &Inventory, cluster: &Cluster<'_, &Resource>) -> Option<Draf
         }
         groups.push((pool, *group));
     }
-    asg::schedules(&mut draft, &groups, inventory);
+    asg::schedules(&mut draft, &groups, attachments);
     Some(draft)
 }
 

@@ -11,7 +11,6 @@ use crate::import::field::Field;
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::Setting;
 use crate::import::unknown::Why;
-
 use crate::policy::{PlatformKind, instance_size, usable_part};
 
 const CLUSTER: &str = "google_container_cluster";
@@ -70,8 +69,8 @@ fn draft(cluster: &Cluster<'_, &Resource>) -> Option<Draft> {
 
 fn pools<'a>(draft: &mut Draft, cluster: &Cluster<'a, &'a Resource>) -> Vec<Pool<'a>> {
     let pool = |resource, body: Field| Pool { name: body.get("name").text(), resource, body };
-    let whole = |resource: &Resource| Field::top(resource.body.clone(), resource.read.clone());
-    let mut pools: Vec<Pool<'a>> = cluster.members.iter().map(|it| pool(*it, whole(it))).collect();
+
+    let mut pools: Vec<Pool<'a>> = cluster.members.iter().map(|it| pool(*it, it.whole())).collect();
     let Some(resource) = cluster.resource else { return pools };
     let (blocks, removed) =
         (resource.get("node_pool").each(), resource.get("remove_default_node_pool").flag());
@@ -79,7 +78,7 @@ fn pools<'a>(draft: &mut Draft, cluster: &Cluster<'a, &'a Resource>) -> Vec<Pool
         blocks.known().into_iter().flatten().map(|it| pool(resource, it.clone())).collect();
     if blocks.is_unset() {
         let name = Setting::ours(DEFAULT_POOL.to_owned(), "GKE's default");
-        inline.push(Pool { name, resource, body: whole(resource) });
+        inline.push(Pool { name, resource, body: resource.whole() });
     }
     if blocks.is_gap() || removed.is_gap() {
         let task = "check the pools against the cluster's own";

@@ -12,7 +12,6 @@ use crate::import::draft::{Draft, ToToml, dotted, plain};
 use crate::import::field::Field;
 use crate::import::inventory::{Inventory, Resource};
 use crate::import::setting::{Setting, State};
-
 use crate::policy::PlatformKind;
 
 const CLUSTER: &str = "spotinst_ocean_gke_import";

@@ -1,10 +1,13 @@
 //! ParallelCluster: one pool for each compute resource of each Slurm queue.
 
+use std::collections::BTreeSet;
+
 use super::allow_slow_start;
 use crate::import::data;
 use crate::import::draft::{Draft, plain};
-use crate::import::field::Field;
+use crate::import::field::{Field, Reading};
 use crate::import::inventory::{Inventory, Resource};
+use crate::import::limits::Work;
 use crate::import::place::{Fault, Place};
 use crate::import::setting::{Setting, State};
 use crate::import::unknown::Why;
@@ -15,8 +18,8 @@ const CLUSTER: &str = "aws-parallelcluster_cluster";
 /// A configuration that no Terraform declares. Its body is the configuration.
 const YAML: &str = "yaml";
 
-pub fn on_its_own(text: &str, file: &Place) -> Result<Resource, Fault> {
-    let configuration = data::yaml(text, file)?;
+pub fn on_its_own(text: &str, file: &Place, work: &Work) -> Result<Resource, Fault> {
+    let configuration = data::yaml(text, file, &Work::for_document(text))?;
     if configuration.get("Scheduling").is_none() {
         return Err(file.fault(
             "this is not the output of `terraform show -json`, nor a ParallelCluster 3 \
@@ -24,10 +27,10 @@ pub fn on_its_own(text: &str, file: &Place) -> Result<Resource, Fault> {
         ));
     }
     let name = file.file.rsplit_once('.').map_or(&*file.file, |(stem, _)| stem);
-    Ok(standing_alone(name, configuration, file))
+    Ok(standing_alone(name, configuration, file, work))
 }
 
-pub fn standing_alone(name: &str, configuration: Value, place: &Place) -> Resource {
+pub fn standing_alone(name: &str, configuration: Value, place: &Place, work: &Work) -> Resource {
     Resource {
         address: name.to_owned(),
         kind: YAML.to_owned(),
@@ -40,20 +43,18 @@ pub fn standing_alone(name: &str, configuration: Value, place: &Place) -> Resour
         provider: Entries::new(),
         doubt: None,
         ignored: None,
-        read: Default::default(),
+        read: Reading::new(work),
     }
 }
 
 pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
     let mut drafts: Vec<Draft> = inventory.all(YAML).map(of_yaml).collect();
-    let identity =
-        |it: &Resource| ["cluster_name", "region"].map(|key| it.get(key).text().known().cloned());
-    for (at, resource) in inventory.all(CLUSTER).enumerate() {
-        let is_twin = |other: &Resource| {
-            let ([name, region], [ours, our_region]) = (identity(other), identity(resource));
-            name == ours && (region == our_region || other.module == resource.module)
-        };
-        let is_repeated = inventory.all(CLUSTER).take(at).any(is_twin);
+    let (mut in_regions, mut in_modules) = (BTreeSet::new(), BTreeSet::new());
+    for resource in inventory.all(CLUSTER) {
+        let [name, region] =
+            ["cluster_name", "region"].map(|key| resource.get(key).text().known().cloned());
+        let is_repeated = !(in_regions.insert((name.clone(), region))
+            & in_modules.insert((name, &resource.module)));
         let name =
             resource.get("cluster_name").text().required().checked(|name| match is_repeated {
                 true => Err(format!(
@@ -65,7 +66,8 @@ pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
             Draft::new(PlatformKind::Parallelcluster, name, resource),
             resource.get("cluster_configuration"),
         );
-        let configuration = Field::top(decoded(text.value()), Default::default());
+        let configuration =
+            Field::top(decoded(text.value(), &inventory.work), Reading::new(&inventory.work));
         let region = resource.get("region").text().or_else(configuration.get("Region").text());
         draft
             .table("platform")
@@ -80,7 +82,7 @@ pub fn drafts(inventory: &Inventory) -> Vec<Draft> {
 pub fn of_yaml(resource: &Resource) -> Draft {
     let mut draft = Draft::new(PlatformKind::Parallelcluster, Setting::of(State::Unset), resource);
     draft.name = plain(&resource.address);
-    let configuration = Field::top(resource.body.clone(), resource.read.clone());
+    let configuration = resource.whole();
     let why_not = "for shutdown hours, with `endpoint`";
     draft
         .table("platform")
@@ -90,8 +92,8 @@ pub fn of_yaml(resource: &Resource) -> Draft {
     draft
 }
 
-fn decoded(text: &Value) -> Value {
-    match data::decode(text, data::yaml).or_else(|stop| stop.settle(&text.place)) {
+fn decoded(text: &Value, work: &Work) -> Value {
+    match data::decode(text, data::yaml, work).or_else(|stop| stop.settle(&text.place)) {
         Ok(Value { kind: Kind::Text(_), place, .. }) => Why::Broken(
             "the configuration is neither an object nor the path of a template that renders. Paths \
              start at the root module's folder, and YAML text needs yamldecode()"
@@ -153,7 +155,7 @@ fn pool(draft: &mut Draft, queue: &Field, resource: &Field, alone: bool, place: 
     let parts = [queue_name.known(), name.known().filter(|_| !alone)];
     let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
     let pool = draft.add_pool(&parts.join("-"), String::new());
-    for (key, value) in resource.value().entries().unwrap_or_default() {
+    for (key, value) in resource.members() {
         let is_meant =
             |count: &&str| *count != &*key && count.eq_ignore_ascii_case(&key.replace('_', ""));
         if let Some(meant) = ["MinCount", "MaxCount"].into_iter().find(is_meant) {

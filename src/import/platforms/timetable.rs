@@ -10,13 +10,13 @@ use toml_edit::Value as Toml;
 
 use crate::import::draft::Draft;
 use crate::import::inventory::Resource;
+use crate::import::limits::Work;
 use crate::import::setting::Setting;
 use crate::import::unknown::Why;
 use crate::model::{Span, Time};
 use crate::policy::{CronLine, Zone};
 
 const MOST_FIRINGS: usize = 400;
-
 const MOST_ACTIONS: usize = 200;
 
 pub struct Action<'a> {
@@ -49,7 +49,10 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
             let sets_it = |other: &Action<'_>| other.sets.iter().any(|(key, _)| *key == set.0);
             let rivals = actions.iter().zip(&crons).filter(|(other, _)| sets_it(other));
             let rivals: Option<Vec<_>> = rivals.map(|(_, cron)| cron.known()).collect();
-            let stretches = cron.known().zip(rivals).and_then(|(own, all)| stretches(own, &all));
+            let stretches = cron
+                .known()
+                .zip(rivals)
+                .and_then(|(own, all)| stretches(own, &all, &action.of.read.work));
             match by_stretches.iter_mut().find(|(other, _)| *other == stretches) {
                 Some((_, sets)) => sets.push(set),
                 None => by_stretches.push((stretches, vec![set])),
@@ -88,21 +91,30 @@ fn same_zone(name: &str, other: &Setting<String>) -> bool {
     other.known().is_none_or(|other| short(other) == short(name))
 }
 
-fn stretches(own: &CronLine, all: &[&CronLine]) -> Stretches {
+fn next_firing(cron: &CronLine, after: Time, work: &Work) -> Option<Time> {
+    work.spend(200).ok()?;
+    let next = cron.next_after(after, &Zone::default());
+    // The search goes by the day, and gives up only after thousands of years.
+    work.count(next.map_or(2_000_000, |next| (next - after).as_seconds() as u64 / 10_000));
+    next
+}
+
+fn stretches(own: &CronLine, all: &[&CronLine], work: &Work) -> Stretches {
     let is_weekly = |cron: &&CronLine| {
         cron.to_string().split_whitespace().skip(2).take(2).all(|field| ["*", "?"].contains(&field))
     };
     let (weekly, utc) = (all.iter().all(is_weekly), Zone::default());
     let end = Time::default() + Span::hours(24 * if weekly { 7 } else { 2 * 366 });
-    let firings = std::iter::successors(own.next_after(Time::default(), &utc), |time| {
-        own.next_after(*time, &utc)
-    });
+    let next = |time: &Time| next_firing(own, *time, work);
+    let firings = std::iter::successors(next(&Time::default()), next);
+    let firings: Vec<Time> =
+        firings.take_while(|time| *time <= end).take(MOST_FIRINGS + 1).collect();
+    if firings.len() > MOST_FIRINGS {
+        return None;
+    }
     let mut weekdays = BTreeMap::<(Span, i8, i8), BTreeSet<i8>>::new();
-    for (count, time) in firings.take_while(|time| *time <= end).enumerate() {
-        if count == MOST_FIRINGS {
-            return None;
-        }
-        let next = all.iter().filter_map(|cron| cron.next_after(time, &utc)).min()?;
+    for time in firings {
+        let next = all.iter().filter_map(|cron| next_firing(cron, time, work)).min()?;
         let local = utc.local(time);
         let days = weekdays.entry((next - time, local.minute(), local.hour())).or_default();
         days.insert(local.weekday().to_sunday_zero_offset());

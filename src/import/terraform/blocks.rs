@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::evaluator::{Declared, Evaluator, Scope, broken_if_failed};
+use super::expr::MAP_STEPS;
 use super::syntax::Block;
 use crate::import::limits::INSTANCES;
 use crate::import::place::{Fault, Place};
@@ -71,7 +72,7 @@ impl Evaluator {
                 _ => String::new(),
             };
             let address = instance.address_of(name) + &suffix;
-            self.work.spend(10 + address.len() as u64 / 16)?;
+            self.work.spend(100 + 4 * block.attributes.len() as u64 + address.len() as u64 / 4)?;
             let outer_doubt = instance.call.as_ref().and_then(|call| call.doubt.clone());
             let doubt = outer_doubt.or(doubt.clone());
             let declared = Rc::new(Declared { address, block: block.clone(), scope, doubt });
@@ -123,6 +124,7 @@ impl Evaluator {
         }
         let Some(each) = block.expr("for_each") else { return Ok(vec![(None, scope.clone())]) };
         let over = self.eval(each, scope)?;
+        self.work.spend(MAP_STEPS * over.width())?;
         let pairs = over.pairs()?;
         within_limit(pairs.len())?;
         if matches!(over.form(), Some(Form::List | Form::Tuple)) && !pairs.is_empty() {
@@ -163,6 +165,7 @@ impl Evaluator {
                 continue;
             };
             let over = self.eval(over, scope)?;
+            self.work.spend(over.width())?;
             sensitive |= over.sensitive;
             let iterator = inner.expr("iterator").and_then(|iterator| iterator.path());
             for (key, value) in over.pairs()? {
@@ -179,7 +182,7 @@ impl Evaluator {
 
     fn body(&mut self, block: &Block, scope: &Scope) -> Result<Value, Stop> {
         let (mut members, place) = (Entries::new(), self.visible(&block.place, scope));
-        self.work.spend(1)?;
+        self.work.spend(2 * MAP_STEPS)?;
         for name in names(block) {
             let member = self.deeper(|this| this.member_of(block, name, scope));
             members.insert(name.into(), broken_if_failed(member, &place)?);

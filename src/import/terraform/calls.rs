@@ -9,7 +9,7 @@ use super::evaluator::{Declared, Evaluator, Instance};
 use super::module::{Module, stem};
 use super::syntax::Block;
 use crate::import::files::tidy;
-use crate::import::limits::{INSTANCES, MODULE_DEPTH};
+use crate::import::limits::{INSTANCES, MODULE_DEPTH, Work};
 use crate::import::modules::Known;
 use crate::import::place::Fault;
 use crate::import::value::{Kind, Stop, Value};
@@ -46,7 +46,9 @@ pub(super) fn release(call: &Declared) -> Option<Value> {
 impl Evaluator {
     pub(super) fn read_downloads(&mut self) -> Result<(), Fault> {
         let Ok((text, place)) = self.files.read(Path::new(MANIFEST)) else { return Ok(()) };
-        let listed = data::json(&text, &place)?.get("Modules").and_then(|all| all.items().ok());
+        let listed = data::json(&text, &place, &Work::for_document(&text))?
+            .get("Modules")
+            .and_then(|all| all.items().ok());
         for module in listed.into_iter().flatten() {
             let field = |name| module.get(name)?.text().ok().map(|text| text.replace('\\', "/"));
             self.downloads.extend(field("Key").zip(field("Dir").map(PathBuf::from)));

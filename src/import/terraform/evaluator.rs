@@ -98,9 +98,12 @@ impl Scope {
         Scope { bound: Some(Rc::new(Binding { names, outer: self.bound.clone() })), ..*self }
     }
 
+    fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        std::iter::successors(self.bound.as_deref(), |inner| inner.outer.as_deref())
+    }
+
     fn get(&self, wanted: &str) -> Option<Value> {
-        let mut all = std::iter::successors(self.bound.as_ref(), |inner| inner.outer.as_ref());
-        all.find_map(|binding| match &binding.names {
+        self.bindings().find_map(|binding| match &binding.names {
             Names::One(name, value) => (name == wanted).then(|| value.clone()),
             Names::All(map) if map.unknown().is_some() => Some(map.clone().opaque()),
             Names::All(map) => map.get(wanted),
@@ -176,16 +179,14 @@ impl Evaluator {
         place: &Place,
         evaluate: impl FnOnce(&mut Self) -> Result<Value, Stop>,
     ) -> Result<Value, Fault> {
+        self.work.spend_at(4 + address.len() as u64 / 16, place)?;
         if let Some(value) = self.values.get(&address) {
             return Ok(value.clone());
         }
         if !self.waiting.insert(address.clone()) {
             return Err(cycle(self.waiting.iter(), &address, place));
         }
-        let outcome = self.deeper(|this| {
-            this.work.spend(address.len() as u64 / 16)?;
-            evaluate(this)
-        });
+        let outcome = self.deeper(evaluate);
         self.waiting.pop();
         let value = broken_if_failed(outcome, place)?;
         self.values.insert(address, value.clone());
@@ -200,6 +201,7 @@ impl Evaluator {
         place: &Place,
         scope: &Scope,
     ) -> Result<(Value, &'a [Step]), Stop> {
+        self.work.spend(scope.bindings().count() as u64 / 2)?;
         if let Some(bound) = scope.get(root) {
             return Ok((bound, steps));
         }
@@ -213,6 +215,7 @@ impl Evaluator {
             Step::Index(part) => format!("{name}.{}", part.path().unwrap_or_default()),
             Step::Splat(_) => name,
         });
+        self.work.spend(8 + name.len() as u64 / 4)?;
         let path = |path: PathBuf| Kind::text(path.to_string_lossy()).at(place);
         let value = match name.as_str() {
             "path.module" => path(self.instance(id).folder.clone()),

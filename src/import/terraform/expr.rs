@@ -11,6 +11,9 @@ use crate::import::place::{Fault, Place};
 use crate::import::unknown::Why;
 use crate::import::value::{Entries, Form, Kind, Stop, Value};
 
+/// A map that has any member takes a kilobyte.
+pub(super) const MAP_STEPS: u64 = 20;
+
 impl Evaluator {
     pub(super) fn eval(&mut self, expr: &Expr, scope: &Scope) -> Result<Value, Fault> {
         let outcome = self.deeper(|this| this.node(expr, scope));
@@ -35,9 +38,11 @@ impl Evaluator {
                 Ok(Kind::sequence(Form::Tuple, members.collect::<Result<_, _>>()?)?.at(place))
             }
             Node::Object(items) => {
+                self.work.spend(MAP_STEPS)?;
                 let (mut members, mut sensitive) = (Entries::new(), false);
                 for (key, member) in items {
                     let key = self.eval(key, scope)?;
+                    self.work.spend(key.width())?;
                     sensitive |= key.sensitive;
                     members.insert(key.text()?, self.eval(member, scope)?);
                 }
@@ -100,7 +105,7 @@ impl Evaluator {
             && let Some(other) = self.attempt(other, scope)?
         {
             self.work.spend((taken.weight() + other.weight()) / 4)?;
-            taken = Type::common(&[&taken, &other]).convert(&taken, &mut self.work)?;
+            taken = Type::common(&[&taken, &other]).convert(&taken, &self.work)?;
         }
         Ok(taken.hidden_if(condition.sensitive))
     }
@@ -126,6 +131,7 @@ impl Evaluator {
         let (over, rounds) = self.rounds(&it.each, scope)?;
         let (mut items, mut groups) = (Vec::new(), BTreeMap::<Rc<str>, Vec<Value>>::new());
         let mut sensitive = over.sensitive;
+        self.work.spend(if it.key.is_some() { MAP_STEPS } else { 0 })?;
         // Terraform tries the condition even where there is nothing to filter.
         if let Some(condition) = it.condition.as_ref().filter(|_| rounds.is_empty()) {
             let names = it.each.key.iter().chain([&it.each.member]);
@@ -146,6 +152,7 @@ impl Evaluator {
                 continue;
             };
             let key = self.eval(key, round)?;
+            self.work.spend(10 + key.width())?;
             sensitive |= key.sensitive;
             let group = groups.entry(key.text()?).or_default();
             if !group.is_empty() && !it.grouped {
@@ -177,7 +184,6 @@ impl Evaluator {
         scope: &Scope,
     ) -> Result<Value, Stop> {
         while let Some((step, rest)) = steps.split_first() {
-            self.work.spend(1)?;
             steps = rest;
             value = match step {
                 Step::Attribute(name) => {
@@ -226,6 +232,7 @@ impl Evaluator {
         place: &Place,
         scope: &Scope,
     ) -> Result<Value, Stop> {
+        self.work.spend(key.width())?;
         let found = match &of.kind {
             Kind::Unknown(unknown) => match unknown.why {
                 Why::Whole(handle) if !key.sensitive => {

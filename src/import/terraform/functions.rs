@@ -5,13 +5,14 @@ mod disk;
 pub mod encoding;
 mod format;
 pub mod numbers;
+mod regex;
 mod strings;
 
 use std::rc::Rc;
 
 use super::evaluator::{Evaluator, Scope};
 use super::syntax::Expr;
-use crate::import::limits::Work;
+use crate::import::limits::{WEIGHT, Work, too_large};
 use crate::import::place::Place;
 use crate::import::unknown::Why;
 use crate::import::value::{Form, Kind, Stop, Value};
@@ -38,13 +39,24 @@ const STRUCTURAL: &[&str] = &[
     "values",
 ];
 
-/// These take the same time whatever the size of their arguments.
-const QUICK: &[&str] = &["element", "length", "lookup", "one"];
+/// For each element of its arguments. `None` if the function only picks a part of the first.
+fn steps_per_element(name: &str) -> Option<u64> {
+    match name {
+        "element" | "length" | "lookup" | "one" => None,
+        // These sort.
+        "distinct" | "matchkeys" | "setintersection" | "setsubtract" | "setunion" | "sort"
+        | "toset" | "transpose" | "zipmap" => Some(8),
+        // These go through a text by the character.
+        "base64decode" | "base64encode" | "csvdecode" | "jsonencode" | "lower" | "split"
+        | "strrev" | "substr" | "title" | "trim" | "upper" | "yamlencode" => Some(8),
+        _ => Some(1),
+    }
+}
 
 struct Arguments<'a> {
     values: &'a [Value],
     place: Place,
-    work: &'a mut Work,
+    work: &'a Work,
 }
 
 impl<'a> Arguments<'a> {
@@ -65,7 +77,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn list_of(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Kind, Stop> {
-        let texts = texts.into_iter().take(crate::import::limits::WEIGHT as usize + 1);
+        let texts = texts.into_iter().take(WEIGHT as usize + 1);
         Kind::sequence(Form::List, texts.map(|text| Kind::text(text).at(&self.place)).collect())
     }
 
@@ -108,14 +120,23 @@ impl Evaluator {
             values.push(if needs_members { self.opened(value)? } else { value });
         }
         if let Some(last) = values.pop_if(|_| spread_last) {
+            self.work.spend(last.width())?;
             values.extend(last.items()?);
+        }
+        let rate = steps_per_element(name);
+        let weight: u64 = values.iter().map(Value::weight).sum();
+        match rate {
+            Some(_) if weight > 2 * WEIGHT => return Err(too_large()),
+            Some(rate) => self.work.spend(10 + rate * weight)?,
+            // Of these, only a key is gone through.
+            None => self.work.spend(10 + values.get(1).map_or(0, Value::width))?,
         }
         let result = self.apply(name, &values, place, scope).map_err(|stop| match stop {
             Stop::Wrong(cause) => Stop::Wrong(format!("{name}(): {cause}")),
             stop => stop,
         })?;
-        if !QUICK.contains(&name) {
-            self.work.spend(result.weight() + values.iter().map(Value::weight).sum::<u64>())?;
+        if rate.is_some() {
+            self.work.spend(2 * result.weight())?;
         }
         Ok(result)
     }
@@ -137,12 +158,12 @@ impl Evaluator {
         }
         let visible = self.visible(place, scope);
         let place = place.or(values.iter().map(|value| &value.place));
-        let mut arguments = Arguments { values, place, work: &mut self.work };
-        if let Some(value) = encoding::keeping_marks(name, &mut arguments)? {
+        let arguments = Arguments { values, place, work: &self.work };
+        if let Some(value) = encoding::keeping_marks(name, &arguments)? {
             return Ok(value);
         }
         for family in [collections::call, strings::call, numbers::call, encoding::call] {
-            let Some(result) = family(name, &mut arguments)? else { continue };
+            let Some(result) = family(name, &arguments)? else { continue };
             let marked = |value: &Value| match STRUCTURAL.contains(&name) {
                 true => value.sensitive,
                 false => value.has_sensitive(),

@@ -21,8 +21,10 @@ use evaluator::{Declared, Evaluator, Instance, Scope, broken_if_failed};
 pub use module::stem;
 use syntax::Node;
 
+use super::field::{Field, Reading};
 use super::files::Files;
 use super::inventory::{Call, Inventory, PROVIDER_SETTINGS, Resource};
+use super::limits::Work;
 use super::modules::Known;
 use super::place::{Fault, Place};
 use super::value::{Entries, Form, Kind, Value};
@@ -40,11 +42,11 @@ pub fn evaluate(files: Files, names: &[String], inputs: &Inputs) -> Result<Inven
     }
     for declared in evaluator.resources.clone() {
         if declared.block.labels.first().is_some_and(|kind| platforms::reads(kind)) {
-            inventory.resources.push(evaluator.resource(&declared)?);
+            inventory.resources.push(evaluator.resource(&declared, &inventory.work)?);
         }
     }
     for id in 0..evaluator.instances.len() {
-        inventory.calls.extend(evaluator.known_call(id)?);
+        inventory.calls.extend(evaluator.known_call(id, &inventory.work)?);
     }
     inventory.warnings.extend(evaluator.failed_templates);
     if evaluator.workspace_was_read && inputs.workspace.is_none() {
@@ -104,9 +106,7 @@ impl Evaluator {
         };
         let surely_exists = instance.call.as_ref().is_none_or(|call| call.doubt.is_none());
         for (name, block) in &module.blocks {
-            if let Err(stop) = self.work.spend(1) {
-                stop.settle(&block.place)?;
-            }
+            self.work.spend_at(1, &block.place)?;
             match (block.kind.as_str(), block.labels.first()) {
                 ("variable", _) if surely_exists => self.validate(id, name, block)?,
                 ("module", _) => _ = self.named(id, name, &block.place)?,
@@ -120,11 +120,14 @@ impl Evaluator {
         Ok(())
     }
 
-    fn resource(&mut self, declared: &Declared) -> Result<Resource, Fault> {
+    fn resource(&mut self, declared: &Declared, reading: &Work) -> Result<Resource, Fault> {
         let (block, mut members) = (&declared.block, Entries::new());
         let place = self.visible(&block.place, &declared.scope);
         for name in argument_names(block) {
-            members.insert(name.into(), self.argument(declared, name)?);
+            let member = self.argument(declared, name)?;
+            // Instances can share one value, and each is then walked on its own.
+            self.work.spend_at(member.weight(), &place)?;
+            members.insert(name.into(), member);
         }
         let body = Kind::mapping(Form::Block, members).map(|body| body.at(&place));
         let ignored = block.children("lifecycle").filter_map(|it| it.expr("ignore_changes"));
@@ -132,6 +135,8 @@ impl Evaluator {
             Node::Tuple(paths) => paths.iter().filter_map(|path| path.path()).collect(),
             _ => Vec::from_iter(all.path()),
         });
+        let ignored: Vec<String> = ignored.collect();
+        self.work.spend_at(ignored.iter().map(|path| 4 + path.len() as u64).sum(), &place)?;
         let instance = self.instance(declared.scope.instance.unwrap_or_default());
         Ok(Resource {
             address: declared.address.clone(),
@@ -143,8 +148,8 @@ impl Evaluator {
             body: broken_if_failed(body, &place)?,
             provider: self.provider(declared)?,
             doubt: declared.doubt.clone(),
-            ignored: Some(ignored.collect()),
-            read: Default::default(),
+            ignored: Some(ignored),
+            read: Reading::new(reading),
             place,
         })
     }
@@ -174,7 +179,7 @@ impl Evaluator {
         }
     }
 
-    fn known_call(&mut self, id: usize) -> Result<Option<Call>, Fault> {
+    fn known_call(&mut self, id: usize, reading: &Work) -> Result<Option<Call>, Fault> {
         let instance = self.instance(id);
         let Some(module) = &instance.module else { return Ok(None) };
         let Some(known) = module.known else { return Ok(None) };
@@ -197,6 +202,8 @@ impl Evaluator {
         let (used, described) = (module.used_variables(), module.described);
         let source = instance.call.as_ref().map(|call| calls::source(&call.block));
         let by_source = source.and_then(|source| Known::by_source(&source)).is_some();
+        self.work.spend_at(10 * used.len() as u64, &place)?;
+        let inputs = Field::top(inputs, Reading::new(reading));
         Ok(Some(Call { by_source, known, address, place, inputs, given, used, described }))
     }
 }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 
 use super::parse;
 use super::syntax::{Attribute, Block, Expr, Node};
-use crate::import::data::{self, Repeats};
+use crate::import::data::{Json, Repeats};
 use crate::import::place::{Fault, Place};
 use crate::import::value::{Kind, Value};
 
 pub fn file(text: &str, file: &Place) -> Result<Block, Fault> {
     let mut top = Block::new("", Vec::new(), file);
-    for (kind, value) in properties(&data::json_with(Repeats::MakeAList, text, file)?)? {
+    for (kind, value) in properties(&Json::file(text, file, Repeats::MakeAList).whole()?)? {
         let labels = match &*kind {
             "resource" | "data" | "ephemeral" => 2,
             "variable" | "output" | "module" | "provider" => 1,

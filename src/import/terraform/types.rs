@@ -26,16 +26,18 @@ type Evaluate<'a> = &'a mut dyn FnMut(&Expr) -> Result<Value, Fault>;
 
 impl Type {
     /// JSON files, and those from before Terraform 0.12, have the type in quotes.
-    pub fn declared(expr: &Expr, evaluate: Evaluate<'_>) -> Result<Type, Fault> {
+    pub fn declared(expr: &Expr, work: &Work, evaluate: Evaluate<'_>) -> Result<Type, Fault> {
         match (&expr.node, expr.path()) {
             (Node::Literal(_), Some(text)) => {
-                Type::of(&parse::expression(&text, &expr.place)?, evaluate)
+                work.spend_at(2 * text.len() as u64, &expr.place)?;
+                Type::of(&parse::expression(&text, &expr.place)?, work, evaluate)
             }
-            _ => Type::of(expr, evaluate),
+            _ => Type::of(expr, work, evaluate),
         }
     }
 
-    fn of(expr: &Expr, evaluate: Evaluate<'_>) -> Result<Type, Fault> {
+    fn of(expr: &Expr, work: &Work, evaluate: Evaluate<'_>) -> Result<Type, Fault> {
+        work.spend_at(10, &expr.place)?;
         let invalid = || expr.place.fatal("this is not a type, such as number or list(string)");
         let (name, arguments) = match &expr.node {
             Node::Reference(name, _) => (name.as_str(), &[][..]),
@@ -50,18 +52,21 @@ impl Type {
             ("bool", []) => Type::Bool,
             ("list", []) => each(Form::List, Type::Any),
             ("map", []) => each(Form::Map, Type::Any),
-            ("list", [member]) => each(Form::List, Type::of(member, evaluate)?),
-            ("set", [member]) => each(Form::Set, Type::of(member, evaluate)?),
-            ("map", [member]) => each(Form::Map, Type::of(member, evaluate)?),
+            ("list", [member]) => each(Form::List, Type::of(member, work, evaluate)?),
+            ("set", [member]) => each(Form::Set, Type::of(member, work, evaluate)?),
+            ("map", [member]) => each(Form::Map, Type::of(member, work, evaluate)?),
             ("tuple", [Expr { node: Node::Tuple(members), .. }]) => Type::Tuple(
                 members
                     .iter()
-                    .map(|member| Type::of(member, evaluate))
+                    .map(|member| Type::of(member, work, evaluate))
                     .collect::<Result<_, _>>()?,
             ),
             ("object", [Expr { node: Node::Object(attributes), .. }]) => {
                 let attribute = |(name, declared): &(Expr, Expr)| {
-                    Ok((name.path().ok_or_else(invalid)?.into(), attribute(declared, evaluate)?))
+                    Ok((
+                        name.path().ok_or_else(invalid)?.into(),
+                        attribute(declared, work, evaluate)?,
+                    ))
                 };
                 Type::Object(attributes.iter().map(attribute).collect::<Result<_, Fault>>()?)
             }
@@ -74,13 +79,14 @@ impl Type {
     }
 
     /// A mismatch is reported where the offending member was written.
-    pub fn convert(&self, value: &Value, work: &mut Work) -> Result<Value, Stop> {
+    pub fn convert(&self, value: &Value, work: &Work) -> Result<Value, Stop> {
         work.spend(1)?;
         if matches!((self, &value.kind), (Type::Any, _) | (Type::Text, Kind::Text(_)))
             || matches!(value.kind, Kind::Null | Kind::Unknown(_))
         {
             return Ok(value.clone());
         }
+        work.spend(value.width())?;
         match self.converted(value, work) {
             Ok(kind) => Ok(value.with(kind)),
             Err(Stop::Wrong(cause)) => Err(value.place.fault(cause).into()),
@@ -88,7 +94,7 @@ impl Type {
         }
     }
 
-    fn converted(&self, value: &Value, work: &mut Work) -> Result<Kind, Stop> {
+    fn converted(&self, value: &Value, work: &Work) -> Result<Kind, Stop> {
         match self {
             Type::Any => Ok(value.kind.clone()),
             Type::Text => value.text().map(Kind::Text),
@@ -127,7 +133,7 @@ impl Type {
         }
     }
 
-    fn convert_all(&self, members: &[Value], work: &mut Work) -> Result<Vec<Value>, Stop> {
+    fn convert_all(&self, members: &[Value], work: &Work) -> Result<Vec<Value>, Stop> {
         let members = members.iter().map(|member| self.convert(member, work));
         let members = members.collect::<Result<Vec<_>, _>>()?;
         if self.has_any() { unified(&members, work) } else { Ok(members) }
@@ -183,7 +189,11 @@ impl Type {
     }
 }
 
-fn attribute(declared: &Expr, evaluate: Evaluate<'_>) -> Result<(Type, Option<Value>), Fault> {
+fn attribute(
+    declared: &Expr,
+    work: &Work,
+    evaluate: Evaluate<'_>,
+) -> Result<(Type, Option<Value>), Fault> {
     let (inner, default) = match &declared.node {
         Node::Call { name, arguments, .. } if name == "optional" => match arguments.as_slice() {
             [inner, default] => (inner, Some(evaluate(default)?)),
@@ -192,7 +202,7 @@ fn attribute(declared: &Expr, evaluate: Evaluate<'_>) -> Result<(Type, Option<Va
         },
         _ => (declared, None),
     };
-    Ok((Type::of(inner, evaluate)?, default))
+    Ok((Type::of(inner, work, evaluate)?, default))
 }
 
 pub fn computed(name: &str, place: &Place) -> Value {
@@ -200,7 +210,7 @@ pub fn computed(name: &str, place: &Place) -> Value {
 }
 
 /// As members of one collection: a number among strings becomes a string.
-pub fn unified(values: &[Value], work: &mut Work) -> Result<Vec<Value>, Stop> {
+pub fn unified(values: &[Value], work: &Work) -> Result<Vec<Value>, Stop> {
     work.spend(values.iter().map(Value::weight).sum())?;
     let common = Type::common(&values.iter().collect::<Vec<_>>());
     values.iter().map(|value| common.convert(value, work)).collect()

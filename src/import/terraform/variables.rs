@@ -7,7 +7,7 @@ use super::parse;
 use super::syntax::Block;
 use super::types::Type;
 use crate::import::files::read_text;
-use crate::import::limits::FILE_MIB;
+use crate::import::limits::{FILE_MIB, Work};
 use crate::import::place::{Fault, Place};
 use crate::import::unknown::Why;
 use crate::import::value::{Entries, Kind, Stop, Value};
@@ -74,7 +74,9 @@ impl Evaluator {
     fn values_of(&mut self, text: &str, file: &Place) -> Result<Entries, Fault> {
         let form = "a file of values has only `name = value`";
         if file.file.ends_with(".json") || text.trim_start().starts_with('{') {
-            return data::json(text, file)?.entries().map_err(|_| file.fatal(form));
+            return data::json(text, file, &Work::for_document(text))?
+                .entries()
+                .map_err(|_| file.fatal(form));
         }
         let top = parse::file(text, file)?;
         if let Some(block) = top.blocks.first() {
@@ -105,8 +107,12 @@ impl Evaluator {
     }
 
     fn type_of(&mut self, variable: &Block) -> Result<Option<Type>, Fault> {
+        let work = self.work.clone();
         let mut constant = |expr: &_| self.eval(expr, &Scope::EMPTY);
-        variable.expr("type").map(|declared| Type::declared(declared, &mut constant)).transpose()
+        variable
+            .expr("type")
+            .map(|declared| Type::declared(declared, &work, &mut constant))
+            .transpose()
     }
 
     pub(super) fn variable(&mut self, id: usize, block: &Block) -> Result<Value, Stop> {
@@ -128,8 +134,7 @@ impl Evaluator {
                     None => Why::Variable(name.clone()).at(&block.place.or([&self.home])),
                 },
             };
-        let value = match self.type_of(block)?.unwrap_or(Type::Any).convert(&value, &mut self.work)
-        {
+        let value = match self.type_of(block)?.unwrap_or(Type::Any).convert(&value, &self.work) {
             Err(Stop::Fault(fault)) => {
                 let place = self.visible(&fault.place, &Scope::of(id));
                 return Err(place

@@ -199,6 +199,77 @@ fn input_past_a_limit_is_refused() {
     );
 }
 
+#[test]
+fn broken_syntax_is_refused_on_its_line_however_it_nests() {
+    let cases = [
+        ("1+1+(".repeat(60), "main.tf:11: bad syntax: expected a value"),
+        (format!("{}1 | 2", "1+1+{a=".repeat(60)), "main.tf:10: bad syntax: expected `}`"),
+        (
+            format!("{}%{{x}}", "1+1+\"${".repeat(60) + "\""),
+            "main.tf:10: bad syntax: expected `if`",
+        ),
+        ("\"%{if true}a\"".to_owned(), "main.tf:10: bad syntax: this directive has no `endif`"),
+        ("\"%{endfor}\"".to_owned(), "main.tf:10: bad syntax: this `endfor` ends nothing"),
+        ("\"\\ud800\"".to_owned(), "main.tf:10: bad syntax: expected one of the escapes"),
+        ("<<EOT\nEOT too".to_owned(), "main.tf:11: bad syntax: the heredoc has no end"),
+        ("1e999".to_owned(), "main.tf:10: bad syntax: the number is too large"),
+        ("1\nmax_size = 2".to_owned(), "main.tf:11: bad syntax: this attribute is already set"),
+        ("1\nblock {".to_owned(), "main.tf:5: bad syntax: the bracket here has no `}`"),
+    ];
+    for (text, expected) in cases {
+        assert_has(&refusal(&[("main.tf", &CLEAN.replace("var.max", &text))], "tf"), &[expected]);
+    }
+}
+
+#[test]
+fn work_that_fails_or_gives_little_still_counts() {
+    let locals = r#"locals {
+      list = concat(flatten([for i in range(300) : range(1000)]), ["x"])
+      text = indent(1000000, "\n")
+      map  = { (local.text) = 1 }
+    }"#;
+    let costly = [
+        "sum(local.list)",
+        "one(local.list...)",
+        "local.map[local.text]",
+        "indent(15000000, \"\")",
+        "format(\"${local.text}%z\")",
+        "regex(\"( {1,50}){1,50}b\", local.text)",
+        "yamldecode(\"a: *b\")",
+    ];
+    for expression in costly {
+        let max = format!("length([for i in range(1000) : can({expression})])");
+        let text = CLEAN.replace("var.max", &max) + locals;
+        assert_has(&refusal(&[("main.tf", &text)], "tf"), &["10000000 steps"]);
+    }
+}
+
+#[test]
+fn a_short_input_cannot_ask_for_policies_without_end() {
+    let pools = r#"
+        locals { pools = [for i in range(500) : { name = "p${i}" }] }
+        resource "google_container_cluster" "many" {
+          count     = 100
+          name      = "c${count.index}"
+          node_pool = local.pools
+        }"#;
+    assert_has(&refusal(&[("main.tf", pools)], "tf"), &["import fewer pools at once"]);
+}
+
+#[test]
+fn as_many_pools_as_the_limit_allows_import_though_they_share_a_name() {
+    let imported = import(&CLEAN.replace("  cluster_name", "  count = 2000\n  cluster_name"));
+    let pools = imported.policy["pools"].as_object().unwrap();
+    assert_eq!(pools.len(), 2000);
+    assert!(pools.contains_key("web") && pools.contains_key("web-2000"));
+}
+
+#[test]
+fn a_format_too_wide_to_evaluate_is_a_gap() {
+    let imported = import(&CLEAN.replace("var.max", "length(format(\"%70000d\", 1))"));
+    assert_eq!(imported.gaps(), ["pools.web.max_nodes"]);
+}
+
 const SECRET: &str = "hunter2";
 
 #[test]

@@ -10,7 +10,7 @@ use crate::import::terraform::types::unified;
 use crate::import::unknown::Why;
 use crate::import::value::{Entries, Form, Kind, Stop, Value};
 
-pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+pub(super) fn call(name: &str, arguments: &Arguments<'_>) -> Outcome {
     for family in [picking, on_lists, on_sets, on_maps] {
         if let Some(result) = family(name, arguments)? {
             return Ok(Some(result));
@@ -19,7 +19,7 @@ pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
     Ok(None)
 }
 
-fn picking(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+fn picking(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let members = |value: &Value| match &value.kind {
         Kind::Sequence(all) => Ok(all.clone()),
         _ => value.is_not("a list"),
@@ -71,7 +71,7 @@ fn picking(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
     Ok(Some(picked))
 }
 
-fn on_lists(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+fn on_lists(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let listed = |value: &Value| matches!(value.form(), Some(Form::List | Form::Set));
     let same_form =
         if arguments.values.first().is_some_and(listed) { Form::List } else { Form::Tuple };
@@ -92,9 +92,6 @@ fn on_lists(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
             _ => return arguments.get(0)?.is_not("a list, a map or a string"),
         } as f64),
         "concat" => {
-            if arguments.values.iter().map(Value::weight).sum::<u64>() > 2 * WEIGHT {
-                return Err(too_large());
-            }
             let lists = arguments.values.iter().map(Value::items).collect::<Result<Vec<_>, _>>()?;
             match arguments.values.iter().all(listed) {
                 true => Kind::sequence(Form::List, unified(&lists.concat(), arguments.work)?)?,
@@ -204,7 +201,7 @@ fn has(set: &[Value], member: &Value) -> bool {
     set.binary_search_by(|other| other.compare(member)).is_ok()
 }
 
-fn on_sets(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+fn on_sets(name: &str, arguments: &Arguments<'_>) -> Outcome {
     if name == "setproduct" {
         return product(arguments);
     }
@@ -225,7 +222,7 @@ fn on_sets(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
     arguments.gives(Kind::sequence(Form::Set, members)?)
 }
 
-fn product(arguments: &mut Arguments<'_>) -> Outcome {
+fn product(arguments: &Arguments<'_>) -> Outcome {
     let mut rows = vec![Vec::new()];
     for (factor, width) in arguments.values.iter().zip(1..) {
         let members = unified(&factor.items()?, arguments.work)?;
@@ -248,7 +245,7 @@ fn product(arguments: &mut Arguments<'_>) -> Outcome {
     arguments.gives(Kind::sequence(form, rows.collect::<Result<_, Stop>>()?)?)
 }
 
-fn on_maps(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+fn on_maps(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let is_map = |value: &Value| value.form() == Some(Form::Map);
     let kind = match name {
         "keys" | "values" => {
@@ -262,7 +259,6 @@ fn on_maps(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
             let (mut merged, maps) =
                 (Entries::new(), arguments.values.iter().filter(|it| !it.is_null()));
             for map in maps.clone() {
-                arguments.work.spend(map.weight() / 4)?;
                 merged.extend(map.entries()?);
             }
             let all_maps = !arguments.values.is_empty() && arguments.values.iter().all(is_map);

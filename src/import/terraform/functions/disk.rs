@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use super::{Arguments, Outcome, strings};
+use super::Outcome;
+use super::regex::Pattern;
 use crate::import::files::tidy;
 use crate::import::place::{Fault, Place};
 use crate::import::terraform::evaluator::{Evaluator, Scope};
@@ -33,6 +34,7 @@ impl Evaluator {
         let Some((first, rest)) = values.split_first().filter(|_| ON_DISK.contains(&name)) else {
             return Ok(None);
         };
+        self.work.spend(200)?;
         let text = first.text()?;
         // A sensitive path must not name the file in a comment or a message.
         let unnamed = first.sensitive.then(|| self.visible(place, scope));
@@ -77,9 +79,7 @@ impl Evaluator {
     }
 
     fn render_text(&mut self, text: &str, file: &Place, variables: &Value) -> Result<Value, Fault> {
-        if let Err(stop) = self.work.spend(100 + text.len() as u64 / 4) {
-            return stop.settle(file);
-        }
+        self.work.spend_at(2 * text.len() as u64, file)?;
         let template = parse::template(text, file)?.expr;
         let rendered = self.eval(&template, &Scope::of_template(variables.clone()))?;
         // Once a directive has added or dropped lines, those of the result are not the file's.
@@ -93,18 +93,18 @@ impl Evaluator {
     }
 
     fn matching(&mut self, folder: &str, pattern: &str, place: &Place) -> Result<Value, Stop> {
-        let mut arguments = Arguments { values: &[], place: place.clone(), work: &mut self.work };
-        let regex = strings::compile(&glob_as_regex(pattern), "", &mut arguments)?;
+        self.work.spend(pattern.len() as u64)?;
+        let glob = Pattern::new(&glob_as_regex(pattern), place, &self.work)?;
         let depth = if pattern.contains("**") { usize::MAX } else { pattern.matches('/').count() };
         let (top, mut found) = (self.files.root.join(folder), Vec::new());
         let mut folders = vec![(String::new(), 0)];
         while let Some((prefix, level)) = folders.pop() {
             for entry in fs::read_dir(top.join(&prefix)).into_iter().flatten().flatten() {
-                self.work.spend(100 + pattern.len() as u64)?;
+                self.work.spend(100)?;
                 let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
                 if level < depth && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.push((name + "/", level + 1));
-                } else if regex.is_match(&name) && entry.path().is_file() {
+                } else if glob.is_match(&name)? && entry.path().is_file() {
                     found.push(Kind::text(name).at(place));
                 }
             }

@@ -9,25 +9,20 @@ use serde_json::json;
 use super::{Arguments, Outcome};
 use crate::import::data;
 use crate::import::sketch::Sketch;
+use crate::import::terraform::expr::MAP_STEPS;
 use crate::import::terraform::types::Type;
 use crate::import::unknown::Why;
 use crate::import::value::{Form, Kind, Stop, Value};
 
 /// The functions that decide for themselves which parts of their result are sensitive.
-pub(super) fn keeping_marks(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+pub(super) fn keeping_marks(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let Some(value) = arguments.values.first() else { return Ok(None) };
-    if let Some(sketch) = value.sketch.as_deref().filter(|_| name.ends_with("decode")) {
-        arguments.work.spend(match sketch {
-            Sketch::Encoded(value) => value.weight(),
-            Sketch::Holed(holed) => holed.text.len() as u64 / 4,
-        })?;
-    }
     Ok(Some(match name {
         "sensitive" => value.clone().hidden_if(true),
         "nonsensitive" => Value { sensitive: false, ..value.clone() },
         "issensitive" if value.unknown().is_none() => Kind::Bool(value.sensitive).at(&value.place),
-        "jsondecode" => data::decode(value, data::json)?,
-        "yamldecode" => data::decode(value, data::yaml)?,
+        "jsondecode" => data::decode(value, data::json, arguments.work)?,
+        "yamldecode" => data::decode(value, data::yaml, arguments.work)?,
         "jsonencode" | "yamlencode" => {
             let text = match (name, json_text(value)) {
                 (_, Err(Stop::Unknown(unknown))) => unknown.opaque().kind,
@@ -57,7 +52,7 @@ fn without_sketches(value: &Value) -> Result<Value, Stop> {
     }))
 }
 
-pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+pub(super) fn call(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let each = |form| Type::Each(form, Box::new(Type::Any));
     let to = match name {
         "tostring" => Type::Text,
@@ -71,8 +66,9 @@ pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
     to.convert(arguments.get(0)?, arguments.work).map(Some)
 }
 
-fn on_text(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+fn on_text(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let time = |at| -> Result<jiff::Timestamp, Stop> {
+        arguments.work.spend(30)?;
         arguments.text(at)?.parse().or_else(|_| Stop::wrong("it is not an RFC 3339 time"))
     };
     let kind = match name {
@@ -84,6 +80,7 @@ fn on_text(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
         }
         "csvdecode" => {
             let text = arguments.text(0)?;
+            arguments.work.spend(5_000)?;
             let mut reader = csv::Reader::from_reader(text.as_bytes());
             let invalid = |_| Stop::Wrong("it is not valid CSV".into());
             let header: Vec<Rc<str>> =
@@ -93,7 +90,7 @@ fn on_text(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
                 let record = record.map_err(invalid)?;
                 let line = record.position().map_or(0, |position| position.line() as usize);
                 let place = arguments.get(0)?.place.line(line);
-                arguments.work.spend(record.len() as u64)?;
+                arguments.work.spend(MAP_STEPS + 4 * record.len() as u64)?;
                 let cells = record.iter().map(|cell| Kind::text(cell).at(&place));
                 rows.push(
                     Kind::mapping(Form::Object, header.iter().cloned().zip(cells).collect())?

@@ -6,7 +6,7 @@ use regex_lite::{Captures, Regex};
 
 use super::encoding::json_text;
 use super::{Arguments, Outcome};
-use crate::import::limits::text_fits;
+use crate::import::limits::{Work, text_fits};
 use crate::import::unknown::Why;
 use crate::import::value::{Form, Kind, Stop, Value};
 
@@ -14,9 +14,10 @@ use crate::import::value::{Form, Kind, Stop, Value};
 static VERB: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"%([-+# 0]*)(\d*)(?:\.(\d*))?(?:\[(\d+)\])?(.?)").ok());
 
-pub(super) fn format(pattern: &Value, values: &[Value]) -> Result<String, Stop> {
+pub(super) fn format(pattern: &Value, values: &[Value], work: &Work) -> Result<String, Stop> {
     let (text, mut result) = (pattern.text()?, String::new());
     let (mut done, mut next, mut used) = (0, 0, 0);
+    work.spend(3 * text.len() as u64 + 60 * text.matches('%').count() as u64)?;
     for verb in VERB.iter().flat_map(|regex| regex.captures_iter(&text)) {
         let range = verb.get(0).map_or(done..done, |whole| whole.range());
         result += text.get(done..range.start).unwrap_or_default();
@@ -29,7 +30,10 @@ pub(super) fn format(pattern: &Value, values: &[Value]) -> Result<String, Stop> 
         let Some(value) = values.get(at) else { return Stop::wrong("an argument is missing") };
         next = at + 1;
         used = used.max(next);
-        result += &formatted(&verb, value)?;
+        work.spend(8 * value.weight())?;
+        let part = formatted(&verb, value)?;
+        work.spend(part.len() as u64 / 16)?;
+        result += &part;
         text_fits(result.len())?;
     }
     if used < values.len() {
@@ -44,8 +48,14 @@ fn group<'a>(verb: &Captures<'a>, at: usize) -> &'a str {
 
 fn formatted(verb: &Captures<'_>, value: &Value) -> Result<String, Stop> {
     let (flags, letter) = (group(verb, 1), group(verb, 5));
-    let width = group(verb, 2).parse::<u16>().map_or(0, usize::from);
-    let precision = verb.get(3).map(|digits| digits.as_str().parse::<u8>().map_or(0, usize::from));
+    let unsupported = || Stop::Unknown(Why::Function("format".into()).at(&value.place));
+    // Rust formats nothing wider than this type counts.
+    let size = |digits: &str| match digits {
+        "" => Ok(0),
+        _ => digits.parse::<u16>().map(usize::from).map_err(|_| unsupported()),
+    };
+    let width = size(group(verb, 2))?;
+    let precision = verb.get(3).map(|digits| size(digits.as_str())).transpose()?;
     let (sign, body) = match letter {
         "v" if flags.contains('#') || value.text().is_err() => ("", json_text(value)?),
         "v" => ("", value.text()?.to_string()),
@@ -67,7 +77,7 @@ fn formatted(verb: &Captures<'_>, value: &Value) -> Result<String, Stop> {
             (if number < 0.0 { "-" } else { plus.unwrap_or_default() }, body)
         }
         "d" | "b" | "o" | "x" | "X" | "f" | "e" | "E" | "g" | "G" => {
-            return Err(Stop::Unknown(Why::Function("format".into()).at(&value.place)));
+            return Err(unsupported());
         }
         _ => return Stop::wrong("the pattern has a verb that does not exist"),
     };
@@ -79,7 +89,7 @@ fn formatted(verb: &Captures<'_>, value: &Value) -> Result<String, Stop> {
     })
 }
 
-pub(super) fn format_list(arguments: &mut Arguments<'_>) -> Outcome {
+pub(super) fn format_list(arguments: &Arguments<'_>) -> Outcome {
     let values = arguments.values.get(1..).unwrap_or_default();
     let mut columns = Vec::new();
     for value in values {
@@ -95,11 +105,11 @@ pub(super) fn format_list(arguments: &mut Arguments<'_>) -> Outcome {
         let row = values.iter().zip(&columns).map(|(value, column)| {
             column.as_ref().and_then(|column| column.get(at)).unwrap_or(value).clone()
         });
-        let line = match format(arguments.get(0)?, &row.collect::<Vec<_>>()) {
+        let line = match format(arguments.get(0)?, &row.collect::<Vec<_>>(), arguments.work) {
             Err(Stop::Unknown(unknown)) => unknown.opaque(),
             line => Kind::text(line?).at(&arguments.place),
         };
-        arguments.work.spend(line.weight() + arguments.get(0)?.weight() + values.len() as u64)?;
+        arguments.work.spend(1 + values.len() as u64)?;
         lines.push(line);
     }
     arguments.gives(Kind::sequence(Form::List, lines)?)

@@ -12,12 +12,15 @@ pub fn decimal(result: f64, scale: f64) -> Result<Kind, Stop> {
     if !result.is_finite() {
         return Stop::wrong("the result is not a finite number");
     }
+    if result.fract() == 0.0 {
+        return Ok(Kind::Number(result));
+    }
     let short = format!("{result:.10e}").parse().unwrap_or(result);
     let near = (short - result).abs() <= scale.abs() * 2.0 * f64::EPSILON;
-    Ok(Kind::Number(if near && result.fract() != 0.0 { short } else { result }))
+    Ok(Kind::Number(if near { short } else { result }))
 }
 
-pub(super) fn call(name: &str, arguments: &mut Arguments<'_>) -> Outcome {
+pub(super) fn call(name: &str, arguments: &Arguments<'_>) -> Outcome {
     let number = |at| arguments.get(at)?.number();
     let fold = |values: &[Value], combine: fn(f64, f64) -> f64| {
         let all = values.iter().map(Value::number).collect::<Result<Vec<_>, _>>()?;
@@ -64,6 +67,7 @@ fn range(start: f64, end: f64, step: f64, arguments: &Arguments<'_>) -> Outcome 
         return Stop::wrong("the step does not lead to the end");
     }
     for index in 0.. {
+        arguments.work.spend(if step.fract() == 0.0 { 1 } else { 4 })?;
         let next = start + f64::from(index) * step;
         let next = decimal(next, next)?.at(&arguments.place);
         if (end - next.number()?) * step <= 0.0 {
