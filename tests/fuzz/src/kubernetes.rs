@@ -45,7 +45,7 @@ mod watch {
         const FIELDS: Option<&str> = None;
         fn read(json: &str, objects: &mut Objects) -> serde_json::Result<Self>;
         fn table(objects: &mut Objects) -> &mut Table<Self>;
-        fn differs_from(&self, _: &Self) -> bool {
+        fn is_news(_: Option<&Self>, _: Option<&Self>) -> bool {
             true
         }
         fn outdates_fleet(_: Option<&Self>, _: Option<&Self>, _: &super::scheduler::State) -> bool {
