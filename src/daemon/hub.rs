@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -14,7 +15,6 @@ use tracing::{info, warn};
 use super::calls::{Asker, Call};
 use super::control::Report;
 use super::inbox::Inbox;
-use super::locked;
 use super::replica::{Outbox, Replica};
 use super::telemetry::Telemetry;
 use super::term::Term;
@@ -82,20 +82,20 @@ impl Cluster {
     }
 
     pub fn policy(&self) -> Policy {
-        locked(&self.setup).0.clone()
+        self.setup.lock().0.clone()
     }
 
     pub fn platform(&self) -> Arc<dyn Platform> {
-        locked(&self.setup).1.clone()
+        self.setup.lock().1.clone()
     }
 
     pub fn report(&self) -> Option<Arc<Report>> {
-        let report = locked(&self.report).clone();
+        let report = self.report.lock().clone();
         report.filter(|_| self.is_held())
     }
 
     pub fn reload(&self, policy: Policy, platform: Option<Arc<dyn Platform>>) {
-        let setup = &mut *locked(&self.setup);
+        let setup = &mut *self.setup.lock();
         setup.0 = policy;
         if let Some(platform) = platform {
             setup.1 = platform;
@@ -104,15 +104,15 @@ impl Cluster {
     }
 
     pub fn is_held(&self) -> bool {
-        locked(&self.term).as_ref().is_some_and(|term| term.tenure.holds())
+        self.term.lock().as_ref().is_some_and(|term| term.tenure.holds())
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.is_held() && locked(&self.heartbeat).elapsed() > STUCK_AFTER
+        self.is_held() && self.heartbeat.lock().elapsed() > STUCK_AFTER
     }
 
     pub fn publish(&self, id: String, kind: &str, time: Time, data: serde_json::Value) {
-        if let Some(publisher) = &*locked(&self.publisher) {
+        if let Some(publisher) = &*self.publisher.lock() {
             publisher.publish(id, kind, time, data);
         }
     }
@@ -134,19 +134,19 @@ impl Cluster {
     fn admit(&self, event: &Event, clock: Clock) -> Result<(), Rejection> {
         let Event::Sample { metric, node: Some(node), sample } = event else { return Ok(()) };
         self.inbox.admit(metric, node, *sample, || {
-            let settings = locked(&self.setup).0.base().clone();
+            let settings = self.setup.lock().0.base().clone();
             let table = settings.metrics.iter().find(|table| table.name == *metric);
             (clock.now(), table.map_or(Span::ZERO, |table| table.max_age))
         })
     }
 
     pub fn is_failing(&self, link: &str) -> bool {
-        locked(&self.links).get(link).is_some_and(Option::is_some)
+        self.links.lock().get(link).is_some_and(Option::is_some)
     }
 
     pub fn set_link(&self, link: &str, state: Result<(), String>) {
         let (cluster, fault) = (&self.name, state.err());
-        match (locked(&self.links).insert(link.to_owned(), fault.clone()).flatten(), fault) {
+        match (self.links.lock().insert(link.to_owned(), fault.clone()).flatten(), fault) {
             (None, Some(fault)) => warn!(%cluster, link, "{link} is failing: {fault}"),
             (Some(_), None) => info!(%cluster, link, "{link} works again"),
             _ => {}
@@ -173,16 +173,16 @@ impl Hub {
         let settings = clusters.iter().map(|(settings, _)| settings.clone()).collect();
         let clusters =
             clusters.into_iter().map(|(_, cluster)| (cluster.name.clone(), cluster)).collect();
-        *locked(&self.directory) = Directory { clusters, settings };
+        *self.directory.lock() = Directory { clusters, settings };
         self.listed.send_replace(true);
     }
 
     pub fn all(&self) -> Vec<Arc<Cluster>> {
-        locked(&self.directory).clusters.values().cloned().collect()
+        self.directory.lock().clusters.values().cloned().collect()
     }
 
     pub fn cluster(&self, name: &str) -> Result<Arc<Cluster>, Rejection> {
-        let clusters = &locked(&self.directory).clusters;
+        let clusters = &self.directory.lock().clusters;
         clusters.get(name).cloned().ok_or_else(|| {
             let (name, known) =
                 (format!("{name:.128}"), clusters.keys().map(Name::as_str).collect::<Vec<_>>());
@@ -198,8 +198,8 @@ impl Hub {
     }
 
     pub fn problems(&self, cluster: &Cluster) -> BTreeMap<String, String> {
-        let links = locked(&cluster.links).clone().into_iter();
-        let links = links.chain([("policy".to_owned(), locked(&self.policy_error).clone())]);
+        let links = cluster.links.lock().clone().into_iter();
+        let links = links.chain([("policy".to_owned(), self.policy_error.lock().clone())]);
         links.filter_map(|(link, fault)| Some((link, fault?))).collect()
     }
 
@@ -227,7 +227,7 @@ impl Hub {
 #[async_trait::async_trait]
 impl Intake for Hub {
     fn clusters(&self) -> Arc<[Arc<Settings>]> {
-        locked(&self.directory).settings.clone()
+        self.directory.lock().settings.clone()
     }
 
     async fn deliver(&self, origin: Origin, events: Vec<(Name, Event)>) -> Result<(), Rejection> {

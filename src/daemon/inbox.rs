@@ -1,14 +1,14 @@
 //! Where a cluster's events wait for its loop. A burst takes no more room than its latest values.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::calls::{Answer, Asker};
 use super::control::MOST_NODES_IN_A_SERIES;
 use super::demands::{MOST_DEMANDS, MOST_TASKS};
-use super::locked;
 use crate::model::{Name, Sample, Series, Span, Time};
 use crate::platform::{Absorbed, Platform};
 use crate::policy::Policy;
@@ -56,7 +56,7 @@ fn full(what: &str) -> Rejection {
 
 impl Inbox {
     fn post<T>(&self, write: impl FnOnce(&mut Mail) -> T) -> T {
-        let posted = write(&mut locked(&self.mail));
+        let posted = write(&mut self.mail.lock());
         self.arrived.notify_one();
         posted
     }
@@ -69,7 +69,7 @@ impl Inbox {
         sample: Sample,
         clock: impl FnOnce() -> (Time, Span),
     ) -> Result<(), Rejection> {
-        let mut series = locked(&self.series);
+        let mut series = self.series.lock();
         let Nodes { last_seen, last_swept } = series.entry(metric.clone()).or_default();
         if let Some(seen) = last_seen.get_mut(node) {
             *seen = sample.time.max(*seen);
@@ -153,10 +153,10 @@ impl Inbox {
     }
 
     pub fn take_requests(&self) -> VecDeque<Request> {
-        std::mem::take(&mut locked(&self.mail).requests)
+        std::mem::take(&mut self.mail.lock().requests)
     }
 
     pub fn take(&self) -> Mail {
-        std::mem::take(&mut locked(&self.mail))
+        std::mem::take(&mut self.mail.lock())
     }
 }

@@ -26,7 +26,7 @@ pub mod views;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -51,11 +51,6 @@ use replica::Membership;
 /// Writes under way get this long, which leaves time within the usual 30 s for the rest.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// A panic elsewhere leaves these values whole, since each is replaced in one assignment.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Where the daemon gets its clusters, at start-up and at each reload.
 #[async_trait::async_trait]
@@ -211,7 +206,7 @@ impl Daemon {
             None => info!(clusters = self.running.len(), "the policy was reloaded"),
         }
         service::ready(refusal.is_none());
-        *locked(&self.hub.policy_error) = refusal;
+        *self.hub.policy_error.lock() = refusal;
     }
 
     /// Everything that can fail comes first, so a bad load changes nothing.
@@ -287,7 +282,7 @@ impl Running {
     /// Starts the cluster's sources and receivers, in place of any earlier ones.
     fn wire(&mut self, hub: &Arc<Hub>) {
         self.stream.abort_all();
-        locked(&self.cluster.links).retain(|link, _| link == "platform" || link == "state");
+        self.cluster.links.lock().retain(|link, _| link == "platform" || link == "state");
         self.stream =
             source::spawn_stream(self.settings.clone(), hub.clone(), hub.clock, hub.replica_name());
         term::wire(hub, &self.cluster);

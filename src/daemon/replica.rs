@@ -5,10 +5,11 @@ mod outbox;
 mod relay;
 mod share;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 use tracing::info;
@@ -16,7 +17,7 @@ use tracing::info;
 pub(super) use outbox::Outbox;
 
 use super::hub::Hub;
-use super::{Clusters, FLUSH_TIMEOUT, StartError, locked};
+use super::{Clusters, FLUSH_TIMEOUT, StartError};
 use crate::source::{Fault, Rejection};
 use crate::store::{LEASE_TIME, Member, Roster, Store, StoreError};
 
@@ -49,7 +50,7 @@ impl Replica {
 
     /// Fails while the replica is out of touch with the database.
     pub fn roster(&self) -> Result<Arc<Roster>, Rejection> {
-        let contact = locked(&self.contact).clone().filter(|&(_, until)| Instant::now() < until);
+        let contact = self.contact.lock().clone().filter(|&(_, until)| Instant::now() < until);
         contact.map(|(roster, _)| roster).ok_or_else(|| {
             let name = &self.member.name;
             Rejection::new(
@@ -73,7 +74,7 @@ impl Replica {
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
                 joined => {
-                    *locked(&self.contact) = Some((Arc::new(roster), began + HOLD_TIME));
+                    *self.contact.lock() = Some((Arc::new(roster), began + HOLD_TIME));
                     return joined;
                 }
             }

@@ -14,10 +14,10 @@ use tracing::{Instrument, error, info, warn};
 
 use self::asked::Asked;
 use self::write::Writer;
+use super::announce;
 use super::control::{Control, Effect, Events, Input};
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
-use super::{announce, locked};
 use crate::model::{JumpWatch, Op, TaskEvent, Tenure};
 use crate::planner::Memory;
 use crate::platform::{Platform, PlatformError, Severity};
@@ -48,7 +48,7 @@ pub(super) async fn restore(
         hub.note_stored(cluster, store.close_history(&cluster.name, last_seen).await);
     }
     let mut control = Control::new(cluster.policy(), memory, ledger, hub.clock.now());
-    *locked(&cluster.report) = Some(Arc::new(control.report(hub.clock.now())));
+    *cluster.report.lock() = Some(Arc::new(control.report(hub.clock.now())));
     Ok(control)
 }
 
@@ -141,7 +141,7 @@ impl Runner {
             if self.cluster.report().is_some_and(|report| {
                 report.plan.is_some() || report.read_error.is_some() || !self.restarted
             }) {
-                *locked(&self.cluster.heartbeat) = Instant::now();
+                *self.cluster.heartbeat.lock() = Instant::now();
             }
             let nap = if stopping {
                 LONGEST_SLEEP
@@ -252,7 +252,7 @@ impl Runner {
         let mut effects: VecDeque<Effect> = self.control.step(now, input).into();
         hub.telemetry.observe_step(began.elapsed());
         let report = Arc::new(self.control.report(now));
-        *locked(&cluster.report) = Some(report.clone());
+        *cluster.report.lock() = Some(report.clone());
         let mut of_command = Documents::new();
         while let Some(effect) = effects.pop_front() {
             match effect {

@@ -4,9 +4,10 @@ mod gauges;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::MetricType;
@@ -14,7 +15,6 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::hub::Hub;
-use super::locked;
 use crate::source::{Fault, Origin};
 
 /// Every metric but the histogram, without the `headroomd_` prefix.
@@ -108,11 +108,11 @@ impl Default for Telemetry {
 
 impl Telemetry {
     fn count(&self, name: &'static str, labels: &[(&'static str, &str)]) {
-        locked(&self.counters).add(name, labels, 1);
+        self.counters.lock().add(name, labels, 1);
     }
 
     pub fn count_events(&self, origin: Origin, kind: &str, events: u64) {
-        locked(&self.counters).add(
+        self.counters.lock().add(
             "events_total",
             &[("source", origin.into()), ("kind", kind)],
             events as f64,
@@ -192,7 +192,7 @@ impl Collector for Scrape {
 }
 
 pub(super) fn render(hub: &Arc<Hub>) -> Result<String, fmt::Error> {
-    let mut readings = locked(&hub.telemetry.counters).clone();
+    let mut readings = hub.telemetry.counters.lock().clone();
     gauges::read(hub, &mut readings);
     let mut registry = Registry::with_prefix("headroomd");
     registry.register_collector(Box::new(Scrape {

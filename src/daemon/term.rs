@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::hub::{Cluster, Hub};
 use super::inbox::Request;
-use super::{Clusters, FLUSH_TIMEOUT, locked, runner, usage};
+use super::{Clusters, FLUSH_TIMEOUT, runner, usage};
 use crate::model::Tenure;
 use crate::platform::PlatformError;
 use crate::source::{self, Intake, Publisher};
@@ -26,28 +26,27 @@ pub(super) struct Term {
 
 pub(super) fn begin(cluster: &Cluster, tenure: Tenure) {
     settle(cluster);
-    *locked(&cluster.heartbeat) = Instant::now();
-    *locked(&cluster.term) = Some(Term { tenure, sources: JoinSet::new() });
+    *cluster.heartbeat.lock() = Instant::now();
+    *cluster.term.lock() = Some(Term { tenure, sources: JoinSet::new() });
 }
 
 /// Starts the holder's sources and receivers, in place of any earlier ones.
 pub(super) fn wire(hub: &Arc<Hub>, cluster: &Arc<Cluster>) {
-    let (mut term, listed) = (locked(&cluster.term), hub.clusters());
+    let (mut term, listed) = (cluster.term.lock(), hub.clusters());
     let settings = listed.iter().find(|settings| settings.name == cluster.name);
     let (Some(term), Some(settings)) = (term.as_mut(), settings) else { return };
-    *locked(&cluster.publisher) =
-        Some(Publisher::start(settings.clone(), hub.clone(), &term.tenure));
+    *cluster.publisher.lock() = Some(Publisher::start(settings.clone(), hub.clone(), &term.tenure));
     term.sources = source::spawn(settings.clone(), hub.clone(), hub.clock, &term.tenure);
     usage::spawn(&mut term.sources, settings, hub, cluster);
 }
 
 pub(super) fn stop_sources(cluster: &Cluster) {
-    locked(&cluster.term).iter_mut().for_each(|term| term.sources.abort_all());
+    cluster.term.lock().iter_mut().for_each(|term| term.sources.abort_all());
 }
 
 /// Lets what has been published go out.
 pub(super) async fn flush(cluster: &Cluster) {
-    let publisher = locked(&cluster.publisher).take();
+    let publisher = cluster.publisher.lock().take();
     if let Some(publisher) = publisher {
         publisher.close(FLUSH_TIMEOUT).await;
     }
@@ -85,11 +84,11 @@ pub(super) async fn serve(
         hub.telemetry.count_lease_lost(name);
     }
     tenure.end();
-    *locked(&cluster.term) = None;
-    *locked(&cluster.publisher) = None;
-    *locked(&cluster.report) = None;
+    *cluster.term.lock() = None;
+    *cluster.publisher.lock() = None;
+    *cluster.report.lock() = None;
     settle(&cluster);
-    locked(&cluster.links).retain(|link, _| link == "kafka");
+    cluster.links.lock().retain(|link, _| link == "kafka");
     // Now rather than at the next takeover, which should be quick. It also ends the watches.
     if hub.replica.as_ref().is_some_and(|replica| !replica.is_leaving()) {
         // If it fails, the takeover tries again and reports it.
@@ -122,7 +121,7 @@ async fn run(
 async fn renew_platform(clusters: &dyn Clusters, cluster: &Cluster) -> Result<(), PlatformError> {
     if cluster.platform_is_used.load(Ordering::Relaxed) {
         let platform = clusters.connect(cluster.policy().base().clone()).await?;
-        locked(&cluster.setup).1 = platform;
+        cluster.setup.lock().1 = platform;
         cluster.platform_is_used.store(false, Ordering::Relaxed);
     }
     Ok(())

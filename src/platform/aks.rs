@@ -10,9 +10,10 @@ mod sizes;
 mod write;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use reqwest::Method;
 
 use self::api::{AgentPool, Api, Cluster};
@@ -20,7 +21,7 @@ use self::pool::Live;
 use self::progress::Progress;
 use self::sizes::Sizes;
 use super::fleet::{Fleet, Inventory, Machine};
-use super::rest::{CALLS_AT_ONCE, Fault, lock, outcome};
+use super::rest::{CALLS_AT_ONCE, Fault, outcome};
 use super::{Finding, Outcome, PlatformError};
 use crate::model::{Clock, Knobs, Name, PoolState};
 use crate::policy::Settings;
@@ -55,19 +56,19 @@ impl Aks {
         let pool = match pool::find(name, pools, &self.settings) {
             Ok(pool) => pool,
             Err(problem) => {
-                lock(&self.live_names).remove(name);
+                self.live_names.lock().remove(name);
                 let (name, problem) = (name.clone(), Some(problem.into()));
                 return Ok((PoolState { name, problem, ..PoolState::default() }, Vec::new()));
             }
         };
-        lock(&self.live_names).insert(name.clone(), pool.name.clone());
+        self.live_names.lock().insert(name.clone(), pool.name.clone());
         let machines = self.api.machines(&pool.name).await?;
         let size = self.sizes.of(&self.api, &cluster.location, pool.vm_size()).await;
         let live = Live { name, cluster, pool, machines: &machines };
         let now = self.api.rest.clock.now();
         let is_throttled =
             self.api.rest.wait_before(&Method::PUT, &self.api.pool_url(&pool.name, &[])).is_some();
-        let mut all = lock(&self.progress);
+        let mut all = self.progress.lock();
         let progress = all.entry(pool.name.clone()).or_default();
         progress.note_shortfall(live.has_stopped_short(), now);
         let mut state = live.state(progress, self.settings.mode, now, is_throttled);
@@ -80,7 +81,7 @@ impl Aks {
     }
 
     fn live_name(&self, pool: &str) -> Result<String, Fault> {
-        let name = lock(&self.live_names).get(pool).cloned();
+        let name = self.live_names.lock().get(pool).cloned();
         name.ok_or_else(|| Fault::new(format!("there is no agent pool `{pool}`")))
     }
 
@@ -99,7 +100,7 @@ impl Fleet for Aks {
         // First, so that the listings are no older than an operation's end.
         self.follow_operations().await;
         let (cluster, pools) = tokio::try_join!(self.api.cluster(), self.api.pools())?;
-        lock(&self.progress).retain(|name, _| pools.iter().any(|pool| pool.name == *name));
+        self.progress.lock().retain(|name, _| pools.iter().any(|pool| pool.name == *name));
         let calls: Vec<_> = (self.settings.pools.iter())
             .map(|pool| self.read_pool(&pool.name, &cluster, &pools))
             .collect();

@@ -14,9 +14,10 @@ mod translate;
 mod view;
 mod write;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use aws_sdk_ecs::Client;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::api::Api;
 use self::notices::Notices;
@@ -80,7 +81,7 @@ impl Ecs {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn snapshot(&self, view: &View, notices: &Notices, roster: &mut Roster) -> Snapshot {

@@ -7,7 +7,9 @@ mod read;
 mod template;
 mod translate;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use self::read::View;
 use super::asg::{self, Gaps, Warnings};
@@ -57,7 +59,7 @@ struct State {
 
 impl Eks {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// As of the last read.

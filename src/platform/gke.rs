@@ -10,16 +10,17 @@ mod pool;
 mod write;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use self::api::{Api, Cluster, MachineType, NodePool};
 use self::group::{Group, any_answers};
 use self::pool::{History, Live};
 use super::fleet::{Fleet, Inventory, Machine};
-use super::rest::{CALLS_AT_ONCE, Fault, lock, outcome};
+use super::rest::{CALLS_AT_ONCE, Fault, outcome};
 use super::{Finding, Outcome, PlatformError};
 use crate::model::{Clock, Knobs, Name, PoolState};
 use crate::policy::{Settings, did_you_mean};
@@ -44,7 +45,7 @@ impl Gke {
     async fn groups(&self, pool: &NodePool) -> Result<Vec<Group>, Fault> {
         let links = &pool.instance_group_urls;
         let read = join_all(links.iter().map(|link| Group::read(&self.api, pool, link))).await;
-        let mut all_seen = lock(&self.last_seen);
+        let mut all_seen = self.last_seen.lock();
         let seen = all_seen.entry(pool.name.clone()).or_default();
         seen.retain(|link, _| links.contains(link));
         for (link, read) in links.iter().zip(read) {
@@ -68,12 +69,12 @@ impl Gke {
     /// If it cannot be had, the policy or a live node may still give the size.
     async fn machine_type(&self, pool: &NodePool) -> Option<MachineType> {
         let name = &pool.config.machine_type;
-        if let Some(known) = lock(&self.machine_types).get(name) {
+        if let Some(known) = self.machine_types.lock().get(name) {
             return Some(known.clone());
         }
         let found = self.api.machine_type(pool.locations.first()?, name).await;
         let found = found.inspect_err(|fault| tracing::debug!(%fault, "no machine type")).ok()?;
-        lock(&self.machine_types).insert(name.clone(), found.clone());
+        self.machine_types.lock().insert(name.clone(), found.clone());
         Some(found)
     }
 
@@ -85,14 +86,14 @@ impl Gke {
     ) -> Result<(PoolState, Vec<Machine>), Fault> {
         let Some(pool) = cluster.node_pools.iter().find(|pool| pool.name == *name) else {
             let names: Vec<&str> = cluster.node_pools.iter().map(|pool| &*pool.name).collect();
-            lock(&self.last_seen).remove(name);
+            self.last_seen.lock().remove(name);
             let problem = format!("there is no such node pool{}", did_you_mean(name, &names));
             let (name, problem) = (name.clone(), Some(problem.into()));
             return Ok((PoolState { name, problem, ..PoolState::default() }, Vec::new()));
         };
         let (groups, machine_type) = (self.groups(pool).await?, self.machine_type(pool).await);
         let live = Live { cluster, operations, pool, groups: &groups };
-        let mut histories = lock(&self.histories);
+        let mut histories = self.histories.lock();
         let history = histories.entry(name.clone()).or_default();
         history.update(&live, self.api.rest.clock);
         let mut state = live.state(history, self.settings.mode);
@@ -122,7 +123,7 @@ impl Fleet for Gke {
             .collect();
         let pools: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
         let inventory = pools.into_iter().collect::<Result<Inventory, Fault>>()?;
-        let last_seen = lock(&self.last_seen);
+        let last_seen = self.last_seen.lock();
         let groups = || last_seen.values().flat_map(BTreeMap::values);
         any_answers(groups())?;
         Ok(Inventory { partial: groups().any(Group::is_stale), ..inventory })

@@ -14,8 +14,9 @@ mod version;
 mod view;
 mod write;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 pub use steer::steer;
 use tokio::sync::OnceCell;
 
@@ -74,7 +75,7 @@ fn host() -> Host {
 
 impl Ocean {
     fn last_read(&self) -> Option<Arc<View>> {
-        self.last_read.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.last_read.lock().clone()
     }
 
     fn snapshot(&self, view: &View) -> Snapshot {
@@ -93,8 +94,7 @@ impl Platform for Ocean {
 
     async fn observe(&self) -> Result<Snapshot, PlatformError> {
         let view = Arc::new(self.read().await?);
-        let earlier =
-            self.last_read.lock().unwrap_or_else(PoisonError::into_inner).replace(view.clone());
+        let earlier = self.last_read.lock().replace(view.clone());
         if earlier.is_none_or(|earlier| earlier.faults.is_empty()) {
             let cluster = &self.settings.name;
             view.faults.iter().for_each(|fault| tracing::warn!(%cluster, "{fault}"));

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -132,7 +133,7 @@ impl Rest {
 
     /// How long the cloud still asks us not to make this call.
     pub fn wait_before(&self, method: &Method, url: &Url) -> Option<Span> {
-        let (now, mut throttled) = (self.clock.now(), lock(&self.throttled));
+        let (now, mut throttled) = (self.clock.now(), self.throttled.lock());
         throttled.retain(|_, until| *until > now);
         throttled.get(&call_key(method, url)).map(|&until| until - now)
     }
@@ -170,10 +171,10 @@ impl Rest {
             return Ok(Reply { status, headers, body });
         }
         if status == StatusCode::UNAUTHORIZED {
-            lock(&self.credential).take();
+            self.credential.lock().take();
         }
         if let Some(wait) = retry_after(&headers) {
-            lock(&self.throttled).insert(call_key(&method, url), self.clock.now() + wait);
+            self.throttled.lock().insert(call_key(&method, url), self.clock.now() + wait);
         }
         let said = ["/error/status", "/error/code", "/error/message"]
             .into_iter()
@@ -187,12 +188,12 @@ impl Rest {
 
     async fn authorization(&self) -> Result<HeaderMap, Fault> {
         let failed = |why: String| Fault::new(format!("the credentials do not work: {why}"));
-        let earlier = lock(&self.credential).clone();
+        let earlier = self.credential.lock().clone();
         let credential = earlier.map_or_else(&self.sign_in, Ok).map_err(failed)?;
-        *lock(&self.credential) = Some(credential.clone());
+        *self.credential.lock() = Some(credential.clone());
         let headers = tokio::time::timeout(TIMEOUT, credential.headers()).await;
         headers.unwrap_or_else(|_| Err("no token came in time".to_owned())).map_err(|why| {
-            lock(&self.credential).take();
+            self.credential.lock().take();
             failed(why)
         })
     }
@@ -246,8 +247,4 @@ pub fn causes(error: &dyn Error) -> String {
         }
     }
     text.replace('\n', " ")
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,8 @@
 //! The simulated cluster behind the seam that the daemon drives.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Conditions, Trace, World};
 use crate::model::{Capabilities, Clock, NodeState, Op, Snapshot};
@@ -26,7 +28,7 @@ impl SimulatedPlatform {
 
     /// The world, brought up to the clock's time.
     pub fn world(&self) -> MutexGuard<'_, World> {
-        let mut world = self.world.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut world = self.world.lock();
         world.advance(self.clock.now());
         // The daemon works out events for itself, from one read to the next.
         world.take_events();

@@ -1,8 +1,8 @@
 //! Many replays of one trace: the policy, the native models at their best, and a sweep of settings.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 
@@ -139,9 +139,7 @@ impl Simulation {
                     Some(&Sweep::Objective(percent)) => Vec::from_iter(self.try_objective(percent)),
                     None => return,
                 };
-                if let Ok(mut results) = results.lock() {
-                    results.push((index, trials));
-                }
+                results.lock().push((index, trials));
                 progress(1.0 / sweeps.len() as f64);
             }
         };
@@ -150,7 +148,7 @@ impl Simulation {
                 scope.spawn(work);
             }
         });
-        let mut results = results.into_inner().unwrap_or_default();
+        let mut results = results.into_inner();
         results.sort_by_key(|&(index, _)| index);
         results.into_iter().flat_map(|(_, trials)| trials).collect()
     }

@@ -15,7 +15,7 @@ use super::share::share_of;
 use super::{HOLD_TIME, Replica};
 use crate::daemon::hub::{Cluster, Hub};
 use crate::daemon::inbox::Request;
-use crate::daemon::{Clusters, FLUSH_TIMEOUT, STOP_TIMEOUT, locked, term};
+use crate::daemon::{Clusters, FLUSH_TIMEOUT, STOP_TIMEOUT, term};
 use crate::model::{Name, Tenure};
 use crate::source::Intake;
 use crate::store::{Lease, Store, StoreError};
@@ -110,7 +110,7 @@ impl Keeper {
         let deadline = Instant::now() + HOLD_TIME;
         self.store.renew(&member).await?;
         let roster = Arc::new(self.store.roster().await?);
-        *locked(&self.replica.contact) = Some((roster.clone(), deadline));
+        *self.replica.contact.lock() = Some((roster.clone(), deadline));
 
         let ours = || roster.leases.iter().filter(|(_, (holder, _))| *holder == member.id);
         let epochs: BTreeMap<&Name, i64> =

@@ -1,13 +1,13 @@
 //! Events for a cluster that another replica runs. A burst takes no more room than its latest values.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::daemon::locked;
 use crate::model::{Name, Notice, Resources, Sample, Span, Time};
 use crate::source::{Demand, Event, Fault, Rejection};
 use crate::store::LETTER_LIFE;
@@ -93,7 +93,7 @@ struct Waiting {
 
 impl Outbox {
     pub fn add(&self, event: Event) -> Result<(), Rejection> {
-        let mut waiting = locked(&self.waiting);
+        let mut waiting = self.waiting.lock();
         if let Event::Sample { metric, node, sample } = event {
             let latest = waiting.samples.entry((metric, node)).or_insert(sample);
             *latest = if latest.time <= sample.time { sample } else { *latest };
@@ -108,7 +108,7 @@ impl Outbox {
 
     /// One event on each line.
     pub(super) fn take(&self) -> String {
-        let Waiting { samples, mut lines } = std::mem::take(&mut *locked(&self.waiting));
+        let Waiting { samples, mut lines } = std::mem::take(&mut *self.waiting.lock());
         for ((metric, node), sample) in samples {
             lines.extend(written(Event::Sample { metric, node, sample }).map(|line| line + "\n"));
         }
@@ -117,7 +117,7 @@ impl Outbox {
 
     pub fn overhear(&self, event: Event) {
         let Some(line) = written(event) else { return };
-        let (lines, bytes) = &mut *locked(&self.overheard);
+        let (lines, bytes) = &mut *self.overheard.lock();
         *bytes += line.len();
         lines.push_back((Instant::now(), line));
         while let Some((_, line)) =
@@ -129,7 +129,7 @@ impl Outbox {
 
     /// For a replica that takes the cluster over.
     pub fn take_overheard(&self) -> impl Iterator<Item = Event> + use<> {
-        let (lines, _) = std::mem::take(&mut *locked(&self.overheard));
+        let (lines, _) = std::mem::take(&mut *self.overheard.lock());
         lines.into_iter().filter(|(at, _)| at.elapsed() <= LETTER_LIFE).filter_map(|(at, line)| {
             read(&line, Span::from_millis(at.elapsed().as_millis() as i64)).ok()
         })

@@ -3,14 +3,13 @@
 use super::Readings;
 use crate::daemon::control::Report;
 use crate::daemon::hub::Hub;
-use crate::daemon::locked;
 use crate::daemon::views::nodes_in;
 use crate::model::{NodeState, Plan, PoolReport, Reason, RollState, count_of};
 use crate::policy::{Pool, Settings};
 
 pub(super) fn read(hub: &Hub, readings: &mut Readings) {
     readings.add("build_info", &[("version", env!("CARGO_PKG_VERSION"))], 1);
-    readings.add("policy_reload_ok", &[], locked(&hub.policy_error).is_none());
+    readings.add("policy_reload_ok", &[], hub.policy_error.lock().is_none());
     if let Some(replica) = &hub.replica {
         let members = replica.roster().map_or(0, |roster| roster.members.len());
         readings.add("replicas", &[], count_of(members));
@@ -23,7 +22,7 @@ pub(super) fn read(hub: &Hub, readings: &mut Readings) {
             readings.add("leases_lost_total", &[name], 0);
             readings.add("lease_held", &[name], cluster.is_held());
         }
-        for (link, fault) in &*locked(&cluster.links) {
+        for (link, fault) in &*cluster.links.lock() {
             readings.add("link_up", &[name, ("link", link)], fault.is_none());
         }
         if let Some(report) = cluster.report() {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Aks;
 use super::api::{has_ended, is};
 use crate::model::{LaunchError, Name, Span, Time};
-use crate::platform::rest::{Reply, lock};
+use crate::platform::rest::Reply;
 
 /// AKS allows a pool a burst of this many PUTs, and then one for each refill.
 const PUT_BURST: i64 = 20;
@@ -76,21 +76,21 @@ impl Aks {
         let header = |name: &&str| self.api.link(reply.headers.get(*name)?.to_str().ok()?);
         let url = ["azure-asyncoperation", "location"].iter().find_map(header);
         let since = self.api.rest.clock.now();
-        let mut all = lock(&self.progress);
+        let mut all = self.progress.lock();
         let progress = all.entry(pool.to_owned()).or_default();
         progress.underway = url.map(|url| Underway { url, since, work });
         (progress.failure, progress.short_since) = (None, None);
     }
 
     pub(super) async fn follow_operations(&self) {
-        let urls: Vec<(String, Url)> = (lock(&self.progress).iter())
+        let urls: Vec<(String, Url)> = (self.progress.lock().iter())
             .filter_map(|(pool, progress)| {
                 Some((pool.clone(), progress.underway.as_ref()?.url.clone()))
             })
             .collect();
         for (pool, url) in urls {
             let reply = self.api.rest.send(Method::GET, &url, HeaderMap::new(), None).await;
-            let mut all = lock(&self.progress);
+            let mut all = self.progress.lock();
             let Some(progress) = all.get_mut(&pool) else { continue };
             let now = self.api.rest.clock.now();
             let is_over = |ours: &Underway| match &reply {

@@ -9,7 +9,7 @@ use super::api::AgentPool;
 use super::progress::Work;
 use crate::model::{Knob, KnobValue, Knobs, Name, count_of, counted};
 use crate::platform::fleet::Machine;
-use crate::platform::rest::{Fault, lock, parse};
+use crate::platform::rest::{Fault, parse};
 
 /// Any operation on the cluster changes its pools' ETags, so one clash says little.
 const PUT_ATTEMPTS: usize = 3;
@@ -71,7 +71,7 @@ impl Aks {
             let headers = HeaderMap::from_iter(e_tag.map(|tag| (IF_MATCH, tag)));
             let body = json!({"properties": properties});
             let reply = rest.send(Method::PUT, &url, headers, Some(&body)).await;
-            lock(&self.progress).entry(name.to_owned()).or_default().spend_put(rest.clock.now());
+            self.progress.lock().entry(name.to_owned()).or_default().spend_put(rest.clock.now());
             match reply {
                 Err(Fault { status: Some(StatusCode::PRECONDITION_FAILED), .. })
                     if attempt < PUT_ATTEMPTS =>
@@ -103,7 +103,7 @@ impl Aks {
         self.follow_operations().await;
         let pool: AgentPool = self.api.rest.get(&self.api.pool_url(name, &[])).await?;
         let is_launching = {
-            let all = lock(&self.progress);
+            let all = self.progress.lock();
             let ours = all.get(name).and_then(|progress| progress.underway.as_ref());
             pool.is_launching(ours.map(|ours| &ours.work))
         };

@@ -14,7 +14,7 @@ use super::group::{Errors, Group, Instance, Manager, Phase, any_answers};
 use super::pool::target;
 use crate::model::{Knobs, Mode, Name, count_of, counted};
 use crate::platform::fleet::Machine;
-use crate::platform::rest::{Fault, lock, parse, under, with_query};
+use crate::platform::rest::{Fault, parse, under, with_query};
 
 /// A group's operation only schedules its work, which takes seconds.
 const SCHEDULED_WITHIN: Duration = Duration::from_secs(20);
@@ -55,7 +55,7 @@ impl Gke {
             .collect();
         let changes = match to.checked_sub(target(&groups)) {
             Some(more) => {
-                let histories = lock(&self.histories);
+                let histories = self.histories.lock();
                 let stock_outs = histories.get(pool).map(|history| &history.stock_outs);
                 growth(&chosen, more, |zone| stock_outs.is_some_and(|all| all.contains_key(zone)))
             }

@@ -1,9 +1,10 @@
 //! Tells of decisions in Kubernetes Events. They are a courtesy: none delays or fails a write.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tracing::{Instrument, warn};
@@ -30,7 +31,7 @@ impl Events {
     }
 
     pub fn note_plan(&self, plan: &Plan, objects: &Objects) {
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut told = self.told.lock();
         told.retain(|id, _| objects.pods.rows.get(id).is_some_and(|pod| pod.bound_to().is_none()));
         for task in &plan.tasks {
             let (kind, reason) = match task.reason {

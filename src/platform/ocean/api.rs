@@ -1,9 +1,9 @@
 //! Calls to the Spot API: the token, the account, the rate limit and the envelope.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::{Client, Method, StatusCode, Url};
 use serde_json::Value;
 
@@ -101,7 +101,7 @@ impl Api {
     }
 
     fn pace(&self) -> MutexGuard<'_, Pace> {
-        self.pace.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pace.lock()
     }
 
     fn token(&self) -> Result<String, String> {

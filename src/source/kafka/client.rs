@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -29,12 +30,12 @@ impl Listener {
             KafkaError::ClientConfig(_, problem, key, _) => format!("setting `{key}`: {problem}"),
             other => other.to_string(),
         };
-        let cause = self.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let cause = self.last_error.lock().clone();
         self.redact(&cause.map_or(text.clone(), |cause| format!("{text}; last error: {cause}")))
     }
 
     pub fn forget_errors(&self) {
-        *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.last_error.lock() = None;
     }
 
     fn redact(&self, text: &str) -> String {
@@ -50,8 +51,7 @@ impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         // This one follows the error that says why, and would hide it.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some(reason.to_owned());
+            *self.last_error.lock() = Some(reason.to_owned());
         }
     }
 }
