@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::rig::Home;
 use crate::rig::kubernetes::eks::MotoEks;
-use crate::rig::kubernetes::stage::{self, edit_policy};
+use crate::rig::kubernetes::stage::{self};
 
 type Stage = stage::Stage<MotoEks>;
 

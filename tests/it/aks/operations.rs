@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::rig::aks::{FakeAks, Shortage};
 use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
-use crate::rig::kubernetes::stage::{GENERAL, SPOT, Stage, edit_policy, web};
+use crate::rig::kubernetes::stage::{GENERAL, SPOT, Stage, web};
 use crate::rig::wait_for;
 
 /// Each PUT to the pool, as its status and the count that it asked for.
@@ -121,7 +121,7 @@ fn vms_that_are_listed_but_cannot_be_had_are_deleted_by_name() {
         stage.cloud.world().pool_mut("spot").shortage = Some(shortage);
         let home = stage.home("");
         let own = format!("[pools.spot]\nscaling.launch_timeout = '{timeout}'");
-        edit_policy(&home, "[pools.spot]", &own);
+        home.edit_policy("[pools.spot]", &own);
         let _daemon = stage.start(&home);
         stage.api.create(&web(2));
         assert_eq!(stage.wait_for_size(1, 2).of("general"), 1);

@@ -130,7 +130,7 @@ fn separate_groups_fall_back_from_spot_and_return() {
     ));
     // The queue is moto's, so only the other services get the fake's address.
     let endpoint = format!("endpoint = '{}', ", stage.aws.url);
-    home.write("policy.toml", &home.read("policy.toml").replace(&endpoint, ""));
+    home.edit_policy(&endpoint, "");
     let own =
         ["ECS", "AUTO_SCALING", "EC2"].map(|id| (format!("AWS_ENDPOINT_URL_{id}"), &stage.aws.url));
     let _daemon = Daemon::start(home.run_command(&stage.aws.clock).envs(own)).once_ready();

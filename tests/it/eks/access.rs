@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use headroomd::model::Span;
 use serde_json::json;
 
-use super::{Stage, edit_policy};
+use super::Stage;
 use crate::rig::aws::iam_actions;
 use crate::rig::http::HttpServer;
 use crate::rig::kubernetes::cloud::PoolSpec;
@@ -47,7 +47,7 @@ impl Iam {
                 .into_response()
         };
         let server = HttpServer::start(axum::Router::new().fallback(answer));
-        edit_policy(home, "[platform]", &format!("[platform]\nendpoint = '{}'", server.url()));
+        home.edit_policy("[platform]", &format!("[platform]\nendpoint = '{}'", server.url()));
         Iam { actions, _server: server }
     }
 
@@ -137,7 +137,7 @@ fn a_credential_plugin_is_asked_again_when_its_token_expires() {
     let file = grant("expired-token", "2020-01-01T00:00:00Z");
     let plugin = json!({"exec": {"apiVersion": version, "command": "/bin/cat", "args": [file]}});
     stage.cluster.kubeconfig_of("plugin", &plugin);
-    edit_policy(&home, "headroomd.kubeconfig", "plugin.kubeconfig");
+    home.edit_policy("headroomd.kubeconfig", "plugin.kubeconfig");
     let daemon = home.start(&TestClock::hurried("2026-03-02T09:00:00Z", 30.0), &[]);
     daemon.wait_for_log("(401)");
 

@@ -4,7 +4,7 @@ use headroomd::model::Span;
 use jiff::{Timestamp, ToSpan};
 use serde_json::json;
 
-use super::{Stage, edit_policy, pool};
+use super::{Stage, pool};
 use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
 use crate::rig::kubernetes::objects::node;
 use crate::rig::kubernetes::stage::{GENERAL, GPU, web};
@@ -43,7 +43,7 @@ fn cluster_autoscaler_is_known_by_its_status_and_not_by_tags() {
     let printed = home.run(&["check", "--connect"]).exits(1);
     assert!(printed.contains("Deployment in namespace kube-system to 0"), "{printed}");
     assert!(printed.contains("Karpenter"), "{printed}");
-    edit_policy(&home, "'drive'", "'steer'");
+    home.edit_policy("'drive'", "'steer'");
     let printed = home.run(&["check", "--connect"]).exits(0);
     assert!(printed.contains("pool general: no cluster-autoscaler is seen"), "{printed}");
     assert!(!printed.contains("pool gpu: no cluster-autoscaler"), "{printed}");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Stage, edit_policy, pool};
+use super::{Stage, pool};
 use crate::rig::Home;
 use crate::rig::kubernetes::cloud::{PoolSpec, TestCloud};
 use crate::rig::kubernetes::eks::TEMPLATE_TAG;
@@ -64,7 +64,7 @@ fn a_wrong_name_says_what_to_check() {
         (&[(key, &by_its_group), ("on-demand", "mixed")], "change the pool's `lifecycle`"),
     ] {
         let home = stage.home("");
-        edits.iter().for_each(|(old, new)| edit_policy(&home, old, new));
+        edits.iter().for_each(|(old, new)| home.edit_policy(old, new));
         let printed = home.run(&["check", "--connect"]).exits(1);
         assert!(printed.contains(advice), "{advice}: {printed}");
     }

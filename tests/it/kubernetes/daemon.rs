@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::stage::{GENERAL, Stage, with, with_pods};
 use crate::rig::kubernetes::objects::{budget, daemon_set, deployment, is_running, name_of, pod};
-use crate::rig::kubernetes::stage::edit_policy;
 use crate::rig::kubernetes::{Kubelet, path_of};
 use crate::rig::{Daemon, Home, wait_for};
 
@@ -88,7 +87,7 @@ fn decisions_are_events_once_each_and_a_dry_run_writes_none() {
 fn a_pod_wakes_the_loop_and_causes_no_read_of_the_cloud() {
     let stage = Stage::with_nodes(1, 1.0);
     let home = stage.home(GENERAL);
-    edit_policy(&home, "kind =", "poll_interval = '10m', kind =");
+    home.edit_policy("kind =", "poll_interval = '10m', kind =");
     let _daemon = home.start(&stage.aws.clock, &[]).once_ready();
     let before = stage.reads();
     stage.cluster.api.create(&deployment("web", 100, "0"));

@@ -62,7 +62,7 @@ fn an_unhealthy_node_is_left_to_parallelcluster() {
     let slurm = StandIn::with(&NODES);
     slurm.set_node("q1-dy-c5-1", "IDLE+NOT_RESPONDING", json!({}));
     let home = home(&[slurm.keys()], "[pools.q1]\nmax_nodes = 2");
-    home.write("policy.toml", &home.read("policy.toml").replace("\"1s\"", "\"1m\""));
+    home.edit_policy("\"1s\"", "\"1m\"");
     let daemon = home.start(&crate::rig::TestClock::hurried(MONDAY, 100.0), &[]).once_ready();
     until_explained(&daemon, "it is unhealthy, but the platform decides when it goes");
     assert_eq!(slurm.updates(), [""; 0]);

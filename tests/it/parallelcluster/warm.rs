@@ -187,8 +187,7 @@ fn the_objective_counts_a_boot_as_a_wait_and_warms_a_node() {
         &[slurm.keys()],
         "[pools.q1]\nmax_nodes = 3\n[objective]\nstart_within = \"5s\"\npercent = 99",
     );
-    let policy = home.read("policy.toml").replace("\"1s\"", "\"15s\"");
-    home.write("policy.toml", &policy);
+    home.edit_policy("\"1s\"", "\"15s\"");
     let daemon = home.start(&TestClock::hurried(MONDAY, 60.0), &[]).once_ready();
     for id in 1..=20 {
         let on_node = json!({"nodes": "q1-dy-c5-3", "eligible_time": number(None)});

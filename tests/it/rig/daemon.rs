@@ -59,6 +59,14 @@ impl Home {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
+    /// Replaces the first `old`, which must be there.
+    #[track_caller]
+    pub fn edit_policy(&self, old: &str, new: &str) {
+        let policy = self.read("policy.toml");
+        assert!(policy.contains(old), "{policy}");
+        self.write("policy.toml", &policy.replacen(old, new, 1));
+    }
+
     /// The binary, set to use this folder's policy and state.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = headroomd();

@@ -52,7 +52,7 @@ fn aks_with_defaults() {
     let home = imported.filled(&["platform.subscription_id"]);
     // A live daemon would ask Azure for this size.
     let sized = "[pools.a100sp]\nallocatable = { cpu = 24, memory_mib = 220000, gpu = 1 }";
-    home.write("policy.toml", &home.read("policy.toml").replace("[pools.a100sp]", sized));
+    home.edit_policy("[pools.a100sp]", sized);
     let mut tolerations = vec!["kubernetes.azure.com/scalesetpriority"];
     let task = |tolerations: &[&str]| json!({"requests": {"cpu": 1.5}, "tolerations": tolerations});
     assert_eq!(driven(&home, 99, task(&[])), json!({"initial": 2, "cpu": 2}));

@@ -43,14 +43,6 @@ pub fn web(replicas: usize) -> Value {
     web
 }
 
-/// Replaces the first `old`, which must be there.
-#[track_caller]
-pub fn edit_policy(home: &Home, old: &str, new: &str) {
-    let policy = home.read("policy.toml");
-    assert!(policy.contains(old), "{policy}");
-    home.write("policy.toml", &policy.replacen(old, new, 1));
-}
-
 #[track_caller]
 pub fn pool<'a>(snapshot: &'a Value, name: &str) -> &'a Value {
     snapshot["pools"].as_array().unwrap().iter().find(|pool| pool["name"] == name).unwrap()
@@ -133,7 +125,7 @@ impl<Cloud: TestCloud> Stage<Cloud> {
     /// The same, with these further keys under `[platform]`.
     pub fn home_with_platform(&self, keys: &str) -> Home {
         let home = self.home("");
-        edit_policy(&home, "[platform]", &format!("[platform]\n{keys}"));
+        home.edit_policy("[platform]", &format!("[platform]\n{keys}"));
         home
     }
 
