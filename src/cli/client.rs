@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 use super::options::Token;
 use super::{Failure, output};
 use crate::daemon::views::Status;
-use crate::daemon::{Done, ErrorBody};
+use crate::daemon::{Done, ErrorBody, read_pem};
 use crate::source::{Command, Order};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -91,8 +91,8 @@ impl Remote {
 
 fn authorities(path: &Path) -> Result<Vec<Certificate>, Failure> {
     let at = |problem: String| Failure::bad_input(format!("{}: {problem}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|error| at(error.to_string()))?;
-    let found = Certificate::from_pem_bundle(text.trim_start_matches('\u{feff}').as_bytes()).ok();
+    let text = read_pem(path).map_err(|error| at(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(text.as_bytes()).ok();
     found
         .filter(|found| !found.is_empty())
         .ok_or_else(|| at("this holds no certificate in PEM".into()))

@@ -12,6 +12,7 @@ use tracing_subscriber::EnvFilter;
 use super::Failure;
 use crate::daemon::{Listener, Tls, Tokens};
 use crate::model::{Clock, Time};
+use crate::policy::read_secret;
 use crate::store::Location;
 
 const SHORTEST_TOKEN: usize = 16;
@@ -55,12 +56,8 @@ impl Token {
 }
 
 fn read_token(file: Option<&PathBuf>, variable: &str) -> Result<Option<SecretString>, Failure> {
-    let from_file = |path: &PathBuf| {
-        std::fs::read_to_string(path).map_err(|error| {
-            Failure::bad_input(format!("{}: cannot read the token: {error}", path.display()))
-        })
-    };
-    let text = file.map(from_file).transpose()?;
+    let unread = |cause| Failure::bad_input(format!("the token: {cause}"));
+    let text = file.map(|path| read_secret(path)).transpose().map_err(unread)?;
     let Some(text) = text.or_else(|| std::env::var(variable).ok().filter(|text| !text.is_empty()))
     else {
         return Ok(None);

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
@@ -96,14 +97,15 @@ fn read_next(input: &mut impl BufRead) -> Option<serde_json::Result<WireSnapshot
 
 fn read_file(path: &Path) -> Result<WireSnapshot, String> {
     let mut text = String::new();
-    let read = File::open(path)
-        .and_then(|file| file.take(MAX_SNAPSHOT_BYTES + 1).read_to_string(&mut text));
+    let read = File::open(path).and_then(|file| {
+        DecodeReaderBytes::new(file).take(MAX_SNAPSHOT_BYTES + 1).read_to_string(&mut text)
+    });
     if read.map_err(|cause| format!("cannot read it as a UTF-8 snapshot: {cause}"))? as u64
         > MAX_SNAPSHOT_BYTES
     {
         return Err("a snapshot may be 512 MiB at most".to_owned());
     }
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| cause.to_string())
+    serde_json::from_str(&text).map_err(|cause| cause.to_string())
 }
 
 impl Planner {

@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 
 pub use access::Tokens;
 pub use openapi::openapi;
-pub use tls::Tls;
+pub use tls::{Tls, read_pem};
 
 use super::calls::Call;
 use super::hub::{Cluster, Hub};

@@ -35,7 +35,7 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-pub use api::{Done, ErrorBody, Listener, Tls, Tokens, openapi};
+pub use api::{Done, ErrorBody, Listener, Tls, Tokens, openapi, read_pem};
 pub use ledger::Ledger;
 pub use telemetry::METRICS;
 

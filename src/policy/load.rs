@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
+
 use super::{PlatformKind, PlatformSettings, Policy, PolicyError, Pool, Settings};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -20,8 +22,9 @@ impl Policy {
             );
         }
         let mut text = String::new();
-        let read = File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        let read = File::open(path).and_then(|file| {
+            DecodeReaderBytes::new(file).take(MAX_FILE_BYTES + 1).read_to_string(&mut text)
+        });
         match read {
             Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => {
                 Err(PolicyError::of_file(path, "a policy may be 1 MiB at most"))

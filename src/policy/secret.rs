@@ -1,10 +1,15 @@
 //! Secrets that the policy keeps in files.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytes;
 
 /// Read at each use, so that a rotated secret needs no reload. What an editor adds is left out.
 pub fn read_secret(path: &Path) -> Result<String, String> {
-    let text = std::fs::read_to_string(path)
+    let text = File::open(path)
+        .and_then(|file| io::read_to_string(DecodeReaderBytes::new(file)))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    Ok(text.trim().to_owned())
 }

@@ -121,6 +121,17 @@ fn a_file_saved_on_windows_with_words_in_another_case_is_the_same_policy() {
 }
 
 #[test]
+fn a_policy_and_a_snapshot_in_utf_16_give_the_same_plan() {
+    let home = Home::with_policy(&policy("min_nodes = 2"));
+    home.write("now.json", "{\"time\": \"2026-03-02T09:00:00Z\"}\n");
+    let plan = || home.run(&["plan", "--snapshot=now.json", "--json"]).json();
+    let clean = plan();
+    home.save_as_utf16("policy.toml");
+    home.save_as_utf16("now.json");
+    assert_eq!(plan(), clean);
+}
+
+#[test]
 fn input_past_the_limits_is_refused() {
     let huge = Home::with_policy(&policy(&"# padding\n".repeat(110_000))).run(&["check"]).exits(2);
     assert!(huge.contains("1 MiB at most"), "{huge}");

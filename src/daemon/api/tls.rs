@@ -62,7 +62,7 @@ fn read(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
 
 /// The parser silently skips a block unless its first line starts with the marker. In a chain that was
 /// joined from several files, or pasted, a byte-order mark or an indent may come first.
-fn read_pem(path: &Path) -> io::Result<String> {
+pub fn read_pem(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     DecodeReaderBytes::new(File::open(path)?).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);

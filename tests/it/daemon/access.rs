@@ -97,6 +97,8 @@ fn with_a_token_every_route_but_the_probes_and_metrics_needs_it() {
     }
     assert!(daemon.ask(&["status"]).exits(1).contains("token"));
     daemon.ask(&["status", "--token-file", token_file.to_str().unwrap()]).exits(0);
+    home.save_as_utf16("token");
+    daemon.ask(&["status", "--token-file", token_file.to_str().unwrap()]).exits(0);
     assert!(!daemon.log().contains(TOKEN) && !daemon.log().contains(READ_TOKEN));
 }
 

@@ -55,6 +55,13 @@ impl Home {
         path
     }
 
+    /// Saves a file again as PowerShell's `>` would.
+    pub fn save_as_utf16(&self, name: &str) {
+        let text = format!("\u{feff}{}", self.read(name).replace('\n', "\r\n"));
+        let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
