@@ -1,6 +1,6 @@
 //! `headroomd copy-state`
 
-use super::options::StateFile;
+use super::options::StateFlag;
 use super::{Failure, output};
 use crate::model::counted;
 use crate::store::{Location, Store};
@@ -11,7 +11,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     from: String,
     #[command(flatten)]
-    state: StateFile,
+    state: StateFlag,
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use console::{Style, style};
 
-use super::options::{Listen, LogFormat, LogLevel, start_logging};
+use super::logging::{LogFormat, LogLevel, start_logging};
+use super::options::Listen;
 use super::{Failure, output};
 use crate::daemon::{Daemon, Options};
 use crate::policy::Zone;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::options::StateFile;
+use super::options::StateFlag;
 use super::{Failure, output};
 use crate::model::Time;
 use crate::policy::Policy;
@@ -18,7 +18,7 @@ pub(super) struct Args {
     #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]
-    state: StateFile,
+    state: StateFlag,
     /// Print JSON instead of CSV
     #[arg(long, env = "HEADROOMD_JSON")]
     json: bool,

@@ -12,6 +12,7 @@ mod failure;
 mod health;
 mod history;
 mod import;
+mod logging;
 mod manual;
 mod options;
 mod output;

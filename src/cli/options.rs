@@ -1,13 +1,11 @@
 //! Flags that several commands share.
 
-use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpListener;
-use tracing_subscriber::EnvFilter;
 
 use super::Failure;
 use crate::daemon::{Listener, Tls, Tokens};
@@ -18,13 +16,13 @@ use crate::store::Location;
 const SHORTEST_TOKEN: usize = 16;
 
 #[derive(clap::Args)]
-pub(super) struct StateFile {
+pub(super) struct StateFlag {
     /// An SQLite file, or a postgres:// URL [default: state.db in $STATE_DIRECTORY, else in the user's state folder]
     #[arg(long, env = "HEADROOMD_STATE", value_name = "FILE|URL", hide_env_values = true)]
     state: Option<String>,
 }
 
-impl StateFile {
+impl StateFlag {
     pub fn location(&self) -> Result<Location, Failure> {
         let Some(state) = &self.state else {
             // systemd joins several folders with colons.
@@ -127,36 +125,6 @@ impl Listen {
             }
             (Some(full), read_only) => Ok(Some(Tokens { full, read_only })),
         }
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
-#[strum(serialize_all = "snake_case")]
-pub(super) enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
-
-/// Logs go to standard error. Libraries stay at `error`, since below that some print credentials.
-/// kube's client would repeat each failed call, which its link reports once.
-pub(super) fn start_logging(format: LogFormat, level: LogLevel) {
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("error,kube_client=off,headroomd={level}")))
-        .with_writer(std::io::stderr)
-        // Its report of a failed write would panic, and a full disk must not stop the loops.
-        .log_internal_errors(false)
-        .with_target(false);
-    match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::connect::connect;
-use super::options::{StateFile, TestClock};
+use super::options::{StateFlag, TestClock};
 use super::{Failure, output};
 use crate::daemon::views::Explanation;
 use crate::daemon::{Ledger, handback};
@@ -25,7 +25,7 @@ pub(super) struct Args {
     #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]
-    state: StateFile,
+    state: StateFlag,
     /// Say what would be restored, and change nothing
     #[arg(long, env = "HEADROOMD_DRY_RUN")]
     dry_run: bool,

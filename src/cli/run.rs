@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::Failure;
 use super::config_map::ConfigMap;
-use super::options::{Listen, LogFormat, LogLevel, StateFile, TestClock, start_logging};
+use super::logging::{LogFormat, LogLevel, start_logging};
+use super::options::{Listen, StateFlag, TestClock};
 use crate::daemon::{Clusters, Daemon, Options};
 use crate::model::Clock;
 use crate::platform::{Platform, PlatformError};
@@ -27,7 +28,7 @@ pub(super) struct Args {
     #[command(flatten)]
     listen: Listen,
     #[command(flatten)]
-    state: StateFile,
+    state: StateFlag,
     /// With PostgreSQL, this replica's name. It should outlast a restart [default: the host's name]
     #[arg(long, env = "HEADROOMD_REPLICA", value_name = "NAME", value_parser = replica_name)]
     replica: Option<String>,

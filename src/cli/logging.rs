@@ -1,0 +1,35 @@
+//! Where the logs go, and how much they say.
+
+use std::io::IsTerminal;
+
+use tracing_subscriber::EnvFilter;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+/// Logs go to standard error. Libraries stay at `error`, since below that some print credentials.
+/// kube's client would repeat each failed call, which its link reports once.
+pub(super) fn start_logging(format: LogFormat, level: LogLevel) {
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(format!("error,kube_client=off,headroomd={level}")))
+        .with_writer(std::io::stderr)
+        // Its report of a failed write would panic, and a full disk must not stop the loops.
+        .log_internal_errors(false)
+        .with_target(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
