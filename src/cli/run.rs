@@ -106,7 +106,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         config_map: ConfigMap::holding(&args.config),
     };
     // Before the state file is created.
-    let policies = files.policies().map_err(Failure::BadInput)?;
+    files.policies().map_err(Failure::BadInput)?;
     start_logging(args.log_format, args.log_level);
     let runtime = super::runtime()?;
     let ended = runtime.block_on(async {
@@ -115,33 +115,10 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         let store = Store::open(&location).await?;
         let replica = args.replica.clone().or_else(|| whoami::hostname().ok());
         let replica = replica.unwrap_or_else(|| "localhost".to_owned());
-        keep_dry_run_apart(policies, &store, &replica).await?;
         let daemon =
             Daemon::new(Options { clusters: Box::new(files), store, listener, replica, clock })?;
         Ok(daemon.run(std::future::pending()).await?)
     });
     runtime.shutdown_timeout(THREADS_TIMEOUT);
     ended
-}
-
-/// It would be given no cluster, yet pass its commands and events on to the live replicas.
-async fn keep_dry_run_apart(
-    policies: Vec<Policy>,
-    store: &Store,
-    replica: &str,
-) -> Result<(), Failure> {
-    if !store.is_shared() || policies.iter().any(|policy| !policy.base().dry_run) {
-        return Ok(());
-    }
-    // One of the same name is this replica's earlier process, or else is refused on joining.
-    for other in store.roster().await?.members.iter().filter(|other| other.name != replica) {
-        let mut clusters = policies.iter().map(|policy| &policy.base().name);
-        if let Some(cluster) = clusters.find(|&cluster| other.live.contains(cluster)) {
-            return Err(Failure::failed(format!(
-                "replica {} scales cluster {cluster} from this database; give the dry run a --state of its own",
-                other.name
-            )));
-        }
-    }
-    Ok(())
 }

@@ -71,6 +71,11 @@ impl Roster {
         self.members.iter().find(|member| member.id == *holder)
     }
 
+    /// Some replica's policy for it is not a dry run.
+    pub fn is_scaled(&self, cluster: &str) -> bool {
+        self.members.iter().any(|member| member.live.contains(cluster))
+    }
+
     /// Fails if a replica runs the cluster, or is about to.
     pub(super) fn check_unserved(&self, cluster: &str) -> Result<(), StoreError> {
         let offers =

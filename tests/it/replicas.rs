@@ -179,9 +179,10 @@ fn a_dry_run_never_keeps_a_cluster_from_a_live_replica() {
     let live = start(&live_home, &database.url(), "live");
     wait_until_even(&live, &["live"]);
     also_dry.stop();
-    let run = ["run", "--config=clusters", "--listen=127.0.0.1:0", "--replica=late", "--dry-run"];
-    let printed = live_home.run(&[&run[..], &["--state", &database.url()]].concat()).exits(1);
-    assert!(printed.contains("replica live scales cluster a"), "{printed}");
+    let late = start(&dry_home, &database.url(), "late");
+    late.wait_for_log("another replica scales this cluster");
+    expect(&late, "a", "/replica", json!("live"));
+    late.stop();
 
     dry_home.write("clusters/b.toml", &live_home.read("clusters/b.toml"));
     dry.signal("HUP");

@@ -18,7 +18,7 @@ use crate::daemon::inbox::Request;
 use crate::daemon::{Clusters, FLUSH_TIMEOUT, STOP_TIMEOUT, term};
 use crate::model::{Name, Tenure};
 use crate::source::Intake;
-use crate::store::{Lease, Store, StoreError};
+use crate::store::{Lease, Member, Roster, Store, StoreError};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const WHILE_LEAVING: Duration = Duration::from_millis(100);
@@ -34,6 +34,8 @@ struct Keeper {
     store: Store,
     terms: BTreeMap<Name, Held>,
     share: BTreeSet<Name>,
+    /// Its dry runs of clusters that another replica scales.
+    outranked: BTreeSet<Name>,
 }
 
 struct Held {
@@ -52,7 +54,8 @@ pub(super) fn spawn(
     Ok(tokio::task::spawn_blocking(move || {
         own.block_on(async {
             let (store, terms, share) = (hub.store.apart(), BTreeMap::new(), BTreeSet::new());
-            Keeper { hub, replica, clusters, runtime, store, terms, share }.run().await
+            let outranked = BTreeSet::new();
+            Keeper { hub, replica, clusters, runtime, store, terms, share, outranked }.run().await
         })
     }))
 }
@@ -128,6 +131,7 @@ impl Keeper {
             self.store.give_up(&member, &unused).await?;
         }
 
+        self.warn_if_outranked(&member, &roster);
         self.share = share_of(&roster, &member.id);
         let is_free =
             |name: &&Name| !roster.leases.contains_key(*name) && !self.terms.contains_key(*name);
@@ -138,6 +142,16 @@ impl Keeper {
             }
         }
         Ok(())
+    }
+
+    /// It goes on running, since a rollout that ends in a dry run begins this way.
+    fn warn_if_outranked(&mut self, member: &Member, roster: &Roster) {
+        let is_scaled = |cluster: &&Name| roster.is_scaled(cluster);
+        let outranked: BTreeSet<Name> = member.dry.iter().filter(is_scaled).cloned().collect();
+        for cluster in outranked.difference(&self.outranked) {
+            warn!(%cluster, "another replica scales this cluster, and gets the events and commands sent here; to run beside it, give the dry run a --state of its own");
+        }
+        self.outranked = outranked;
     }
 
     fn begin(&mut self, lease: Lease, tenure: Tenure) {

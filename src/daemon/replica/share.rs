@@ -11,8 +11,7 @@ pub(super) fn share_of(roster: &Roster, id: &str) -> BTreeSet<Name> {
     let mut loads: BTreeMap<&str, usize> = BTreeMap::new();
     for member in &roster.members {
         // A dry run would keep the cluster from a replica that scales it.
-        let is_spare =
-            |cluster: &&Name| roster.members.iter().all(|one| !one.live.contains(*cluster));
+        let is_spare = |cluster: &&Name| !roster.is_scaled(cluster);
         for cluster in member.live.iter().chain(member.dry.iter().filter(is_spare)) {
             offers.entry(cluster).or_default().push(&member.id);
         }
