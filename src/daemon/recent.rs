@@ -17,6 +17,8 @@ pub(super) type Epoch = u64;
 #[derive(Debug, Default)]
 pub(super) struct RecentWrites {
     targets: BTreeMap<Name, Written<u32>>,
+    /// How each of those is divided among zones.
+    zone_targets: BTreeMap<Name, BTreeMap<Name, u32>>,
     knobs: BTreeMap<(Name, Knob), Written<KnobValue>>,
     /// Whether the node should be drained.
     drains: BTreeMap<Name, Written<bool>>,
@@ -98,6 +100,7 @@ impl RecentWrites {
         for (pool, before) in
             view.pools.values().zip(before).filter(|(pool, before)| pool.target != *before)
         {
+            self.zone_targets.insert(pool.name.clone(), pool.zone_targets.clone());
             Written::record(
                 &mut self.targets,
                 pool.name.clone(),
@@ -133,6 +136,10 @@ impl RecentWrites {
                 .get_mut(pool)
                 .filter(|state| write.outranks(&state.target, (read, began)));
             state.map(|state| state.target = write.value).is_some()
+        });
+        self.zone_targets.retain(|pool, written| {
+            let state = view.pools.get_mut(pool).filter(|_| self.targets.contains_key(pool));
+            state.map(|state| state.zone_targets.clone_from(written)).is_some()
         });
         self.knobs.retain(|(pool, knob), write| {
             let listed = view.knobs_of_mut(pool).and_then(|knobs| knobs.get_mut(knob));

@@ -104,6 +104,20 @@ fn our_own_write_outranks_a_listing_that_lags_it() {
 }
 
 #[test]
+fn a_listing_that_lags_a_launch_does_not_lose_its_zone() {
+    let cluster = json!({
+    "capabilities": {"zone_label": "zone"},
+    "pools": [{"name": "a", "target": 0, "zones": ["x", "y"], "zone_targets": {"x": 0, "y": 0}}],
+    "tasks": [{"id": "t", "requests": {"cpu": 1}, "node_selector": {"zone": "y"}}],
+    });
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&cluster).len(), 1);
+    assert_eq!(driver.answer(Outcome::Accepted), NONE);
+    assert_eq!(driver.read(&cluster), NONE);
+    assert_eq!(driver.control.view().unwrap().pools["a"].zone_targets["y"], 1);
+}
+
+#[test]
 fn after_an_unknown_outcome_it_reads_before_it_writes_again() {
     let mut driver = Driver::new("");
     driver.read(&wanting(2, 0));
