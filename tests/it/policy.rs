@@ -122,7 +122,7 @@ fn a_file_saved_on_windows_with_words_in_another_case_is_the_same_policy() {
 
 #[test]
 fn a_policy_and_a_snapshot_in_utf_16_give_the_same_plan() {
-    let home = Home::with_policy(&policy("min_nodes = 2"));
+    let home = Home::with_policy(&(policy("") + "min_nodes = 2"));
     home.write("now.json", "{\"time\": \"2026-03-02T09:00:00Z\"}\n");
     let plan = || home.run(&["plan", "--snapshot=now.json", "--json"]).json();
     let clean = plan();
