@@ -11,8 +11,25 @@ use super::{PlatformKind, PlatformSettings, Policy, PolicyError, Pool, Settings}
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 impl Policy {
-    /// `env:NAME` reads a variable, for a container that has nowhere to mount a file from.
+    /// A folder will do if it has only one, since a service's `HEADROOMD_CONFIG` names a folder.
     pub fn load(path: &Path) -> Result<Policy, PolicyError> {
+        if !path.is_dir() {
+            return Policy::load_file(path);
+        }
+        match &policy_files(path)?[..] {
+            [only] => Policy::load_file(only),
+            several => {
+                let count = several.len();
+                let problem = format!(
+                    "the folder has {count} policies, and this takes one; give --config its file"
+                );
+                Err(PolicyError::of_file(path, problem))
+            }
+        }
+    }
+
+    /// `env:NAME` reads a variable, for a container that has nowhere to mount a file from.
+    fn load_file(path: &Path) -> Result<Policy, PolicyError> {
         if let Some(variable) = path.to_str().and_then(|path| path.strip_prefix("env:")) {
             // The error would show a value that is not Unicode, secrets and all.
             let unset = |_| PolicyError::of_file(path, "the variable is not set, or is not UTF-8");
@@ -40,11 +57,11 @@ impl Policy {
     /// One file, or every `.toml` file of a folder.
     pub fn load_all(path: &Path) -> Result<Vec<Policy>, PolicyError> {
         if !path.is_dir() {
-            return Ok(vec![Policy::load(path)?]);
+            return Ok(vec![Policy::load_file(path)?]);
         }
         let mut policies: Vec<(PathBuf, Policy)> = Vec::new();
-        for file in policy_files(path).map_err(|error| PolicyError::of_file(path, error))? {
-            let policy = Policy::load(&file)?;
+        for file in policy_files(path)? {
+            let policy = Policy::load_file(&file)?;
             if let Some((other, shared)) = policies
                 .iter()
                 .find_map(|(at, other)| Some((at, clash(&policy.base, &other.base)?)))
@@ -56,9 +73,7 @@ impl Policy {
             }
             policies.push((file, policy));
         }
-        if policies.is_empty() {
-            return Err(PolicyError::of_file(path, "the folder has no .toml file"));
-        }
+
         Ok(policies.into_iter().map(|(_, policy)| policy).collect())
     }
 }
@@ -110,15 +125,19 @@ fn place(of: &PlatformSettings) -> Vec<&Option<String>> {
     }
 }
 
-fn policy_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+fn policy_files(folder: &Path) -> Result<Vec<PathBuf>, PolicyError> {
+    let unread = |error| PolicyError::of_file(folder, error);
     let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
+    for entry in fs::read_dir(folder).map_err(unread)? {
+        let entry = entry.map_err(unread)?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         // Editors and ConfigMap mounts leave hidden files beside the real ones.
         if name.ends_with(".toml") && !name.starts_with('.') {
             files.push(entry.path());
         }
+    }
+    if files.is_empty() {
+        return Err(PolicyError::of_file(folder, "the folder has no .toml file"));
     }
     files.sort();
     Ok(files)

@@ -139,6 +139,17 @@ fn input_past_the_limits_is_refused() {
 }
 
 #[test]
+fn a_command_for_one_cluster_takes_a_folder_that_has_only_one() {
+    let home = Home::with_policy("");
+    home.write("now.json", r#"{"time": "2026-03-02T09:00:00Z"}"#);
+    let plan = || home.run(&["plan", "--config=all", "--snapshot=now.json"]);
+    home.write("all/a.toml", &(policy("") + "min_nodes = 2"));
+    assert!(plan().exits(0).contains("min_nodes is 2"));
+    home.write("all/b.toml", &policy("").replace("shop", "blog"));
+    assert!(plan().exits(2).contains("the folder has 2 policies"));
+}
+
+#[test]
 fn a_folder_may_not_name_a_cluster_twice() {
     let home = Home::with_policy("");
     home.write("all/a.toml", &policy(""));
