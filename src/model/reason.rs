@@ -102,7 +102,7 @@ pub enum Reason {
     MinStep { asked: Arc<Reason>, step: u32 },
 
     // What keeps a pool from growing, or a task from a node.
-    #[display("needs {needs}; the largest pool offers {offers}")]
+    #[display("needs {needs}; the largest pool offers {offers}{}", unshown_shortage(needs, offers))]
     TooLarge { needs: Resources, offers: Resources },
     #[display("no pool has the labels that it needs, or taints that it tolerates")]
     NoPoolAdmits,
@@ -325,8 +325,45 @@ impl Reason {
     }
 }
 
+/// What is short, if it is none of the amounts that `Resources` shows.
+fn unshown_shortage(needs: &Resources, offers: &Resources) -> &'static str {
+    let lacks = |amount: fn(&Resources) -> i64| amount(needs) > amount(offers).max(0);
+    if lacks(|it| it.disk) {
+        ", and too little disk"
+    } else if lacks(|it| it.enis) {
+        ", and no free network interface"
+    } else if lacks(|it| it.slots) {
+        ", and no place for a task beside its daemons"
+    } else if offers.holds(needs) {
+        ", but a daemon there holds a host port that it needs"
+    } else {
+        ""
+    }
+}
+
 impl Serialize for Reason {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_that_seems_to_fit_is_told_what_is_short() {
+        let needs = Resources { disk: 2, enis: 1, ..Resources::request(1.0, 1024.0, 0.0) };
+        let roomy = Resources::offer(4.0, 8192.0, 0.0);
+        for (offers, ending) in [
+            (Resources { disk: 1, ..roomy }, "too little disk"),
+            (Resources { enis: 0, ..roomy }, "network interface"),
+            (Resources { slots: 0, ..roomy }, "beside its daemons"),
+            (roomy, "host port that it needs"),
+            (Resources { cpu: 0, ..roomy }, "8 GiB"),
+        ] {
+            let said = Reason::TooLarge { needs, offers }.to_string();
+            assert!(said.ends_with(ending), "{said}");
+        }
     }
 }
