@@ -115,7 +115,7 @@ fn plan(home: &Home, snapshot: &Value) -> Value {
 
 /// What each pool grows to from nothing if the policy drives, with this many of one task waiting.
 fn driven(home: &Home, count: usize, task: Value) -> Value {
-    home.edit_policy("\"steer\"", "\"drive\"");
+    home.write("policy.toml", &home.read("policy.toml").replace("\"steer\"", "\"drive\""));
     let numbered = |number| {
         let mut task = task.clone();
         (task["id"], task["kind"]) = (json!(format!("t{number}")), json!("job"));

@@ -90,9 +90,10 @@ fn an_operators_exemption_counts_as_spare_and_outlives_a_crash_and_a_release() {
 #[test]
 fn a_crash_between_the_journal_and_the_answer_leaves_no_hold_behind() {
     let slurm = StandIn::with(&NODES);
+    // The call outlives the daemon. It ends in the hook, or it would take the hold a second time.
     slurm.just_before(
         "update SuspendExcNodes+=*",
-        "touch exempt/q1-dy-c5-1; until [ ! -e calls ] || [ -e go ]; do sleep 0.1; done",
+        "touch exempt/q1-dy-c5-1; until [ ! -e calls ] || [ -e go ]; do sleep 0.1; done; exit 1",
     );
     let home = with_spare(&slurm, 2, "");
     let daemon = start(&home, MONDAY);
