@@ -131,15 +131,20 @@ impl RecentWrites {
             }
         }
         self.targets.retain(|pool, write| {
-            let state = view
-                .pools
-                .get_mut(pool)
-                .filter(|state| write.outranks(&state.target, (read, began)));
-            state.map(|state| state.target = write.value).is_some()
-        });
-        self.zone_targets.retain(|pool, written| {
-            let state = view.pools.get_mut(pool).filter(|_| self.targets.contains_key(pool));
-            state.map(|state| state.zone_targets.clone_from(written)).is_some()
+            let state = view.pools.get_mut(pool);
+            let Some(state) = state.filter(|state| write.outranks(&state.target, (read, began)))
+            else {
+                self.zone_targets.remove(pool);
+                return false;
+            };
+            let zones = self.zone_targets.entry(pool.clone()).or_default();
+            // After a resize that named no zone, only a listing that shows it knows the division.
+            let divided = zones.values().copied().fold(0, u32::saturating_add);
+            if divided != write.value && state.target == write.value {
+                zones.clone_from(&state.zone_targets);
+            }
+            (state.target, state.zone_targets) = (write.value, zones.clone());
+            true
         });
         self.knobs.retain(|(pool, knob), write| {
             let listed = view.knobs_of_mut(pool).and_then(|knobs| knobs.get_mut(knob));

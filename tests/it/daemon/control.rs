@@ -118,6 +118,24 @@ fn a_listing_that_lags_a_launch_does_not_lose_its_zone() {
 }
 
 #[test]
+fn a_listing_says_in_which_zone_a_launch_without_one_went() {
+    let listing = |x: u32| {
+        let mut cluster = wanting(1, x);
+        cluster["capabilities"] = json!({"zone_label": "zone"});
+        cluster["pools"][0]["zones"] = json!(["x", "y"]);
+        cluster["pools"][0]["zone_targets"] = json!({"x": x, "y": 0});
+        cluster
+    };
+    let mut driver = Driver::new("");
+    assert_eq!(driver.read(&listing(0)), ["resize a to 1"]);
+    assert_eq!(driver.answer(Outcome::Accepted), NONE);
+    for listed in [1, 0] {
+        assert_eq!(driver.read(&listing(listed)), NONE);
+        assert_eq!(driver.control.view().unwrap().pools["a"].zone_targets["x"], 1);
+    }
+}
+
+#[test]
 fn after_an_unknown_outcome_it_reads_before_it_writes_again() {
     let mut driver = Driver::new("");
     driver.read(&wanting(2, 0));
