@@ -43,16 +43,19 @@ pub fn add(draft: &mut Draft, actions: Vec<Action<'_>>) {
     }
     let parsed = |action: &Action<'_>| action.cron.clone().checked(CronLine::try_from);
     let crons: Vec<Setting<CronLine>> = actions.iter().map(parsed).collect();
+    // Pools tend to share their hours, and following one line for two years is slow.
+    let mut followed: BTreeMap<(String, BTreeSet<String>), Stretches> = BTreeMap::new();
     for (action, cron) in actions.iter().zip(&crons) {
         let mut by_stretches: Vec<(Stretches, Vec<_>)> = Vec::new();
         for set in &action.sets {
             let sets_it = |other: &Action<'_>| other.sets.iter().any(|(key, _)| *key == set.0);
             let rivals = actions.iter().zip(&crons).filter(|(other, _)| sets_it(other));
             let rivals: Option<Vec<_>> = rivals.map(|(_, cron)| cron.known()).collect();
-            let stretches = cron
-                .known()
-                .zip(rivals)
-                .and_then(|(own, all)| stretches(own, &all, &action.of.read.work));
+            let stretches = cron.known().zip(rivals).and_then(|(own, all)| {
+                let lines = (own.to_string(), all.iter().map(ToString::to_string).collect());
+                let follow = || stretches(own, &all, &action.of.read.work);
+                followed.entry(lines).or_insert_with(follow).clone()
+            });
             match by_stretches.iter_mut().find(|(other, _)| *other == stretches) {
                 Some((_, sets)) => sets.push(set),
                 None => by_stretches.push((stretches, vec![set])),

@@ -110,6 +110,32 @@ fn scheduled_actions_last_until_the_next_one() {
 }
 
 #[test]
+fn sixty_groups_may_each_have_weekday_hours_and_a_holiday() {
+    let imported = import(
+        r#"
+        resource "aws_autoscaling_group" "nodes" {
+          count    = 60
+          name     = "nodes-${count.index}"
+          min_size = 0
+          max_size = 9
+          tag {
+            key   = "kubernetes.io/cluster/shop"
+            value = "owned"
+          }
+        }
+        resource "aws_autoscaling_schedule" "hours" {
+          count                  = 180
+          scheduled_action_name  = "hours-${count.index}"
+          autoscaling_group_name = aws_autoscaling_group.nodes[floor(count.index / 3)].name
+          recurrence             = ["0 8 * * 1-5", "0 20 * * 1-5", "0 9 25 12 *"][count.index % 3]
+          min_size               = count.index % 3
+          max_size               = 9
+        }"#,
+    );
+    assert_eq!(imported.policy["schedule"].as_array().unwrap().len(), 180);
+}
+
+#[test]
 fn what_only_an_apply_can_know_is_a_gap_with_its_line_and_remedy() {
     let main = ECS
         .replace("max_size = 10", "max_size = data.aws_ssm_parameter.max.value + 1")
