@@ -32,7 +32,7 @@ struct Checked {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let policies = Policy::load_all(&args.config)?;
+    let policies = Policy::load_all(&args.config, false)?;
     let runtime = args.connect.then(super::runtime).transpose()?;
     let check = |policy: &Policy| {
         let mut findings = offline(policy.base());

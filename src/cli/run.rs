@@ -73,16 +73,14 @@ struct Files {
 #[async_trait::async_trait]
 impl Clusters for Files {
     fn policies(&self) -> Result<Vec<Policy>, String> {
-        let policies = Policy::load_all(&self.path).map_err(|error| error.to_string())?;
+        let policies =
+            Policy::load_all(&self.path, self.dry_run).map_err(|error| error.to_string())?;
         if let Some(missing) =
             policies.iter().find_map(|policy| crate::source::unsupported(policy.base()))
         {
             return Err(missing);
         }
-        Ok(policies
-            .into_iter()
-            .map(|policy| if self.dry_run { policy.into_dry_run() } else { policy })
-            .collect())
+        Ok(policies)
     }
 
     async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError> {

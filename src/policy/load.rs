@@ -55,13 +55,16 @@ impl Policy {
     }
 
     /// One file, or every `.toml` file of a folder.
-    pub fn load_all(path: &Path) -> Result<Vec<Policy>, PolicyError> {
+    pub fn load_all(path: &Path, as_dry_runs: bool) -> Result<Vec<Policy>, PolicyError> {
+        let load = |file: &Path| {
+            Policy::load_file(file).map(|it| if as_dry_runs { it.into_dry_run() } else { it })
+        };
         if !path.is_dir() {
-            return Ok(vec![Policy::load_file(path)?]);
+            return Ok(vec![load(path)?]);
         }
         let mut policies: Vec<(PathBuf, Policy)> = Vec::new();
         for file in policy_files(path)? {
-            let policy = Policy::load_file(&file)?;
+            let policy = load(&file)?;
             if let Some((other, shared)) = policies
                 .iter()
                 .find_map(|(at, other)| Some((at, clash(&policy.base, &other.base)?)))
