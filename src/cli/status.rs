@@ -1,5 +1,7 @@
 //! `headroomd status`
 
+use serde_json::Value;
+
 use super::client::Remote;
 use super::{Failure, output};
 use crate::daemon::views::Status;
@@ -43,7 +45,16 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 
 fn command_line(record: &CommandRecord) -> String {
     let CommandRecord { time, by, command, outcome, detail, .. } = record;
+    // A long command is stored cut off, and is then no JSON.
+    let command = serde_json::from_str(command)
+        .map_or_else(|_| command.clone(), |command| without_nulls(command).to_string());
     format!("{time} {by} asked for {command:.200}, {outcome}: {detail:.200}")
+}
+
+fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(key, value)| (key, without_nulls(value))).collect()
 }
 
 fn print(status: &Status) -> Result<(), Failure> {
@@ -114,9 +125,11 @@ pub(super) fn objective_line(objective: &ObjectiveReport) -> String {
     let ObjectiveReport { pool, goal, attainment, hourly_cost, detail, .. } = objective;
     let pool = pool.as_ref().map(|pool| format!("{pool}: ")).unwrap_or_default();
     let attained = attainment.map_or_else(
-        || "no tasks yet".to_owned(),
+        || "no task has started yet".to_owned(),
         |share| format!("{:.2}% on time", 100.0 * share),
     );
     let goal = 100.0 * goal;
-    format!("{pool}{attained}, of a goal of {goal:.2}%, for {hourly_cost:.2} an hour. It {detail}")
+    format!(
+        "{pool}{attained} (goal {goal:.2}%); spare room costs {hourly_cost:.2} an hour. It {detail}"
+    )
 }

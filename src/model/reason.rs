@@ -274,6 +274,8 @@ pub enum Reason {
     ClusterProblem(Name),
     #[display("shutdown hours are refused: {_0}")]
     ShutdownRefused(Name),
+    #[display("override `{_0}` is ignored, as the policy no longer has what it sets; clear it")]
+    OverrideIgnored(Name),
     #[display("{_0}")]
     NotHonoured(Name),
     #[display("roll `{_0}` is due")]

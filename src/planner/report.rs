@@ -4,7 +4,7 @@ use super::draft::{Bin, Draft, Stage};
 use super::packing::Purpose;
 use super::spot;
 use crate::model::{
-    Ask, Lifecycle, NodeReport, NodeState, Plan, PoolReport, Reason, Resources, Rule, Span,
+    Ask, Lifecycle, Name, NodeReport, NodeState, Plan, PoolReport, Reason, Resources, Rule, Span,
     TaskKind, TaskReport, count_of,
 };
 
@@ -14,6 +14,9 @@ pub(super) fn finish(mut draft: Draft<'_>) -> Plan {
     report_pending(&mut draft);
     draft.plan.keeps_calendar = draft.settings.keeps_calendar();
     draft.plan.overrides.clone_from(&draft.in_force.overrides);
+    let live = draft.memory.overrides().iter().map(|one| Name::from(&one.name));
+    let ignored = live.filter(|name| !draft.in_force.overrides.contains(name));
+    draft.plan.notes.extend(ignored.map(Reason::OverrideIgnored));
     draft.plan.roll = draft.memory.commitments.roll.as_ref().map(|roll| roll.report());
     if !draft.plan.actions.is_empty() {
         draft.is_due(draft.now + Span::seconds(1));

@@ -21,6 +21,18 @@ fn an_override_applies_and_expires() {
 }
 
 #[test]
+fn an_override_of_a_pool_that_has_left_the_policy_is_reported() {
+    let home = Home::with_policy(POLICY);
+    let daemon = home.start(&hurried(), &[]).once_ready();
+    daemon.ask(&["set", "pools.web.min_nodes=2", "--for=240h", "--name=sale"]).exits(0);
+    home.edit_policy("pools.web", "pools.shop");
+    daemon.signal("HUP");
+    daemon.wait_for_log("override `sale` is ignored");
+    daemon.ask(&["set", "--clear", "sale"]).exits(0);
+    wait_for_status(&daemon, "/notes", json!([]));
+}
+
+#[test]
 fn a_bad_override_is_refused_with_the_reason_and_changes_nothing() {
     let daemon = Home::with_policy(POLICY).start(&hurried(), &[]).once_ready();
     for (arguments, reason) in [
@@ -112,6 +124,8 @@ fn a_roll_is_started_watched_and_stopped() {
     let watched = daemon.ask(&["roll", "start", "--comment=fresh nodes", "--watch"]).exits(0);
     assert!(watched.contains("manual (fresh nodes): finished, 2 of 2 nodes replaced"), "{watched}");
     assert_eq!(daemon.log().matches(r#""action":"terminate""#).count(), 2);
+    let shown = daemon.ask(&["status"]).exits(0);
+    assert!(shown.contains(r#""roll":{"comment":"fresh nodes"}"#), "{shown}");
 }
 
 #[test]
