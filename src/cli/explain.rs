@@ -66,6 +66,10 @@ pub(super) fn print(explanation: &Explanation) -> Result<(), Failure> {
             let wins = if index == 0 && pool.asks.len() > 1 { ", and wins" } else { "" };
             format!("{} asks for {}{wins}: {}", ask.rule, ask.nodes, ask.reason)
         });
+        let asked = pool.asks.first().map_or(0, |ask| ask.nodes);
+        let surplus = pool.wanted.min(pool.size).saturating_sub(asked);
+        let surplus = (surplus > 0)
+            .then(|| format!("it keeps {surplus} more for now; each node has its reason"));
         let holds = pool.holds.iter().map(|hold| format!("held back: {hold}"));
         output::section(
             &format!(
@@ -74,7 +78,7 @@ pub(super) fn print(explanation: &Explanation) -> Result<(), Failure> {
                 counted(pool.size, "node"),
                 pool.wanted
             ),
-            asks.chain(holds),
+            asks.chain(surplus).chain(holds),
         )?;
     }
     let nodes = explanation.nodes.iter().map(|node| {

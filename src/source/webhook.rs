@@ -23,7 +23,7 @@ impl Webhook {
         let request = self.endpoint().await?.request(Method::OPTIONS)?;
         match request.send().await.map_err(describe)?.status() {
             StatusCode::UNAUTHORIZED => Err("it answered 401; check `token_file`".to_owned()),
-            status => Ok(format!("it answered OPTIONS with {status}; nothing was posted")),
+            status => Ok(format!("it can be reached; nothing was posted (OPTIONS got {status})")),
         }
     }
 

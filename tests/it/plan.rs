@@ -225,6 +225,16 @@ fn people_get_the_asks_and_the_winner() {
 }
 
 #[test]
+fn people_are_told_of_nodes_that_no_rule_asks_for() {
+    let home = home("");
+    let cluster = json!({"pools": [{"name": "a", "target": 2}], "nodes": [node("n1"), node("n2")],
+        "tasks": [task("t1", 1.0, Some("n1"))]});
+    home.write("snapshot.json", &at(0, &cluster).to_string());
+    let printed = home.run(&["plan", "--snapshot=snapshot.json"]).exits(0);
+    assert!(printed.contains("it keeps 1 more for now"), "{printed}");
+}
+
+#[test]
 fn a_bad_snapshot_is_refused_with_its_cause() {
     let home = home("");
     for (snapshot, cause) in [

@@ -73,7 +73,7 @@ impl Ecs {
 
     pub(super) fn no_cluster(&self) -> AwsError {
         AwsError::new(format!(
-            "there is no ECS cluster `{}`; check `cluster` and the region",
+            "there is no ECS cluster `{}`; check the region, and `platform.cluster`, which is the policy's `name` unless set",
             self.api.cluster
         ))
     }

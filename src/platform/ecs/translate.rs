@@ -126,7 +126,7 @@ fn pool_state(view: &View, mode: Mode, pool: &Pool, group: &Group, clock: &Clock
             (knob, KnobValue::Number(count(value.or(Some(default)))))
         });
         state.knobs.extend(values);
-        let turn_off = alarm_command("suspend", group);
+        let turn_off = format!("turn it off with `{}`", alarm_command("suspend", group));
         state.native_autoscaler = (!group.is_suspended(ALARMS)).then(|| turn_off.into());
     }
     if mode == Mode::Steer {

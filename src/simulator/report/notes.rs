@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{Lifecycle, counted};
+use crate::model::{Lifecycle, Span, counted};
 use crate::simulator::headroomd::is_utilization;
 use crate::simulator::{Ledger, Offer, Simulation, TraceTask};
 
@@ -20,6 +20,8 @@ pub(super) fn of(simulation: &Simulation, ledger: &Ledger, has_models: bool) -> 
         stuck.map(|(_, task)| task),
         "never finished: the policy's limits, hours or spot settings left it without a node",
     ));
+
+    notes.extend(about_the_start(simulation));
 
     let boot = simulation.conditions.boot;
     for pool in settings.pools.iter().filter(|pool| pool.scaling.launch_timeout < boot) {
@@ -58,6 +60,20 @@ pub(super) fn of(simulation: &Simulation, ledger: &Ledger, has_models: bool) -> 
         );
     }
     notes
+}
+
+/// A history begins with all that was running, which no autoscaler could have seen coming.
+fn about_the_start(simulation: &Simulation) -> Option<String> {
+    let submits = || simulation.trace.tasks.iter().map(|task| task.submit);
+    let first = submits().min().filter(|&first| first >= simulation.scored_from)?;
+    let at_once = submits().filter(|&submit| submit - first < Span::seconds(1)).count();
+    let all = simulation.trace.tasks.len();
+    (at_once > 1 && 100 * at_once > all).then(|| {
+        format!(
+            "The cluster starts empty, and {at_once} of the {all} tasks arrive in the trace's first \
+             second. Take a history of some days, and leave out its start with --score-after."
+        )
+    })
 }
 
 fn about<'a>(mut tasks: impl Iterator<Item = &'a TraceTask>, fate: &str) -> Option<String> {

@@ -81,7 +81,7 @@ impl Report<'_> {
             (
                 "On time",
                 summary.percent_on_time.map_or_else(|| "-".to_owned(), percent),
-                format!("waited {within} at most{}", verdict.unwrap_or_default()),
+                format!("of tasks waited {within} or less{}", verdict.unwrap_or_default()),
             ),
             (
                 "Waits",

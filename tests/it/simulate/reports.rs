@@ -17,12 +17,21 @@ fn the_summary_gives_cost_waste_waits_and_disruptions() {
         "test: 2 tasks over 3.0 hours, under headroomd in drive mode",
         "Cost $3.00 3.0 node-hours",
         "$0.03 paid for idle room",
-        "On time 50% waited 30s at most",
+        "On time 50% of tasks waited 30s or less",
         "Waits 2m at p99",
         "Disruptions 0 moves",
     ] {
         assert!(words.contains(part), "{part}: {text}");
     }
+}
+
+#[test]
+fn a_history_that_is_mostly_its_first_instant_gets_a_note() {
+    let case = Case::new(POOL, "a,60,900,1,1,0,job,\nb,60,900,1,1,0,job,\nc,7200,60,1,1,0,job,\n");
+    assert!(
+        case.replay(&[]).notes().contains("2 of the 3 tasks arrive in the trace's first second")
+    );
+    assert!(!case.replay(&["--score-after", "1h"]).notes().contains("first second"));
 }
 
 #[test]
