@@ -145,7 +145,7 @@ fn a_pool_has_the_knobs_of_its_group_and_its_provider() {
         seen.nodes.values().all(|node| !node.protected),
         "managed termination protection is not a wish"
     );
-    let turn_off = "aws autoscaling suspend-processes --auto-scaling-group-name managed --scaling-processes AlarmNotification";
+    let turn_off = "turn it off with `aws autoscaling suspend-processes --auto-scaling-group-name managed --scaling-processes AlarmNotification`";
     assert_eq!(
         ["plain", "managed", "queue"].map(|pool| seen.pools[pool].native_autoscaler.as_deref()),
         [None, Some(turn_off), None]
