@@ -98,6 +98,20 @@ impl Lately {
         })
     }
 
+    /// Whether the write withdraws from a target that an earlier one may have lowered further.
+    /// It would then be a launch, and one that no limit had been held against.
+    pub fn may_undo_cut(&self, op: &Op, view: &Snapshot) -> bool {
+        let Op::Resize { pool, to, .. } = op else { return false };
+        let of_pool = || self.0.iter().filter(|write| write.pool.as_ref() == Some(pool));
+        let cuts = |write: &Write| match &write.op {
+            Op::Resize { to: earlier, .. } => earlier < to,
+            op => matches!(op, Op::Terminate { .. }),
+        };
+        view.pools.get(pool).is_some_and(|state| *to < state.target)
+            && of_pool().any(|write| write.in_doubt)
+            && of_pool().any(cuts)
+    }
+
     pub fn concerns(&self, node: &Name) -> bool {
         self.0.iter().any(|write| write.op.node() == Some(node))
     }

@@ -52,6 +52,7 @@ impl Control {
         };
         let all = actions.len();
         actions.retain(|action| !self.retries.must_wait(&action.op, now));
+        actions.retain(|action| !self.ledger.lately.may_undo_cut(&action.op, view));
         if view.is_doubted() {
             actions.retain(|action| !self.ledger.lately.may_undo_raise(&action.op));
         }
