@@ -227,7 +227,9 @@ fn people_get_the_asks_and_the_winner() {
 #[test]
 fn people_are_told_of_nodes_that_no_rule_asks_for() {
     let home = home("");
-    let cluster = json!({"pools": [{"name": "a", "target": 2}], "nodes": [node("n1"), node("n2")],
+    let starting =
+        with(node("n2"), json!({"state": "starting", "launched": "2026-03-02T08:59:00Z"}));
+    let cluster = json!({"pools": [{"name": "a", "target": 2}], "nodes": [node("n1"), starting],
         "tasks": [task("t1", 1.0, Some("n1"))]});
     home.write("snapshot.json", &at(0, &cluster).to_string());
     let printed = home.run(&["plan", "--snapshot=snapshot.json"]).exits(0);

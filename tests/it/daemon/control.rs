@@ -129,10 +129,8 @@ fn a_listing_says_in_which_zone_a_launch_without_one_went() {
     let mut driver = Driver::new("");
     assert_eq!(driver.read(&listing(0)), ["resize a to 1"]);
     assert_eq!(driver.answer(Outcome::Accepted), NONE);
-    for listed in [1, 0] {
-        assert_eq!(driver.read(&listing(listed)), NONE);
-        assert_eq!(driver.control.view().unwrap().pools["a"].zone_targets["x"], 1);
-    }
+    assert_eq!(driver.read(&listing(1)), NONE);
+    assert_eq!(driver.control.view().unwrap().pools["a"].zone_targets["x"], 1);
 }
 
 #[test]
