@@ -112,7 +112,15 @@ impl RecentWrites {
     }
 
     /// Corrects a view whose full read began in `read` at `began`, and forgets the writes that it must show.
-    pub fn correct(&mut self, view: &mut Snapshot, read: Epoch, began: Time, now: Time) {
+    /// In a `doubted` pool, a higher target than ours may be a launch that timed out, so it stands.
+    pub fn correct(
+        &mut self,
+        view: &mut Snapshot,
+        doubted: &[Name],
+        read: Epoch,
+        began: Time,
+        now: Time,
+    ) {
         self.possible_drains.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.retain(|_, at| now - *at < TERMINATION_LAG);
         self.terminations.keys().for_each(|node| _ = view.nodes.remove(node));
@@ -137,6 +145,9 @@ impl RecentWrites {
                 self.zone_targets.remove(pool);
                 return false;
             };
+            if state.target > write.value && doubted.contains(pool) {
+                return true;
+            }
             let zones = self.zone_targets.entry(pool.clone()).or_default();
             // After a resize that named no zone, only a listing that shows it knows the division.
             let divided = zones.values().copied().fold(0, u32::saturating_add);

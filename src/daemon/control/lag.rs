@@ -21,7 +21,8 @@ impl Control {
         self.ledger.lately.forget_what_shows(began);
         self.ledger.lately.read_due().into_iter().for_each(|due| self.reads.begin_by(due));
         self.doubt_drains(view, now);
-        self.recent.correct(view, self.reads.epoch(), began, now);
+        let doubted = self.ledger.lately.doubted_pools();
+        self.recent.correct(view, &doubted, self.reads.epoch(), began, now);
 
         // A drain whose outcome is unknown may yet show, so only a later read can disown one.
         let trusted = !view.partial && self.reads.epoch() == self.epoch;
