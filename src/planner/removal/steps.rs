@@ -168,7 +168,8 @@ fn must_outlive(draft: &Draft<'_>, node: &Node, cause: Cause) -> Option<Reason> 
 
 /// A node that is starting or unhealthy cannot be drained.
 fn out_of_service(draft: &Draft<'_>, node: &Node, pool: usize, cause: Cause, room: Room) -> Step {
-    if cause == Cause::Shutdown && !is_given_up(draft, node, pool) {
+    let may_recover = cause == Cause::Reclaim && node.state == NodeState::Unhealthy;
+    if (cause == Cause::Shutdown || may_recover) && !is_given_up(draft, node, pool) {
         return Step::Wait(Reason::AwaitsDrain(cause));
     }
     let many_unhealthy =
