@@ -20,6 +20,9 @@ struct Write {
     /// Unset while its batch is under way.
     ended: Option<Time>,
     in_doubt: bool,
+    /// It was made, though a listing may not show it.
+    #[serde(default)]
+    accepted: bool,
 }
 
 impl Write {
@@ -35,7 +38,7 @@ impl Lately {
             Op::Terminate { node } => view.nodes.get(node).map(|node| node.pool.clone()),
             _ => None,
         };
-        self.0.push(Write { op: op.clone(), pool, ended: None, in_doubt: false });
+        self.0.push(Write { op: op.clone(), pool, ended: None, in_doubt: false, accepted: false });
     }
 
     /// Takes the outcomes of the batch under way, in order.
@@ -50,6 +53,7 @@ impl Lately {
             write.in_doubt = match outcomes.next() {
                 // It is not known what this one replaced.
                 Some(Some(Outcome::Accepted)) => {
+                    write.accepted = true;
                     write.pool.as_ref().is_some_and(|pool| doubted.contains(pool))
                 }
                 Some(Some(Outcome::Unknown(_))) => true,
@@ -125,9 +129,12 @@ impl Lately {
     /// Returns the targets as they were.
     pub fn assume_launches(&self, view: &mut Snapshot) -> Vec<(Name, u32)> {
         let raise = |name: Name| {
-            let asked = self.0.iter().rev().find_map(|write| match &write.op {
-                Op::Resize { pool, to, .. } if *pool == name => Some(*to),
-                _ => None,
+            // A resize that may not have been made does not cancel the one before it.
+            let asked = self.0.iter().fold(None, |most, write| match &write.op {
+                Op::Resize { pool, to, .. } if *pool == name => {
+                    most.filter(|_| !write.accepted).max(Some(*to))
+                }
+                _ => most,
             })?;
             let target = &mut view.pools.get_mut(&name)?.target;
             Some((name, std::mem::replace(target, asked.max(*target))))

@@ -99,7 +99,7 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn seeds_that_have_found_bugs_hold() {
-    for seed in [437, 499, 537, 946, 2897, 3222, 3741, 6158, 6351] {
+    for seed in [437, 499, 537, 946, 2897, 3222, 3741, 6158, 6351, 14_580, 14_826, 14_962, 48_670] {
         assert_eq!(play(&mut Run::new(seed, false)), Ok(()), "seed {seed}");
     }
 }
