@@ -113,7 +113,10 @@ impl Daemon {
         let sink = || File::options().append(true).open(log.path()).unwrap();
         let run =
             run.args(["--listen=127.0.0.1:0", "--log-format=json"]).stdout(sink()).stderr(sink());
-        let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        // The daemon closes a connection after 30 s of silence, and a request could cross that.
+        let http = reqwest::blocking::Client::builder()
+            .pool_idle_timeout(std::time::Duration::from_secs(10));
+        let http = http.no_proxy().build().unwrap();
         let mut daemon = Daemon { child: run.spawn().unwrap(), log, address: String::new(), http };
         daemon.address = wait_for("the daemon to listen", || {
             assert_eq!(daemon.child.try_wait().unwrap(), None, "the daemon ended");

@@ -125,7 +125,9 @@ impl Slurm {
             let all = self.run("sinfo", &["--noheader", "--Node", "--format=%N %T %a"]);
             for line in all.lines().filter(|line| line.contains("-st-") && line.ends_with("~ up")) {
                 let node = line.split(' ').next().unwrap();
-                if !self.run("scontrol", &["show", "node", node]).contains("POWER_UP") {
+                // It may have begun to boot since `sinfo`, and a second request then sticks to it.
+                let shown = self.run("scontrol", &["show", "node", node]);
+                if shown.contains("POWERED_DOWN") && !shown.contains("POWER_UP") {
                     self.run(
                         "scontrol",
                         &["update", &format!("NodeName={node}"), "State=POWER_UP"],
