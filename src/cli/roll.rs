@@ -1,6 +1,6 @@
 //! `headroomd roll`
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::client::{Client, Remote};
 use super::status::roll_line;
@@ -10,6 +10,8 @@ use crate::policy::RollRequest;
 use crate::source::Order;
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
+/// A roll outlasts a restart or a takeover, so its watch waits this long for the daemon.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -56,6 +58,8 @@ struct Start {
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
     let client = args.remote.connect()?;
+    // Only a daemon that has answered once is waited for.
+    client.status()?;
     let start = match &args.step {
         Step::Start(start) => start,
         Step::Watch => return watch(&client, args.remote.json),
@@ -72,7 +76,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
     if !start.watch {
         return client.order(Order::Roll { roll });
     }
-    let shown_start = || Ok::<_, Failure>(client.status()?.roll.map(|roll| roll.started));
+    let shown_start = || Ok::<_, Failure>(last_roll(&client)?.map(|roll| roll.started));
     let earlier = shown_start()?;
     client.order(Order::Roll { roll })?;
     wait_for_successor(earlier, shown_start)?;
@@ -93,7 +97,7 @@ fn wait_for_successor(
 fn watch(client: &Client<'_>, json: bool) -> Result<(), Failure> {
     let mut shown: Option<RollReport> = None;
     loop {
-        let roll = client.status()?.roll.ok_or_else(|| {
+        let roll = last_roll(client)?.ok_or_else(|| {
             Failure::failed("there has been no roll; start one with `headroomd roll start`")
         })?;
         if shown.as_ref() != Some(&roll) {
@@ -105,6 +109,23 @@ fn watch(client: &Client<'_>, json: bool) -> Result<(), Failure> {
             RollState::Stopped | RollState::Failed => {
                 return Err(Failure::failed(format!("the roll has {}", roll.state)));
             }
+        }
+        std::thread::sleep(WATCH_EVERY);
+    }
+}
+
+/// A daemon shows no roll until it has read the cluster.
+fn last_roll(client: &Client<'_>) -> Result<Option<RollReport>, Failure> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let cause = match client.status() {
+            Ok(status) if status.last_read.is_some() => return Ok(status.roll),
+            Ok(_) => "the daemon has not read the cluster; `headroomd status` says why".to_owned(),
+            Err(Failure::Failed(cause)) => cause,
+            Err(other) => return Err(other),
+        };
+        if Instant::now() >= deadline {
+            return Err(Failure::Failed(cause));
         }
         std::thread::sleep(WATCH_EVERY);
     }

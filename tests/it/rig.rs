@@ -24,6 +24,7 @@ pub mod slurm;
 pub mod tender;
 
 use std::fmt::Display;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -47,6 +48,12 @@ pub fn wait_for<T, Seen: Display>(what: &str, mut check: impl FnMut() -> Result<
             Err(_) => std::thread::sleep(Duration::from_millis(25)),
         }
     }
+}
+
+/// Below the range from which the kernel picks, so that it stays free while its server restarts.
+pub fn free_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 /// The binary, in an environment from which it can find no real account.

@@ -1,10 +1,14 @@
 //! Rolls that Ocean runs, followed to what really became of each node.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{MONDAY, WHOLE, ocean_at, start, status};
 use crate::rig::ocean::FakeOcean;
-use crate::rig::{Daemon, wait_for};
+use crate::rig::{Daemon, free_port, headroomd, wait_for};
 
 #[track_caller]
 fn ended(daemon: &Daemon, state: &str) -> Value {
@@ -36,7 +40,10 @@ fn a_roll_is_started_once_though_its_answer_is_lost_and_is_followed_across_a_cra
         world.traffic.answer_lost.insert("POST cluster/roll");
         (world.rolls_hang, world.traffic.speaks_as_described) = (true, true);
     }
-    let (home, daemon) = start(&ocean, "pools.all.max_nodes = 60");
+    let home = ocean.home("pools.all.max_nodes = 60");
+    let address = format!("127.0.0.1:{}", free_port());
+    let start = || Daemon::start_at(&address, &mut home.run_command(&ocean.clock)).once_ready();
+    let daemon = start();
     let refused = daemon.ask(&["roll", "start", "--comment", &"é".repeat(201)]).exits(2);
     assert!(refused.contains("room for 200 characters"), "{refused}");
     daemon.ask(&["roll", "start", "--comment", "new \"image\" ] & more"]).exits(0);
@@ -44,10 +51,18 @@ fn a_roll_is_started_once_though_its_answer_is_lost_and_is_followed_across_a_cra
         let roll = status(&daemon)["roll"].take();
         if roll["detail"] == "scr-1 is at batch 1 of 5" { Ok(()) } else { Err(roll) }
     });
+    let mut watch = headroomd();
+    watch.args(["roll", "watch", "--server", &address]).stdout(Stdio::piped());
+    let mut watch = watch.spawn().unwrap();
+    let mut watched = BufReader::new(watch.stdout.take().unwrap()).lines();
+    assert!(watched.next().unwrap().unwrap().contains("batch 1 of 5"));
     drop(daemon);
-    let daemon = home.start(&ocean.clock, &[]).once_ready();
+    // Long enough for the watch to find nobody there.
+    std::thread::sleep(Duration::from_secs(1));
+    let daemon = start();
     ocean.world().rolls_hang = false;
-    daemon.ask(&["roll", "watch"]).exits(0);
+    assert!(watched.last().unwrap().unwrap().contains("finished, 50 of 50"));
+    assert!(watch.wait().unwrap().success());
     let roll = ended(&daemon, "finished");
     assert_eq!([&roll["total"], &roll["replaced"]], [50, 50]);
     let [mut asked] = asked(&ocean).try_into().unwrap();

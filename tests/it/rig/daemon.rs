@@ -109,10 +109,14 @@ pub struct Daemon {
 impl Daemon {
     /// `run` is a `headroomd run` command. Returns once the daemon listens.
     pub fn start(run: &mut Command) -> Daemon {
+        Daemon::start_at("127.0.0.1:0", run)
+    }
+
+    pub fn start_at(address: &str, run: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new().unwrap();
         let sink = || File::options().append(true).open(log.path()).unwrap();
         let run =
-            run.args(["--listen=127.0.0.1:0", "--log-format=json"]).stdout(sink()).stderr(sink());
+            run.args(["--listen", address, "--log-format=json"]).stdout(sink()).stderr(sink());
         // The daemon closes a connection after 30 s of silence, and a request could cross that.
         let http = reqwest::blocking::Client::builder()
             .pool_idle_timeout(std::time::Duration::from_secs(10));

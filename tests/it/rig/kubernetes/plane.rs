@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::api::{ADMIN_TOKEN, Api, KINDS, path_of};
 use super::objects::{deployment, is_unschedulable};
-use super::server::{Keeper, free_port};
-use crate::rig::{Ran, wait_for};
+use super::server::Keeper;
+use crate::rig::{Ran, free_port, wait_for};
 
 const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,job,disruption,\
     garbagecollector,podgc,namespace,nodelifecycle,taint-eviction-controller";

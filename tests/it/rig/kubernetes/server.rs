@@ -3,7 +3,6 @@
 //! Each has a shell that waits for the end of a pipe from this process, and then cleans up.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -44,10 +43,4 @@ fn shell(script: &str) -> Command {
     shell.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
     shell.stdin(Stdio::piped()).stdout(Stdio::null());
     shell
-}
-
-/// Below the range from which the kernel picks, so that it stays free while its server restarts.
-pub fn free_port() -> u16 {
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
