@@ -58,8 +58,10 @@ struct Start {
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
     let client = args.remote.connect()?;
-    // Only a daemon that has answered once is waited for.
-    client.status()?;
+    // A watch waits only for a daemon that has answered once.
+    if matches!(args.step, Step::Watch | Step::Start(Start { watch: true, .. })) {
+        client.status()?;
+    }
     let start = match &args.step {
         Step::Start(start) => start,
         Step::Watch => return watch(&client, args.remote.json),
