@@ -6,9 +6,7 @@ use serde::Serialize;
 use super::log::Reading;
 use super::{ReplayLog, Simulation};
 use crate::model::{Name, Span, Time};
-
-/// This tolerance keeps a load of 3.0000000001 nodes from needing a fourth.
-const ROUNDING: f64 = 1e-9;
+use crate::policy::MetricGoal;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Attainment {
@@ -31,7 +29,7 @@ pub(super) struct LoadStep {
 
 impl Reading {
     pub(super) fn whole_nodes(&self) -> f64 {
-        (self.needed - ROUNDING).ceil().max(0.0)
+        MetricGoal::whole_nodes(self.needed)
     }
 
     pub(super) fn is_short(&self) -> bool {

@@ -24,7 +24,7 @@ const RECOUNT_INTERVAL: Span = Span::minutes(10);
 /// After a longer gap between plans, the changes in it say nothing about how fast tasks arrive.
 const MAX_GAP: Span = Span::minutes(5);
 /// The lead time is capped, because every forecast is kept for that long to be checked.
-const MAX_LEAD: Span = Span::hours(1);
+pub const MAX_LEAD: Span = Span::hours(1);
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Learner {

@@ -11,6 +11,7 @@ use super::metric_signals::{CAUSES, MetricSignals, Prediction, Timing};
 use super::mixture::Forecast;
 use super::value_curve::ValueCurve;
 use crate::model::{ForecastPoint, MAX_SKEW, Span, Time};
+use crate::policy::MetricGoal;
 
 /// Samples are learned from once in this period, by the highest of them.
 const BUCKET: Span = Span::minutes(1);
@@ -30,7 +31,6 @@ const AIM: f64 = 0.92;
 const MAX_RISK: f64 = 12.0;
 /// A sample that is lower than the steady level by this factor may be a fault of the monitoring.
 const MAX_FALL: f64 = 4.0;
-const ROUNDING: f64 = 1e-9;
 const POINT: Span = Span::minutes(10);
 /// Spare nodes are valued in groups of this share of the usual level, so that large pools work alike.
 const UNIT_SHARE: f64 = 1.0 / 32.0;
@@ -107,6 +107,7 @@ struct PastForecast {
     unit: f64,
     value: ValueCurve,
     nodes: ForecastNodes,
+    main_cause: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,7 +141,7 @@ impl MetricForecast {
         self.needed = sample.level;
         self.predicted = past.as_ref().map(|past| (past.nodes.launch * self.scale).ceil());
 
-        let is_above = |nodes: f64| f64::from(sample.level > nodes + ROUNDING);
+        let is_above = |nodes: f64| f64::from(MetricGoal::whole_nodes(sample.level) > nodes);
         // Nodes that someone else chose say nothing about how well the forecast does.
         let own_nodes = sample.served_by.filter(|_| !context.is_dry_run).or(self.predicted);
         self.bucket.highest = self.bucket.highest.max(sample.level / self.scale);
@@ -189,8 +190,7 @@ impl MetricForecast {
     }
 
     pub fn main_cause(&self) -> Option<&'static str> {
-        let PastForecast { prediction, nodes, .. } = self.past.back()?;
-        CAUSES.get(self.forecast.main_cause(&prediction.components, nodes.launch - 1.0)?).copied()
+        self.past.back()?.main_cause
     }
 
     pub fn attainment(&self) -> Option<f64> {
@@ -248,9 +248,10 @@ impl MetricForecast {
 
     /// Tells the budget what the forecast had thought of the last node that `level` needed.
     fn score(&mut self, past: &PastForecast, level: f64) {
-        let spare = (level - ROUNDING).ceil() - 1.0 - past.base;
+        let needed = MetricGoal::whole_nodes(level);
+        let spare = needed - 1.0 - past.base;
         let value = if spare < 0.0 { f64::INFINITY } else { past.value.at(spare / past.unit) };
-        self.budget.score(value, level <= past.nodes.launch + ROUNDING);
+        self.budget.score(value, needed <= past.nodes.launch);
     }
 
     fn forecast(&self, prediction: Prediction, at: Time, allowed: f64) -> PastForecast {
@@ -267,7 +268,9 @@ impl MetricForecast {
             |threshold: f64| (base + value.spare_for(threshold).max(least) * unit).min(most).ceil();
         let launch = nodes(threshold);
         let nodes = ForecastNodes { launch, keep: nodes(threshold * KEEP_SHARE) };
-        PastForecast { at, prediction, base, unit, value, nodes }
+        let main_cause = self.forecast.main_cause(&prediction.components, launch - 1.0);
+        let main_cause = main_cause.and_then(|index| CAUSES.get(index).copied());
+        PastForecast { at, prediction, base, unit, value, nodes, main_cause }
     }
 
     fn plot(&mut self, sample: &MetricSample) {

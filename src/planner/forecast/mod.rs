@@ -28,7 +28,7 @@ use serde_json::Value;
 
 use crate::model::{Name, Time};
 pub use error_budget::ErrorBudget;
-pub use learner::{Learner, lead_time};
+pub use learner::{Learner, MAX_LEAD, lead_time};
 pub use metric::{MetricContext, MetricForecast, MetricSample};
 pub use pool_profile::{PoolProfile, home_of};
 

@@ -10,8 +10,6 @@ use crate::simulator::{Autoscaler, Decision, NodeSpec};
 
 /// Predictive scaling forecasts from this many days.
 const FORECAST_DAYS: i64 = 14;
-/// This tolerance keeps 3.0000000001 nodes from being rounded up to 4.
-const ROUNDING: f64 = 1e-9;
 
 pub struct TargetTracking {
     /// The model holds each metric at this share of its `target` or `per_node`.
@@ -98,7 +96,7 @@ impl Autoscaler for TargetTracking {
             let ahead = |buffer| tracker.forecast(now).max(tracker.forecast(now + buffer));
             let highest = tracker.recent.front().map_or(0.0, |&(_, needed)| needed);
             let needed = self.buffer.map_or(0.0, ahead).max(highest);
-            tracker.wanted = (needed / self.share - ROUNDING).ceil() as u32;
+            tracker.wanted = MetricGoal::whole_nodes(needed / self.share) as u32;
         }
         let size = |spec: &NodeSpec| {
             let own = self.trackers.iter().filter(|tracker| tracker.metric.pool == spec.pool);

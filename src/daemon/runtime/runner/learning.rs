@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{Instrument, info, warn};
 
 use crate::control::{Control, Input};
-use crate::model::{Clock, Span};
+use crate::model::{Clock, Name, RecordedSample, Span};
 use crate::planner::HistoryLearner;
 use crate::policy::{Metric, Settings};
 use crate::source::Poller;
@@ -36,20 +37,24 @@ impl Learning {
             return;
         }
         *self = Learning { metrics: settings.metrics.clone(), tasks: JoinSet::new() };
+        let recorded = recorded_samples(store.clone(), settings.name.clone()).boxed().shared();
         for learner in control.history_learners().into_iter().map(Arc::new) {
             let poller = Poller::new(settings.clone(), learner.metric.clone(), clock);
-            self.tasks.spawn(from_store(learner.clone(), store.clone(), settings.clone()));
+            self.tasks.spawn(from_store(learner.clone(), recorded.clone()));
             self.tasks.spawn(from_source(learner, poller, clock).in_current_span());
         }
     }
 }
 
+async fn recorded_samples(store: Store, cluster: Name) -> Option<Arc<Vec<RecordedSample>>> {
+    store.samples(&cluster).await.ok().map(Arc::new)
+}
+
 async fn from_store(
     learner: Arc<HistoryLearner>,
-    store: Store,
-    settings: Arc<Settings>,
+    recorded: impl Future<Output = Option<Arc<Vec<RecordedSample>>>>,
 ) -> Option<Input> {
-    let samples = store.samples(&settings.name).await.ok()?;
+    let samples = recorded.await?;
     spawn_blocking(move || Input::Learned(learner.learn(&samples))).await.ok()
 }
 

@@ -1,13 +1,11 @@
 //! Asks for nodes ahead of each metric that has a `percent`.
 
 use crate::model::{ForecastReport, NodeState, Reason, Rule, Span, Time, count_of, counted};
-use crate::planner::forecast::{MetricContext, MetricForecast, MetricSample};
+use crate::planner::forecast::{MAX_LEAD, MetricContext, MetricForecast, MetricSample};
 use crate::planner::simulation::{ASSUMED_START_UP, SchedulingSimulation};
 use crate::planner::state::MetricReading;
 use crate::policy::{Metric, MetricGoal, Pool, Zone};
 
-/// The lead time is capped, because every forecast is kept for that long to be checked.
-const MAX_LEAD: Span = Span::hours(1);
 /// A utilization within this share of 100%, or of 1, may hide any amount of load.
 const SATURATION: f64 = 0.02;
 

@@ -12,9 +12,6 @@ use crate::planner::state::{MetricReading, UnitCheck, UnitMismatch};
 use crate::policy::{Metric, MetricGoal};
 use samples::{Measurement, Samples, covers, is_average};
 
-/// This tolerance keeps 3.0000000001 nodes from being rounded up to 4.
-const ROUNDING: f64 = 1e-9;
-
 /// A lost node is replaced for at most this long, so it cannot fix its pool's size for ever.
 const MAX_REPLACEMENT: Span = Span::minutes(30);
 
@@ -146,7 +143,7 @@ fn within_limit(metric: &Metric, reading: &MetricReading) -> (u32, Reason) {
             (value / per_node, None, Reason::MetricPerNode { name, value, per_node })
         }
     };
-    let nodes = (nodes - ROUNDING).ceil() as u32;
+    let nodes = MetricGoal::whole_nodes(nodes) as u32;
     let limit = reading.limit.map(|(_, limit)| limit).into_iter().chain(trial_size).min();
     // The limit only stops growth. It must never make the pool shrink.
     match limit.map(|limit| limit.max(covered)).filter(|&limit| limit < nodes) {
