@@ -4,7 +4,7 @@
 #[cfg(feature = "kubernetes")]
 pub mod aks;
 #[cfg(feature = "aws")]
-mod asg;
+pub(crate) mod asg;
 #[cfg(feature = "aws")]
 pub mod ecs;
 #[cfg(all(feature = "aws", feature = "kubernetes"))]

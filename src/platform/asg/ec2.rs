@@ -93,18 +93,17 @@ impl Ec2 {
         &self,
         named: &LaunchTemplateSpecification,
     ) -> Result<Option<Template>, AwsError> {
-        let template = match named.launch_template_id() {
-            Some(id) => pair("LaunchTemplateId", id),
-            None => pair("LaunchTemplateName", named.launch_template_name().unwrap_or_default()),
-        };
-        let version = named.version().unwrap_or("$Default");
-        let mut query = vec![template, pair("LaunchTemplateVersion.1", version)];
-        let Some(found) = self.template_version(query.clone()).await? else { return Ok(None) };
+        let mut query = template_query(
+            named.launch_template_id(),
+            named.launch_template_name(),
+            named.version(),
+        );
+        let Some(found) = template_version(&self.0, query.clone()).await? else { return Ok(None) };
         let data = found.launch_template_data;
         let mut current_image = None;
         if data.image_id.as_ref().is_some_and(|image| image.starts_with("resolve:ssm:")) {
             query.push(pair("ResolveAlias", "true"));
-            current_image = match self.template_version(query).await {
+            current_image = match template_version(&self.0, query).await {
                 Ok(resolved) => resolved.and_then(|it| it.launch_template_data.image_id),
                 // The permission to read the parameter is optional.
                 Err(error) if !error.is_transient() => None,
@@ -127,10 +126,6 @@ impl Ec2 {
         }))
     }
 
-    async fn template_version(&self, query: Query) -> Result<Option<TemplateVersion>, AwsError> {
-        Ok(self.all("DescribeLaunchTemplateVersions", query).await?.pop())
-    }
-
     /// Returns `None` if the image has been deregistered.
     pub async fn image(&self, id: &str) -> Result<Option<Image>, AwsError> {
         Ok(self.all("DescribeImages", vec![pair("ImageId.1", id)]).await?.pop())
@@ -149,6 +144,25 @@ impl Ec2 {
         for_each(&self.0, action, query, |item| items.push(item)).await?;
         Ok(items)
     }
+}
+
+/// Names a launch template by its id if it has one, and otherwise by its name.
+pub fn template_query(id: Option<&str>, name: Option<&str>, version: Option<&str>) -> Query {
+    let template = match id {
+        Some(id) => pair("LaunchTemplateId", id),
+        None => pair("LaunchTemplateName", name.unwrap_or_default()),
+    };
+    vec![template, pair("LaunchTemplateVersion.1", version.unwrap_or("$Default"))]
+}
+
+pub async fn template_version(
+    client: &QueryClient,
+    query: Query,
+) -> Result<Option<TemplateVersion>, AwsError> {
+    let mut found = None;
+    let keep = |version: TemplateVersion| found = Some(version);
+    for_each(client, "DescribeLaunchTemplateVersions", query, keep).await?;
+    Ok(found)
 }
 
 /// Decodes base64 user data, and leaves out its comments.
@@ -226,26 +240,28 @@ impl Instance {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TemplateVersion {
+pub struct TemplateVersion {
     launch_template_id: String,
-    version_number: String,
-    launch_template_data: TemplateData,
+    #[serde(default)]
+    pub launch_template_name: String,
+    pub version_number: String,
+    pub launch_template_data: TemplateData,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TemplateData {
-    image_id: Option<String>,
-    instance_type: Option<String>,
-    user_data: Option<String>,
-    instance_market_options: Option<MarketOptions>,
+pub struct TemplateData {
+    pub image_id: Option<String>,
+    pub instance_type: Option<String>,
+    pub user_data: Option<String>,
+    pub instance_market_options: Option<MarketOptions>,
     cpu_options: Option<CpuOptions>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct MarketOptions {
-    market_type: Option<String>,
+pub struct MarketOptions {
+    pub market_type: Option<String>,
 }
 
 #[derive(Deserialize)]

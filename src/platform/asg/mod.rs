@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 
 pub use access::choice_warnings;
 pub use choose::own_labels;
-pub use ec2::Machine;
+pub use ec2::{Machine, template_query, template_version};
 pub use group::{ALARM_PROCESS, Group, Membership};
 pub use optional::OptionalRead;
 pub use permissions::{Probe, Write, check_permissions, probe};

@@ -3,13 +3,12 @@
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateOverrides};
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::aws::ec2::{for_each, pair};
 use crate::aws::{AwsError, QueryClient, failed, wall_time};
 use crate::import::live::{Cluster, Object};
 use crate::import::platforms::user_data::UserData;
+use crate::platform::asg::{template_query, template_version};
 
 const CALLS_AT_ONCE: usize = 4;
 /// The daemon starts the names of its own tags and scheduled actions with this.
@@ -26,29 +25,6 @@ pub struct Group {
     /// The launch template or launch configuration. It is not read for a managed node group.
     pub launch: Result<Option<Object>, AwsError>,
     pub user_data: UserData,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TemplateVersion {
-    launch_template_name: String,
-    version_number: String,
-    launch_template_data: TemplateData,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TemplateData {
-    image_id: Option<String>,
-    instance_type: Option<String>,
-    user_data: Option<String>,
-    instance_market_options: Option<MarketOptions>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct MarketOptions {
-    market_type: Option<String>,
 }
 
 impl Groups {
@@ -98,14 +74,7 @@ impl Groups {
         name: Option<&str>,
         version: Option<&str>,
     ) -> Result<Option<Object>, AwsError> {
-        let template = match id {
-            Some(id) => pair("LaunchTemplateId", id),
-            None => pair("LaunchTemplateName", name.unwrap_or_default()),
-        };
-        let query = vec![template, pair("LaunchTemplateVersion.1", version.unwrap_or("$Default"))];
-        let mut found = None;
-        let keep = |version: TemplateVersion| found = Some(version);
-        for_each(&self.query, "DescribeLaunchTemplateVersions", query, keep).await?;
+        let found = template_version(&self.query, template_query(id, name, version)).await?;
         Ok(found.map(|found| {
             let (name, data) = (found.launch_template_name, found.launch_template_data);
             let title = format!("launch template {name} version {}", found.version_number);
