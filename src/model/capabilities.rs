@@ -48,6 +48,8 @@ pub struct Capabilities {
     /// The platform relaunches some nodes if they are removed, so shutdown hours stop all its nodes at
     /// once.
     pub stops_as_a_whole: bool,
+    /// No scheduler places tasks on the nodes, so only metrics and minimums size a pool.
+    pub has_no_tasks: bool,
     /// This label has a different value on every node.
     pub host_label: Option<Name>,
     /// This label holds the node's zone.

@@ -246,7 +246,12 @@ fn objective_asks(sim: &SchedulingSimulation, pool: usize) -> Vec<(Resources, u3
 fn asks(sim: &SchedulingSimulation, index: usize, totals: &PoolTotals) -> Vec<Ask> {
     let (pool, mut asks) = (&sim.pools[index], Vec::new());
     let mut add = |rule, nodes, reason| asks.push(Ask { rule, nodes, reason });
-    add(Rule::Demand, totals.with_tasks, Reason::Occupied { nodes: totals.with_tasks });
+    if !sim.snapshot.capabilities.has_no_tasks || totals.with_tasks > 0 {
+        add(Rule::Demand, totals.with_tasks, Reason::Occupied { nodes: totals.with_tasks });
+    } else if pool.asks.is_empty() {
+        // Every pool has at least one ask, which explains its size.
+        add(Rule::MinNodes, 0, Reason::MinNodes(pool.policy.min_nodes));
+    }
     if totals.spare != totals.for_objective {
         let reason = Reason::Headroom(totals.spare - totals.for_objective);
         add(Rule::Headroom, totals.with_tasks_or_headroom, reason);

@@ -105,6 +105,9 @@ fn a_metric_sizes_the_group_and_release_hands_it_back() {
     clock.sleep(Span::seconds(90));
     assert_eq!(group.shows("DesiredCapacity"), ["2"], "nothing shrinks before the first sample");
 
+    let printed = daemon.ask(&["explain"]).exits(0) + &daemon.ask(&["status"]).exits(0);
+    assert!(printed.contains("min_nodes is 0") && !printed.contains("occupy"), "{printed}");
+
     daemon.send(&queue(250));
     group.wait_for("LifecycleState", &["InService"; 3]);
     let instances = group.shows("InstanceId");

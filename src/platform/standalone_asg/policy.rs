@@ -1,6 +1,6 @@
 //! Declares the policy keys, the supported features and the checks of standalone groups.
 
-use crate::model::Mode;
+use crate::model::{Capabilities, Mode};
 use crate::platform::asg;
 use crate::policy::rules::Support::{No, Partly};
 use crate::policy::rules::{headroom, limits, objective, pool, scaling, shutdown, spot};
@@ -13,6 +13,7 @@ const USE_A_METRIC: &str =
 pub const KIND: PlatformKind = PlatformKind {
     name: "asg",
     title: "Auto Scaling group",
+    capabilities: || Capabilities { has_no_tasks: true, ..Capabilities::default() },
     keys: &[AWS_KEYS],
     pool_keys: &[asg::policy::POOL_KEYS],
     exceptions: &[
