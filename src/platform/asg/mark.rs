@@ -3,9 +3,11 @@
 use aws_sdk_autoscaling::types::Tag;
 use serde::Deserialize;
 
+use super::policy::group_of;
 use super::{AsgClient, Group, send_write};
 use crate::model::Mark;
 use crate::platform::Outcome;
+use crate::policy::Settings;
 
 const KEY_PREFIX: &str = "headroomd/mark-";
 const MAX_VALUE_CHARS: usize = 256;
@@ -36,6 +38,12 @@ fn encode(mark: &Mark) -> Result<Vec<(String, String)>, Outcome> {
 }
 
 impl AsgClient {
+    /// Implements `Platform::leave_mark`.
+    pub async fn mark_pool(&self, settings: &Settings, pool: &str, mark: &Mark) -> Outcome {
+        let sent = async { self.leave_mark(&group_of(settings, pool)?, mark).await };
+        sent.await.err().unwrap_or(Outcome::Accepted)
+    }
+
     pub async fn leave_mark(&self, group: &str, mark: &Mark) -> Result<(), Outcome> {
         let (parts, current) = (encode(mark)?, self.read_group(group).await?);
         // AWS's own tags do not count against the limit.

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::platform::Outcome;
 use crate::policy::{Checker, KeyGroup, NodeGroup, PlatformKeys, Pool, Settings};
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +21,12 @@ pub fn node_group(pool: &str, keys: &PlatformKeys) -> NodeGroup {
         is_account_wide: true,
         ..NodeGroup::new("the Auto Scaling group", name.as_deref().unwrap_or(pool))
     }
+}
+
+/// Returns the name of the pool's own group, for a write to it.
+pub fn group_of(settings: &Settings, pool: &str) -> Result<String, Outcome> {
+    let group = settings.pool(pool).map(|pool| pool.group.name.clone());
+    group.ok_or_else(|| Outcome::Refused(format!("the policy has no pool `{pool}`")))
 }
 
 /// Refuses a pool whose group, which `key` names, already belongs to another pool.

@@ -6,11 +6,13 @@ use aws_sdk_autoscaling::primitives::DateTime;
 use aws_sdk_autoscaling::types::ScheduledUpdateGroupAction;
 use itertools::Itertools;
 
+use super::policy::group_of;
 use super::{AsgClient, send_write, to_i32};
 use crate::aws::{AwsError, count, failed, wall_time};
 use crate::model::{Clock, ProviderSetting, ProviderSettings, SettingValue, Span, Time, WakeUp};
 use crate::platform::Outcome;
 use crate::platform::steering::RecurringAction;
+use crate::policy::Settings;
 
 /// Scheduled actions only run while this process of the group is not suspended.
 pub const SCHEDULED_ACTIONS: &str = "ScheduledActions";
@@ -151,17 +153,27 @@ impl AsgClient {
         send_write(PUT_ACTION, || call.clone().send()).await.map(drop)
     }
 
+    /// Implements `Platform::schedule_wake_up`.
+    pub async fn schedule_pool_wake_up(
+        &self,
+        settings: &Settings,
+        pool: &str,
+        wake_up: Option<&WakeUp>,
+    ) -> Outcome {
+        let sent = async { self.schedule_wake_up(&group_of(settings, pool)?, wake_up).await };
+        sent.await.err().unwrap_or(Outcome::Accepted)
+    }
+
     /// The wake-up sets only the bounds and not the desired capacity, so it removes no instance.
     pub async fn schedule_wake_up(
         &self,
         group: &str,
         wake_up: Option<&WakeUp>,
-        clock: &Clock,
     ) -> Result<(), Outcome> {
         let name = wake_up_name(group);
         let Some(wake_up) = wake_up else { return self.delete_action(group, &name).await };
         let now = Clock::WALL.now();
-        let start = Some(clock.wall_time_at(wake_up.at)).filter(|&start| start > now);
+        let start = Some(self.clock.wall_time_at(wake_up.at)).filter(|&start| start > now);
         let start = start.unwrap_or(now + LEAD_TIME);
         let call = self.writer.put_scheduled_update_group_action().auto_scaling_group_name(group);
         let call = call.scheduled_action_name(name);

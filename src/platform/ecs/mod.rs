@@ -133,14 +133,11 @@ impl Platform for Ecs {
     }
 
     async fn leave_mark(&self, pool: &Name, mark: &Mark) -> Outcome {
-        let sent = async { self.asg.leave_mark(&self.group_of(pool)?, mark).await };
-        sent.await.err().unwrap_or(Outcome::Accepted)
+        self.asg.mark_pool(&self.settings(), pool, mark).await
     }
 
     async fn schedule_wake_up(&self, pool: &Name, wake_up: Option<&WakeUp>) -> Outcome {
-        let sent =
-            async { self.asg.schedule_wake_up(&self.group_of(pool)?, wake_up, &self.clock).await };
-        sent.await.err().unwrap_or(Outcome::Accepted)
+        self.asg.schedule_pool_wake_up(&self.settings(), pool, wake_up).await
     }
 
     fn use_settings(&self, settings: &Arc<Settings>) {

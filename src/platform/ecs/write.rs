@@ -9,6 +9,7 @@ use super::{DRAIN_MARK, Ecs};
 use crate::model::ProviderSetting::{MaxScalingStep, MinScalingStep, TargetCapacity, WarmupPeriod};
 use crate::model::{Op, ProviderSetting, SettingValue};
 use crate::platform::Outcome;
+use crate::platform::asg::policy::group_of;
 use crate::platform::asg::{send_write, to_i32};
 
 /// ECS takes one update of a capacity provider at a time, so a write polls until it is idle.
@@ -17,13 +18,16 @@ const UPDATE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Ecs {
     pub(super) async fn write(&self, op: &Op) -> Result<(), Outcome> {
+        let settings = self.settings();
         match op {
             Op::Resize { pool, to, offering: None, .. } => {
-                self.asg.resize_own(pool, &self.group_of(pool)?, *to).await
+                self.asg.resize_own(pool, &group_of(&settings, pool)?, *to).await
             }
             Op::Resize { pool, .. }
             | Op::UpdateGroup { pool, .. }
-            | Op::DeleteGroup { pool, .. } => self.asg.write_clone(&self.group_of(pool)?, op).await,
+            | Op::DeleteGroup { pool, .. } => {
+                self.asg.write_clone(&group_of(&settings, pool)?, op).await
+            }
             Op::Label { node, labels } => {
                 let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
                 self.put_attributes(&self.instance_of(node)?, labels.collect()).await
@@ -39,7 +43,7 @@ impl Ecs {
                 value: SettingValue::Number(value),
             } => self.set_managed_scaling(pool, *setting, *value).await,
             Op::Set { pool, setting, value } => {
-                self.asg.set(&self.group_of(pool)?, *setting, value).await
+                self.asg.set(&group_of(&settings, pool)?, *setting, value).await
             }
             Op::StopTasks { node } => self.stop_tasks(node).await,
             Op::Workload(op) => self.scale_workload(op).await,
@@ -50,11 +54,6 @@ impl Ecs {
             | Op::StopRoll { .. }
             | Op::ProviderFlag(_) => Err(Outcome::Refused("ECS has no such write".to_owned())),
         }
-    }
-
-    pub(super) fn group_of(&self, pool: &str) -> Result<String, Outcome> {
-        let group = self.settings().pool(pool).map(|pool| pool.group.name.clone());
-        group.ok_or_else(|| Outcome::Refused(format!("the policy has no pool `{pool}`")))
     }
 
     fn look_up<T>(

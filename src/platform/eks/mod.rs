@@ -146,7 +146,7 @@ impl NodeGroupProvider for Eks {
     }
 
     async fn schedule_wake_up(&self, pool: &Name, wake_up: Option<&WakeUp>) -> Result<(), Outcome> {
-        self.groups.schedule_wake_up(&self.group_of(pool)?, wake_up, &self.clock).await
+        self.groups.schedule_wake_up(&self.group_of(pool)?, wake_up).await
     }
 
     fn keeps_marks(&self) -> bool {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use self::read::ReadCache;
 use self::view::View;
+use super::asg::policy::group_of;
 use super::asg::{AsgClient, SpotWarnings, check_permissions, choice_warnings, probe};
 use super::{Absorbed, Definition, Finding, Outcome, Platform, PlatformError, steering};
 use crate::aws::{self, QueryClient};
@@ -65,11 +66,6 @@ impl StandaloneAsg {
         self.settings.lock().clone()
     }
 
-    fn group_of(&self, pool: &str) -> Result<String, Outcome> {
-        let group = self.settings().pool(pool).map(|pool| pool.group.name.clone());
-        group.ok_or_else(|| Outcome::Refused(format!("the policy has no pool `{pool}`")))
-    }
-
     fn group_with(&self, node: &str) -> Result<String, Outcome> {
         let state = self.state.lock();
         let group = state.view.as_ref().and_then(|view| view.asg.group_with(node));
@@ -78,12 +74,13 @@ impl StandaloneAsg {
     }
 
     async fn write(&self, op: &Op) -> Result<(), Outcome> {
+        let settings = self.settings();
         match op {
             Op::Resize { pool, to, offering: None, .. } => {
-                self.asg.resize_own(pool, &self.group_of(pool)?, *to).await
+                self.asg.resize_own(pool, &group_of(&settings, pool)?, *to).await
             }
             Op::Set { pool, setting, value } => {
-                self.asg.set(&self.group_of(pool)?, *setting, value).await
+                self.asg.set(&group_of(&settings, pool)?, *setting, value).await
             }
             Op::Drain { node } => {
                 self.state.lock().drained.insert(node.clone());
@@ -124,14 +121,11 @@ impl Platform for StandaloneAsg {
     }
 
     async fn leave_mark(&self, pool: &Name, mark: &Mark) -> Outcome {
-        let sent = async { self.asg.leave_mark(&self.group_of(pool)?, mark).await };
-        sent.await.err().unwrap_or(Outcome::Accepted)
+        self.asg.mark_pool(&self.settings(), pool, mark).await
     }
 
     async fn schedule_wake_up(&self, pool: &Name, wake_up: Option<&WakeUp>) -> Outcome {
-        let sent =
-            async { self.asg.schedule_wake_up(&self.group_of(pool)?, wake_up, &self.clock).await };
-        sent.await.err().unwrap_or(Outcome::Accepted)
+        self.asg.schedule_pool_wake_up(&self.settings(), pool, wake_up).await
     }
 
     fn use_settings(&self, settings: &Arc<Settings>) {
