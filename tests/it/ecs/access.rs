@@ -1,10 +1,11 @@
 //! Tests `check --connect`, and the IAM policy that the manual gives.
 
 use std::collections::BTreeSet;
+use std::process::Command;
 
 use super::{ONE_POOL, cloud};
-use crate::rig::TestDir;
 use crate::rig::aws::{FakeAws, Group, Needs, ScheduledAction, Service, iam_actions};
+use crate::rig::{Finished, TestDir};
 
 fn documented(statements: &[&str]) -> BTreeSet<String> {
     iam_actions(include_str!("../../../docs/reference/platforms/ecs.md"), statements)
@@ -53,6 +54,27 @@ fn the_documented_policy_is_what_the_check_tries() {
             "OptionalOnCluster"
         ])
     );
+}
+
+#[test]
+fn the_audit_of_calls_refuses_each_kind_of_bad_call() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rig/test_audit.py");
+    Finished::of(Command::new("python").args(["-B", script])).exits(0);
+}
+
+#[test]
+fn a_dry_run_needs_only_the_read_statement() {
+    let plain = include_str!("../../../docs/reference/platforms/asg.md");
+    let pool = "pools.general = { min_nodes = 3, max_nodes = 8 }";
+    for (kind, read) in [("'ecs'", documented(&["Read"])), ("'asg'", iam_actions(plain, &["Read"]))]
+    {
+        let aws = cloud(|world| world.add_group("general", Group::of(1)));
+        aws.world().faults.allowed = Some(read);
+        let dir = TestDir::with_policy(&aws.policy("drive", pool).replace("'ecs'", kind));
+        assert_ne!(dir.run(&["snapshot"]).json()["partial"], true, "{kind}");
+        let daemon = dir.start(&aws.clock, &["--dry-run"]);
+        daemon.wait_for_log("resize general to 3");
+    }
 }
 
 #[test]

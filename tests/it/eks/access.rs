@@ -115,6 +115,17 @@ fn the_documented_policy_is_what_the_check_tries_and_names() {
 }
 
 #[test]
+fn a_dry_run_needs_only_the_two_statements_that_read() {
+    let env = TestEnv::new(&[GENERAL]);
+    let dir = env.dir("");
+    dir.edit_policy("max_nodes = 8", "max_nodes = 8\nmin_nodes = 3");
+    let iam = Iam::guarding(&dir);
+    iam.deny(documented(&["Groups", "OptionalOnGroups", "Optional"]));
+    assert_ne!(dir.run(&["snapshot"]).json()["partial"], true);
+    dir.start(&TestClock::wall(), &["--dry-run"]).wait_for_log("resize general to 3");
+}
+
+#[test]
 fn while_an_update_cannot_be_ruled_out_the_pool_grows_and_does_not_shrink() {
     let env = TestEnv::full(PoolSpec { nodes: 1, ..GENERAL }, &web(2));
     let dir = env.dir("");

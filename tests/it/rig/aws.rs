@@ -3,6 +3,7 @@
 //! The fake enforces AWS's documented page and batch sizes, places and drains tasks, models managed
 //! scaling, fails on request, and records every call.
 
+pub mod audit_log;
 mod ecs_api;
 mod fleet;
 mod prices;
@@ -19,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use serde_json::{Value, json};
 
 pub use records::{Group, Needs, ScheduledAction, Service, Status};
@@ -50,6 +51,8 @@ pub struct Faults {
     /// If this is set, every call fails with it.
     pub refusal: Option<Refusal>,
     pub denied: BTreeSet<String>,
+    /// If this is set, every other action is denied.
+    pub allowed: Option<BTreeSet<String>>,
     /// How many more calls are throttled.
     pub throttled: BTreeMap<&'static str, u32>,
     /// These actions take effect, and then answer HTTP 500.
@@ -139,6 +142,10 @@ async fn serve(
             (input["Action"].as_str().unwrap().to_owned(), input)
         }
     };
+    let group = input["InstanceId"]
+        .as_str()
+        .and_then(|id| present(&world).machines.get(id).map(|machine| machine.group.clone()));
+    audit_log::log_call(&Method::POST, &Uri::from_static("/"), &headers, &body, group.as_deref());
     let call = Call { action: format!("{service}:{name}"), input, access_key, at: Instant::now() };
     let result = perform(&mut present(&world), service, &name, &call);
     while present(&world).faults.held.contains(call.action.as_str()) {
@@ -174,7 +181,8 @@ fn perform(world: &mut World, service: &str, name: &str, call: &Call) -> Result<
         "ec2" => ("UnauthorizedOperation", "RequestLimitExceeded"),
         _ => ("AccessDenied", "Throttling"),
     };
-    if world.faults.denied.contains(&call.action) {
+    let is_allowed = world.faults.allowed.as_ref().is_none_or(|only| only.contains(&call.action));
+    if !is_allowed || world.faults.denied.contains(&call.action) {
         return Err((denied, "You are not authorized to perform this operation".into()));
     }
     if let Some(left @ 1..) = world.faults.throttled.get_mut(call.action.as_str()) {

@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::aws::audit_log;
 use super::{TestClock, headroomd, wait_for};
 
 /// A temporary folder with `policy.toml` and `state.db`, in which a test can run many commands.
@@ -55,6 +56,9 @@ impl TestDir {
     pub fn write(&self, name: &str, text: &str) -> PathBuf {
         let path = self.0.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if name.ends_with(".toml") {
+            audit_log::log_policy(self.0.path(), text);
+        }
         fs::write(&path, text).unwrap();
         path
     }
@@ -83,6 +87,7 @@ impl TestDir {
         let mut command = headroomd();
         command.current_dir(self.0.path()).args(arguments);
         command.env("HEADROOMD_CONFIG", "policy.toml").env("HEADROOMD_STATE", "state.db");
+        audit_log::give_token(&mut command);
         command
     }
 
@@ -121,6 +126,7 @@ impl Daemon {
         let sink = || File::options().append(true).open(log.path()).unwrap();
         let run =
             run.args(["--listen", address, "--log-format=json"]).stdout(sink()).stderr(sink());
+        audit_log::log_command(run);
         // The daemon closes connections that are idle for 30 s, which could race with a new
         // request.
         let http = reqwest::blocking::Client::builder()
