@@ -1,12 +1,15 @@
 //! Loads AWS credentials and endpoints, and describes failed AWS calls.
 
+mod credentials;
 pub mod ec2;
 mod partition;
 mod query;
+mod signer;
 
 use std::error::Error;
 use std::time::Duration;
 
+use aws_config::identity::IdentityCache;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::sts::AssumeRoleProvider;
@@ -15,9 +18,13 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_ecs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ecs::primitives::DateTime;
+use futures_util::FutureExt;
 
-pub use query::{QueryClient, Service};
+pub use credentials::credential_files;
+pub use query::{QueryClient, Service, message_in};
+pub use signer::Signer;
 
+use self::credentials::CachedCredentials;
 use crate::model::{Time, error_chain};
 use crate::policy::{AwsKeys, Settings};
 
@@ -68,6 +75,22 @@ impl AwsError {
 /// Loads one cluster's region, endpoint and credentials. Credentials are fetched on first use.
 pub async fn load_config(settings: &Settings) -> Result<SdkConfig, AwsError> {
     let keys: AwsKeys = settings.platform.own.get();
+    // On a platform that is not an AWS service, `endpoint` is that platform's API and not AWS's.
+    let endpoint = settings.platform.endpoint.as_ref().filter(|_| settings.kind.uses_aws_endpoint);
+    let endpoint = endpoint.map(|endpoint| endpoint.trim().to_owned());
+    let config = load(&keys, endpoint.as_deref()).await?;
+    let reload = move || {
+        let (keys, endpoint) = (keys.clone(), endpoint.clone());
+        async move { load(&keys, endpoint.as_deref()).await.ok()?.credentials_provider() }.boxed()
+    };
+    let credentials = CachedCredentials::new(config.credentials_provider(), Box::new(reload));
+    let credentials = SharedCredentialsProvider::new(credentials.map_err(AwsError::new)?);
+    // The SDK's own cache would keep rotated keys for another 15 minutes.
+    let config = config.into_builder().identity_cache(IdentityCache::no_cache());
+    Ok(config.credentials_provider(credentials).build())
+}
+
+async fn load(keys: &AwsKeys, endpoint: Option<&str>) -> Result<SdkConfig, AwsError> {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .operation_attempt_timeout(ATTEMPT_TIMEOUT);
@@ -79,10 +102,8 @@ pub async fn load_config(settings: &Settings) -> Result<SdkConfig, AwsError> {
     if let Some(profile) = &keys.profile {
         loader = loader.profile_name(profile);
     }
-    // On a platform that is not an AWS service, `endpoint` is that platform's API and not AWS's.
-    let endpoint = settings.platform.endpoint.as_ref().filter(|_| settings.kind.uses_aws_endpoint);
     if let Some(endpoint) = endpoint {
-        loader = loader.endpoint_url(endpoint.trim());
+        loader = loader.endpoint_url(endpoint);
     }
     let mut config = loader.load().await;
     let Some(region) = config.region().cloned() else {

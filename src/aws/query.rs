@@ -2,25 +2,19 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use aws_config::SdkConfig;
-use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4;
 use aws_types::service_config::ServiceConfigKey;
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::RequestBuilder;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
 
 use super::partition::locate;
+use super::signer::Signer;
 use super::{ATTEMPT_TIMEOUT, AwsError, CONNECT_TIMEOUT, with_causes, without_request};
 
-/// Credentials are refreshed this long before they expire, or at this age if they never expire.
-const CREDENTIALS_MARGIN: Duration = Duration::from_secs(300);
 const ERROR_CODE_HEADER: &str = "x-amzn-errortype";
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +66,6 @@ impl Service {
 pub struct QueryClient {
     config: Arc<SdkConfig>,
     http: reqwest::Client,
-    credentials: Arc<Mutex<Option<(Credentials, Instant)>>>,
 }
 
 impl QueryClient {
@@ -83,7 +76,7 @@ impl QueryClient {
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(transport_error)?;
-        Ok(QueryClient { config: Arc::new(config.clone()), http, credentials: Arc::default() })
+        Ok(QueryClient { config: Arc::new(config.clone()), http })
     }
 
     /// Posts a form in AWS's Query protocol. `Reply` maps the root element of the XML answer.
@@ -183,8 +176,7 @@ impl QueryClient {
         region: &str,
     ) -> Result<reqwest::Response, AwsError> {
         let mut request = request.build().map_err(transport_error)?;
-        add_signature(&mut request, self.credentials().await?, service, region)
-            .map_err(|error| AwsError::new(format!("cannot sign the request: {error}")))?;
+        Signer::new(&self.config, region).sign(&mut request, service.host).await?;
         self.http.execute(request).await.map_err(transport_error)
     }
 
@@ -209,58 +201,16 @@ impl QueryClient {
         let own = self.config.service_config().zip(key.build().ok());
         own.and_then(|(config, key)| config.load_config(key)).or(common)
     }
-
-    async fn credentials(&self) -> Result<Credentials, AwsError> {
-        let mut cache = self.credentials.lock().await;
-        let fresh = cache.as_ref().filter(|(credentials, fetched)| match credentials.expiry() {
-            Some(expiry) => SystemTime::now() + CREDENTIALS_MARGIN < expiry,
-            None => fetched.elapsed() < CREDENTIALS_MARGIN,
-        });
-        if let Some((credentials, _)) = fresh {
-            return Ok(credentials.clone());
-        }
-        let provider = self.config.credentials_provider();
-        let provider = provider.ok_or_else(|| AwsError::new("no AWS credentials"))?;
-        let credentials = provider.provide_credentials().await.map_err(|error| {
-            AwsError::new(format!("no AWS credentials: {}", with_causes(&error)))
-        })?;
-        *cache = Some((credentials.clone(), Instant::now()));
-        Ok(credentials)
-    }
 }
 
 fn transport_error(error: reqwest::Error) -> AwsError {
     AwsError::new(with_causes(&error.without_url()))
 }
 
-fn add_signature(
-    request: &mut reqwest::Request,
-    credentials: Credentials,
-    service: Service,
-    region: &str,
-) -> Result<(), Box<dyn std::error::Error>> {
-    let identity = credentials.into();
-    let parameters = v4::SigningParams::builder()
-        .identity(&identity)
-        .region(region)
-        .name(service.host)
-        .time(SystemTime::now())
-        .settings(SigningSettings::default())
-        .build()?;
-    let headers = request.headers().iter();
-    let signable = SignableRequest::new(
-        request.method().as_str(),
-        request.url().as_str(),
-        headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))),
-        SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()),
-    )?;
-    let (instructions, _) = sign(signable, &parameters.into())?.into_parts();
-    for header in instructions.into_parts().0 {
-        let mut value = reqwest::header::HeaderValue::from_str(header.value())?;
-        value.set_sensitive(true);
-        request.headers_mut().insert(header.name(), value);
-    }
-    Ok(())
+/// Returns the message of an error that AWS sent as JSON.
+pub fn message_in(body: &[u8]) -> Option<String> {
+    let fault = Fault::of_json(Some(""), std::str::from_utf8(body).ok()?)?;
+    Some(without_request(&fault.message).to_owned()).filter(|message| !message.is_empty())
 }
 
 /// EC2 wraps its error in an `Errors` element, and the other services do not.

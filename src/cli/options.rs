@@ -10,11 +10,12 @@ use tokio::net::TcpListener;
 use super::Failure;
 use crate::daemon::{Listener, Tls, Tokens};
 use crate::model::{Clock, Time};
-use crate::policy::read_secret;
+use crate::policy::{Rotating, read_secret};
 use crate::store::Location;
 use crate::text;
 
 const MIN_TOKEN_LENGTH: usize = 16;
+const TOKEN_VARIABLE: &str = "HEADROOMD_TOKEN";
 
 #[derive(clap::Args)]
 pub(super) struct StateFlag {
@@ -50,12 +51,12 @@ pub(super) struct Token {
 
 impl Token {
     pub fn read(&self) -> Result<Option<SecretString>, Failure> {
-        read_token(self.token_file.as_ref(), "HEADROOMD_TOKEN")
+        read_token(self.token_file.as_ref(), TOKEN_VARIABLE).map_err(Failure::BadInput)
     }
 }
 
-fn read_token(file: Option<&PathBuf>, variable: &str) -> Result<Option<SecretString>, Failure> {
-    let unread = |cause| Failure::bad_input(format!("the token: {cause}"));
+fn read_token(file: Option<&PathBuf>, variable: &str) -> Result<Option<SecretString>, String> {
+    let unread = |cause| format!("the token: {cause}");
     let text = file.map(|path| read_secret(path)).transpose().map_err(unread)?;
     let Some(text) = text.or_else(|| std::env::var(variable).ok().filter(|text| !text.is_empty()))
     else {
@@ -65,9 +66,9 @@ fn read_token(file: Option<&PathBuf>, variable: &str) -> Result<Option<SecretStr
     let token = text.trim();
     if token.len() < MIN_TOKEN_LENGTH || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         let place = file.map_or(variable.to_owned(), |path| path.display().to_string());
-        return Err(Failure::bad_input(format!(
+        return Err(format!(
             "{place}: the token must be {MIN_TOKEN_LENGTH} or more ASCII characters with no spaces; `openssl rand -hex 32` makes one"
-        )));
+        ));
     }
     Ok(Some(token.into()))
 }
@@ -100,7 +101,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 impl Listen {
     pub async fn bind(&self) -> Result<Listener, Failure> {
-        let (address, tokens) = (self.listen, self.tokens()?);
+        let (address, tokens) = (self.listen, self.tokens().map_err(Failure::BadInput)?);
         if tokens.is_none() && !address.ip().is_loopback() {
             return Err(Failure::bad_input(format!(
                 "--listen {address} is open to other hosts, so it needs a token: pass --token-file FILE or set HEADROOMD_TOKEN"
@@ -115,18 +116,25 @@ impl Listen {
         Ok(Listener { socket, tls, tokens, rate_limit: self.rate_limit })
     }
 
-    fn tokens(&self) -> Result<Option<Tokens>, Failure> {
-        let read_only = read_token(self.read_token_file.as_ref(), "HEADROOMD_READ_TOKEN")?;
-        match (self.token.read()?, read_only) {
-            (None, None) => Ok(None),
-            (None, Some(_)) => Err(Failure::bad_input(
-                "a read-only token needs the other too: pass --token-file FILE or set HEADROOMD_TOKEN",
-            )),
-            (Some(full), Some(read_only)) if full.expose_secret() == read_only.expose_secret() => {
-                Err(Failure::bad_input("the read-only token must differ from the other"))
-            }
-            (Some(full), read_only) => Ok(Some(Tokens { full, read_only })),
+    fn tokens(&self) -> Result<Option<Rotating<Tokens>>, String> {
+        let (full, read_only) = (self.token.token_file.clone(), self.read_token_file.clone());
+        let read_only_token = |file: Option<&PathBuf>| read_token(file, "HEADROOMD_READ_TOKEN");
+        if full.is_none() && read_token(None, TOKEN_VARIABLE)?.is_none() {
+            return match read_only_token(read_only.as_ref())? {
+                None => Ok(None),
+                Some(_) => Err("a read-only token needs the other too: pass --token-file FILE or set HEADROOMD_TOKEN".to_owned()),
+            };
         }
+        let files = full.iter().chain(&read_only).cloned().collect();
+        let read = move || {
+            let full = read_token(full.as_ref(), TOKEN_VARIABLE)?.ok_or("there is no token")?;
+            let read_only = read_only_token(read_only.as_ref())?;
+            if read_only.as_ref().is_some_and(|it| it.expose_secret() == full.expose_secret()) {
+                return Err("the read-only token must differ from the other".to_owned());
+            }
+            Ok(Tokens { full, read_only })
+        };
+        Rotating::new("API token", files, read).map(Some)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use reqwest::{Client, Method, RequestBuilder, Url, redirect};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Response, Url, redirect};
 
 use crate::model::error_chain;
 use crate::policy::{Secret, read_secret};
@@ -11,12 +11,38 @@ use crate::policy::{Secret, read_secret};
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn client(timeout: Duration) -> Result<Client, String> {
-    let client = Client::builder()
+    client_trusting(None, timeout)
+}
+
+/// Builds a client that trusts `authorities`, if there are any, in place of the system's.
+pub(super) fn client_trusting(
+    authorities: Option<Vec<Certificate>>,
+    timeout: Duration,
+) -> Result<Client, String> {
+    let mut client = Client::builder()
         .user_agent(concat!("headroomd/", env!("CARGO_PKG_VERSION")))
         // A redirect would turn a POST into a GET, whose success would be mistaken for a delivery.
         .redirect(redirect::Policy::none())
         .timeout(timeout);
+    if let Some(authorities) = authorities {
+        client = client.tls_certs_only(authorities);
+    }
     client.build().map_err(describe)
+}
+
+/// Reads a response's body. Returns `None` if it is longer than `max_bytes`.
+pub async fn bounded_body(
+    mut response: Response,
+    max_bytes: usize,
+) -> Result<Option<Vec<u8>>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > max_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }
 
 /// Describes a failed HTTP request without its URL, which may contain a secret.
@@ -43,7 +69,10 @@ impl Endpoint {
     pub fn request(&self, method: Method) -> Result<RequestBuilder, String> {
         let request = self.client.request(method, self.url.clone());
         Ok(match &self.token_file {
-            Some(path) => request.bearer_auth(read_secret(path)?),
+            Some(path) => {
+                let token = read_secret(path).map_err(|cause| format!("`token_file`: {cause}"))?;
+                request.bearer_auth(token)
+            }
             None => request,
         })
     }

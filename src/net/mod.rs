@@ -5,7 +5,7 @@ mod http;
 pub mod kafka;
 pub mod retry;
 
-pub use http::{Endpoint, TIMEOUT, client, describe};
+pub use http::{Endpoint, TIMEOUT, bounded_body, client, describe};
 
 /// A published decision's CloudEvents `source` is this prefix followed by the cluster's name.
 /// Incoming events with such a source are refused, so that headroomd never reads its own output.

@@ -9,30 +9,34 @@ use tokio::sync::OnceCell;
 use super::CONTENT_TYPE;
 use super::receiver::{Failure, Receiver};
 use crate::model::Name;
-use crate::net::kafka::{Connection, ErrorContext};
-use crate::policy::Kafka;
+use crate::net::kafka::{Brokers, Connection, Context};
+use crate::policy::Rotating;
 
 const DEFAULTS: &[(&str, &str)] = &[("message.timeout.ms", "10000"), ("linger.ms", "0")];
 
+type Writer = Connection<FutureProducer<Context>>;
+
 pub struct DecisionsTopic {
-    kafka: Kafka,
+    brokers: Brokers,
     topic: String,
     /// This is the record's key, which keeps a cluster's decisions in one partition and in order.
     cluster: Name,
-    producer: OnceCell<Connection<FutureProducer<ErrorContext>>>,
+    producer: OnceCell<Rotating<Writer>>,
 }
 
 impl DecisionsTopic {
-    pub fn new(kafka: Kafka, topic: String, cluster: Name) -> DecisionsTopic {
-        DecisionsTopic { kafka, topic, cluster, producer: OnceCell::new() }
+    pub fn new(brokers: Brokers, topic: String, cluster: Name) -> DecisionsTopic {
+        DecisionsTopic { brokers, topic, cluster, producer: OnceCell::new() }
     }
 }
 
 #[async_trait::async_trait]
 impl Receiver for DecisionsTopic {
     async fn send(&self, event: &str) -> Result<(), Failure> {
-        let open = || async { Connection::open(&self.kafka, DEFAULTS, &[]) };
-        let producer = self.producer.get_or_try_init(open).await?;
+        let open = || async {
+            Writer::rotating(&self.brokers, |brokers| Writer::open(brokers, DEFAULTS, &[]))
+        };
+        let producer = self.producer.get_or_try_init(open).await?.current();
         let header = Header { key: "content-type", value: Some(CONTENT_TYPE) };
         let record = FutureRecord::to(&self.topic)
             .key(self.cluster.as_str())

@@ -81,8 +81,8 @@ impl Publisher {
         if let Some(kafka) = &settings.kafka
             && let Some(topic) = &kafka.decisions_topic
         {
-            let topic =
-                kafka::DecisionsTopic::new(kafka.clone(), topic.clone(), settings.name.clone());
+            let brokers = crate::net::kafka::Brokers::new(&settings, kafka);
+            let topic = kafka::DecisionsTopic::new(brokers, topic.clone(), settings.name.clone());
             publisher.add("decisions_topic", Format::CloudEvents, topic);
         }
         publisher
@@ -168,13 +168,14 @@ fn is_listed(incident: &Incident, kinds: Option<&[IncidentKind]>) -> bool {
 }
 
 /// Tests each receiver without sending it a decision. Returns each link's name and outcome.
-pub async fn check(settings: &Settings) -> Vec<(String, Result<String, String>)> {
+pub async fn check(settings: &Arc<Settings>) -> Vec<(String, Result<String, String>)> {
     let mut tries: Vec<(&str, BoxFuture<'_, Result<String, String>>)> = Vec::new();
     #[cfg(feature = "kafka")]
     if let Some(kafka) = &settings.kafka
         && let Some(topic) = &kafka.decisions_topic
     {
-        let seen = crate::net::kafka::check(settings, kafka, vec![topic.clone()]);
+        let brokers = crate::net::kafka::Brokers::new(settings, kafka);
+        let seen = crate::net::kafka::check(settings, brokers, vec![topic.clone()]);
         tries.push(("decisions_topic", Box::pin(seen)));
     }
     if let Some(webhook) = &settings.webhook {

@@ -51,11 +51,9 @@ pub(super) fn secret(
     file: Option<&Path>,
 ) -> Result<String, String> {
     match file {
-        // The secret itself may have been pasted in place of the file's name, so that is not shown.
-        Some(path) if path.parent() == Some(Path::new("")) && !path.exists() => {
-            Err(format!("the file that `{key}_file` names is not in the working folder"))
+        Some(path) => {
+            read_secret(path).map_err(|cause| format!("the file that `{key}_file` names: {cause}"))
         }
-        Some(path) => read_secret(path),
         None => Ok(written.map_or("", Secret::expose).trim().to_owned()),
     }
 }

@@ -23,6 +23,9 @@ pub struct Kafka {
     pub commands: bool,
     /// Decisions are written to this topic as CloudEvents.
     pub decisions_topic: Option<String>,
+    /// The daemon signs in to Amazon MSK with its AWS credentials. Default: `false`.
+    #[serde(default)]
+    pub msk_iam: bool,
     /// These settings are passed to librdkafka, such as `"security.protocol" = "SASL_SSL"`.
     #[serde(default)]
     pub settings: BTreeMap<String, Secret>,

@@ -25,6 +25,7 @@ mod parse;
 mod platform_keys;
 mod provenance;
 mod queries;
+mod rotation;
 pub mod rules;
 mod schema;
 mod secret;
@@ -59,6 +60,7 @@ pub use queries::{
     CloudWatchQuery, KafkaLag, KubernetesQuery, MetricQuery, NodeResource, PrometheusQuery,
     SqsDepth,
 };
+pub use rotation::Rotating;
 pub use rules::choose::Choose;
 pub use rules::commitments::Commitment;
 pub use rules::headroom::{Headroom, HeadroomUnit};
@@ -73,7 +75,7 @@ pub use rules::scaling::Scaling;
 pub use rules::shutdown::ShutdownHours;
 pub use rules::spot::Spot;
 pub use schema::schema;
-pub use secret::{MASK, Secret, read_secret};
+pub use secret::{MASK, Secret, read_secret, unreadable};
 use serde_json::{Value, json};
 pub use settings::{
     Firings, Ownership, PlatformKind, PlatformKinds, Schedule, ScheduledTask, Settings,

@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::document::{Document, name_of};
+use super::secret::is_surely_a_path;
 use super::{MASK, Policy, PolicyError, schema};
 use crate::model::Time;
 
@@ -81,8 +82,9 @@ fn flatten(
         }
         _ => {
             let plain = toml::Value::deserialize(ValueDeserializer::from(value.clone()));
-            let unmasked = plain.map(|plain| plain.to_string()).unwrap_or_default();
-            let shown = if may_be_secret(key, &unmasked) { MASK } else { &unmasked }.to_owned();
+            let unmasked = plain.as_ref().map(toml::Value::to_string).unwrap_or_default();
+            let text = plain.as_ref().ok().and_then(toml::Value::as_str).unwrap_or(&unmasked);
+            let shown = if may_be_secret(key, text) { MASK } else { &unmasked }.to_owned();
             let from = document.place(value.span().start);
             values.insert(dotted(key), TracedValue { value: shown, from, unmasked });
         }
@@ -92,6 +94,8 @@ fn flatten(
 fn may_be_secret(key: &[&str], value: &str) -> bool {
     match key {
         [.., "url" | "routing_key" | "external_id"] | ["kafka", "settings", ..] => true,
+        ["kafka", "setting_files", _] => !is_surely_a_path(Path::new(value)),
+        [.., last] if last.ends_with("_file") => !is_surely_a_path(Path::new(value)),
         _ => value.contains("://") && value.contains(['@', '?']),
     }
 }

@@ -46,6 +46,10 @@ pub struct PrometheusQuery {
     pub nodes_query: Option<String>,
     /// A bearer token is read from this file.
     pub token_file: Option<PathBuf>,
+    /// Requests are signed with the daemon's AWS credentials, as Amazon Managed Service for
+    /// Prometheus requires. Default: `false`.
+    #[serde(default)]
+    pub sigv4: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use crate::text;
 
@@ -35,6 +35,24 @@ pub const MASK: &str = "***";
 pub fn read_secret(path: &Path) -> Result<String, String> {
     let text = File::open(path)
         .and_then(|file| io::read_to_string(text::decoder(file)))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        .map_err(|error| unreadable(path, &error))?;
     Ok(text.trim().to_owned())
+}
+
+/// Says why a secret's file cannot be read.
+pub fn unreadable(path: &Path, error: &io::Error) -> String {
+    if is_surely_a_path(path) {
+        format!("cannot read {}: {error}", path.display())
+    } else {
+        "there is no such file; its name is not shown, in case it is the secret itself".to_owned()
+    }
+}
+
+/// People paste a secret where its file's name belongs. So a name is shown only if the file exists,
+/// or at least the first folder on the way to it.
+pub(super) fn is_surely_a_path(path: &Path) -> bool {
+    let is_named = |start: &&Path| {
+        start.components().any(|part| !matches!(part, Component::RootDir | Component::CurDir))
+    };
+    path.ancestors().filter(is_named).any(Path::exists)
 }

@@ -51,7 +51,8 @@ pub async fn check(settings: Arc<Settings>, clock: Clock) -> Vec<(String, Result
     let mut tries: Vec<(String, BoxFuture<'_, Result<String, String>>)> = Vec::new();
     #[cfg(feature = "kafka")]
     if let Some(kafka) = settings.kafka.as_ref().filter(|kafka| !kafka.topics.is_empty()) {
-        let seen = crate::net::kafka::check(&settings, kafka, kafka.topics.clone());
+        let brokers = crate::net::kafka::Brokers::new(&settings, kafka);
+        let seen = crate::net::kafka::check(&settings, brokers, kafka.topics.clone());
         tries.push(("kafka".to_owned(), seen.boxed()));
     }
     #[cfg(feature = "aws")]
@@ -80,8 +81,9 @@ pub fn unsupported(settings: &Settings) -> Option<String> {
     if settings.sqs.is_some() {
         return Some(lacks("sqs", "aws"));
     }
-    let metric = settings.metrics.iter().find(|metric| {
-        matches!(metric.query, Some(MetricQuery::CloudWatch(_) | MetricQuery::SqsDepth(_)))
+    let metric = settings.metrics.iter().find(|metric| match &metric.query {
+        Some(MetricQuery::Prometheus(query)) => query.sigv4,
+        other => matches!(other, Some(MetricQuery::CloudWatch(_) | MetricQuery::SqsDepth(_))),
     })?;
     Some(lacks(&format!("metrics.{}", metric.name), "aws"))
 }

@@ -119,7 +119,13 @@ impl Poller {
     async fn connect(&self) -> Result<Box<dyn Query>, String> {
         let Poller { settings, metric, .. } = self;
         Ok(match (&metric.query, &settings.kafka) {
-            (Some(MetricQuery::Prometheus(query)), _) => Box::new(Prometheus::new(query)?),
+            (Some(MetricQuery::Prometheus(query)), _) => {
+                let prometheus = Prometheus::new(query)?;
+                #[cfg(feature = "aws")]
+                let prometheus =
+                    if query.sigv4 { prometheus.signed(settings).await? } else { prometheus };
+                Box::new(prometheus)
+            }
             #[cfg(feature = "aws")]
             (Some(MetricQuery::CloudWatch(query)), _) => {
                 Box::new(super::cloudwatch::CloudWatch::new(settings, query, metric.max_age).await?)
@@ -130,7 +136,8 @@ impl Poller {
             }
             #[cfg(feature = "kafka")]
             (Some(MetricQuery::KafkaLag(query)), Some(kafka)) => {
-                Box::new(super::kafka::Lag::new(kafka, query)?)
+                let brokers = crate::net::kafka::Brokers::new(settings, kafka);
+                Box::new(super::kafka::Lag::new(&brokers, query)?)
             }
             _ => return Err("this build cannot run the query".to_owned()),
         })

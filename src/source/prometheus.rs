@@ -1,13 +1,17 @@
 //! Runs instant and range queries against the Prometheus HTTP API.
 
-use reqwest::{Method, Response};
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::query::{Measure, Points, Query, Reading};
+#[cfg(feature = "aws")]
+use crate::aws;
 use crate::model::{Span, Time};
-use crate::net::{Endpoint, describe};
+use crate::net::{Endpoint, bounded_body, describe};
 use crate::policy::PrometheusQuery;
+#[cfg(feature = "aws")]
+use crate::policy::Settings;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
@@ -16,6 +20,8 @@ pub struct Prometheus {
     range_endpoint: Endpoint,
     query: String,
     nodes_query: Option<String>,
+    #[cfg(feature = "aws")]
+    signer: Option<aws::Signer>,
 }
 
 #[derive(Deserialize)]
@@ -52,19 +58,69 @@ impl Prometheus {
             endpoint.url.set_path(&path);
             Ok::<Endpoint, String>(endpoint)
         };
+        let (endpoint, range_endpoint) = (endpoint("query")?, endpoint("query_range")?);
+        if query.sigv4 && (query.token_file.is_some() || !endpoint.url.username().is_empty()) {
+            return Err("with `sigv4`, remove `token_file` and any user from `url`".to_owned());
+        }
         Ok(Prometheus {
-            endpoint: endpoint("query")?,
-            range_endpoint: endpoint("query_range")?,
+            endpoint,
+            range_endpoint,
             query: query.query.clone(),
             nodes_query: query.nodes_query.clone(),
+            #[cfg(feature = "aws")]
+            signer: None,
         })
+    }
+
+    /// Signs each request with the cluster's AWS credentials.
+    #[cfg(feature = "aws")]
+    pub async fn signed(self, settings: &Settings) -> Result<Prometheus, String> {
+        let config = aws::load_config(settings).await.map_err(|error| error.message)?;
+        let host = self.endpoint.url.host_str().unwrap_or_default();
+        let signer = Some(aws::Signer::for_host(&config, host));
+        Ok(Prometheus { signer, ..self })
+    }
+
+    async fn ask(&self, endpoint: &Endpoint, parameters: &[(&str, &str)]) -> Result<Data, String> {
+        let (client, request) = endpoint.request(Method::GET)?.query(parameters).build_split();
+        #[cfg_attr(not(feature = "aws"), expect(unused_mut))]
+        let mut request = request.map_err(describe)?;
+        #[cfg(feature = "aws")]
+        if let Some(signer) = &self.signer {
+            signer.sign(&mut request, "aps").await.map_err(|error| error.message)?;
+        }
+        let response = client.execute(request).await.map_err(describe)?;
+        let (status, is_amazon) =
+            (response.status(), response.headers().contains_key("x-amzn-errortype"));
+        let body = bounded_body(response, MAX_ANSWER_BYTES).await?;
+        let body = body.ok_or("the answer is over 1 MiB; make the query give one number")?;
+        match serde_json::from_slice(&body) {
+            Ok(Answer::Success { data }) => Ok(data),
+            Ok(Answer::Error { error }) => {
+                Err(format!("Prometheus answered {status}: {error:.300}"))
+            }
+            #[cfg(feature = "aws")]
+            Err(_) if status == StatusCode::FORBIDDEN && self.signer.is_some() => Err(format!(
+                "AWS refused the query; check the region, and that the credentials allow \
+                 aps:QueryMetrics ({:.300})",
+                aws::message_in(&body).unwrap_or_else(|| status.to_string())
+            )),
+            Err(_) if status == StatusCode::FORBIDDEN && is_amazon => {
+                Err("AWS refused the query, which is not signed; add `sigv4 = true`".to_owned())
+            }
+            Err(_) => Err(format!(
+                "the server answered {status} with no query result; check the credentials, and \
+                 that `url` is the address before /api/v1"
+            )),
+        }
     }
 }
 
 #[async_trait::async_trait]
 impl Query for Prometheus {
     async fn read(&self) -> Result<Reading, String> {
-        only_number(&ask(&self.endpoint, &[("query", &self.query)]).await?).map(Reading::current)
+        let data = self.ask(&self.endpoint, &[("query", &self.query)]).await?;
+        only_number(&data).map(Reading::current)
     }
 
     async fn history(
@@ -82,7 +138,7 @@ impl Query for Prometheus {
         let (start, end) = (start.to_string(), end.to_string());
         let parameters =
             [("query", query.as_str()), ("start", &start), ("end", &end), ("step", "60")];
-        let Data::Matrix(series) = ask(&self.range_endpoint, &parameters).await? else {
+        let Data::Matrix(series) = self.ask(&self.range_endpoint, &parameters).await? else {
             return Err("the range query gives no series".to_owned());
         };
         // A series' labels may change over the weeks, so several series are fine unless they overlap.
@@ -97,31 +153,6 @@ impl Query for Prometheus {
         }
         Ok(points)
     }
-}
-
-async fn ask(endpoint: &Endpoint, parameters: &[(&str, &str)]) -> Result<Data, String> {
-    let response =
-        endpoint.request(Method::GET)?.query(parameters).send().await.map_err(describe)?;
-    let status = response.status();
-    match serde_json::from_slice(&bounded_body(response).await?) {
-        Ok(Answer::Success { data }) => Ok(data),
-        Ok(Answer::Error { error }) => Err(format!("Prometheus answered {status}: {error:.300}")),
-        Err(_) => Err(format!(
-            "the server answered {status} with no query result; check the credentials, and that \
-             `url` is the address before /api/v1"
-        )),
-    }
-}
-
-async fn bounded_body(mut response: Response) -> Result<Vec<u8>, String> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_ANSWER_BYTES {
-            return Err("the answer is over 1 MiB; make the query give one number".to_owned());
-        }
-    }
-    Ok(body)
 }
 
 fn only_number(data: &Data) -> Result<f64, String> {

@@ -18,6 +18,7 @@ use subtle::ConstantTimeEq;
 
 use super::ApiError;
 use super::server::{MAX_CONNECTIONS, Peer};
+use crate::policy::Rotating;
 
 /// Health checks and scrapes need no token and are not rate-limited, so a flood cannot block them.
 const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
@@ -28,13 +29,13 @@ pub struct Tokens {
 }
 
 pub(super) struct Guard {
-    tokens: Option<Tokens>,
+    tokens: Option<Rotating<Tokens>>,
     rate: DefaultDirectRateLimiter,
     rate_limit: NonZeroU32,
 }
 
 impl Guard {
-    pub fn new(tokens: Option<Tokens>, rate_limit: NonZeroU32) -> Guard {
+    pub fn new(tokens: Option<Rotating<Tokens>>, rate_limit: NonZeroU32) -> Guard {
         Guard { tokens, rate: RateLimiter::direct(Quota::per_second(rate_limit)), rate_limit }
     }
 
@@ -45,7 +46,7 @@ impl Guard {
         if OPEN_ROUTES.contains(&request.uri().path()) {
             return Ok(());
         }
-        self.tokens.as_ref().map_or(Ok(()), |tokens| tokens.admit(request))?;
+        self.tokens.as_ref().map_or(Ok(()), |tokens| tokens.current().admit(request))?;
         let busy = |what: String| {
             let message = format!("more than {what}; send events in batches");
             ApiError(StatusCode::TOO_MANY_REQUESTS, message)

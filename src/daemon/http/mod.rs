@@ -29,6 +29,7 @@ use super::cluster::Cluster;
 use super::context::{Call, DaemonContext};
 use crate::control::views::{Explanation, Question, Status};
 use crate::model::Time;
+use crate::policy::Rotating;
 use crate::source::{Fault, Rejection};
 use crate::store::{CommandRecord, Entry, StoreError};
 
@@ -38,7 +39,7 @@ const MAX_ENTRIES: u32 = 1_000;
 pub struct Listener {
     pub socket: TcpListener,
     pub tls: Option<Tls>,
-    pub tokens: Option<Tokens>,
+    pub tokens: Option<Rotating<Tokens>>,
     /// The most requests per second that are accepted.
     pub rate_limit: NonZeroU32,
 }

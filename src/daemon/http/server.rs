@@ -40,7 +40,7 @@ pub(super) struct Peer {
     pub is_overflow: bool,
 }
 
-pub(super) async fn serve(listener: TcpListener, mut tls: Option<Tls>, router: Router) {
+pub(super) async fn serve(listener: TcpListener, tls: Option<Tls>, router: Router) {
     let (regular, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
     loop {
         while connections.try_join_next().is_some() {}
@@ -59,7 +59,7 @@ pub(super) async fn serve(listener: TcpListener, mut tls: Option<Tls>, router: R
         } else {
             MAX_CONNECTION_AGE + LAST_REQUEST_TIMEOUT
         };
-        let served = handshake(stream, tls.as_mut().map(Tls::acceptor), peer, router.clone());
+        let served = handshake(stream, tls.as_ref().map(Tls::acceptor), peer, router.clone());
         connections.spawn(async move {
             _ = timeout(life, served).await;
             drop(place);

@@ -46,7 +46,8 @@ fn sources(keys: &Keys) -> Result<Vec<Source>, String> {
     let client_id = keys.client_id.clone().or(variable("AZURE_CLIENT_ID"));
     let secret = match (&keys.client_secret_file, &keys.federated_token_file) {
         (Some(path), _) => Some(read_secret(path)?),
-        (None, Some(_)) => None,
+        // The SDK's own error would quote a token that was pasted in place of the file's name.
+        (None, Some(path)) => read_secret(path).map(|_| None)?,
         // `AZURE_CLIENT_SECRET` belongs to `AZURE_CLIENT_ID`, so it is not used for another
         // application.
         (None, None) => {

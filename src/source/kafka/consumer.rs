@@ -15,8 +15,8 @@ use super::dry_run::{DryRunFilter, DryRunRecorder};
 use super::routing::Routing;
 use super::start_position::StartPosition;
 use crate::model::{Clock, Name};
-use crate::net::kafka::{Reader, blocking, group_of, partition_ids};
-use crate::policy::{Kafka, Settings};
+use crate::net::kafka::{Brokers, Reader, blocking, group_of, partition_ids};
+use crate::policy::{Kafka, Rotating, Settings};
 use crate::source::decode::{Decoded, decode_each};
 use crate::source::event::assign_command_ids;
 use crate::source::queue::{Backoff, age, deliver_all};
@@ -63,7 +63,8 @@ pub async fn consume(
 ) {
     // Each replica has its own group, so it gets every partition, whichever clusters it runs.
     let group = group_of(&settings) + &replica.map(|name| format!("-{name}")).unwrap_or_default();
-    let session = Arc::new(Session { settings, kafka, group, sink, clock });
+    let brokers = Brokers::new(&settings, &kafka);
+    let session = Arc::new(Session { settings, brokers, group, sink, clock });
     let mut backoff = Backoff::new();
     loop {
         let (batches, mut inbox) = mpsc::channel::<Batch>(1);
@@ -82,7 +83,7 @@ pub async fn consume(
 
 struct Session {
     settings: Arc<Settings>,
-    kafka: Kafka,
+    brokers: Brokers,
     group: String,
     sink: Arc<dyn EventSink>,
     clock: Clock,
@@ -101,9 +102,9 @@ struct Topic {
 }
 
 /// What a consumer remembers from one poll to the next.
-struct ReadState<'a> {
+struct ReadState<'a, 'b> {
     start: StartPosition,
-    dry_run: DryRunFilter<'a>,
+    dry_run: &'a mut DryRunFilter<'b>,
     /// librdkafka reports failures but not recoveries, so after a failure the brokers are probed.
     next_probe: Option<Instant>,
     /// The last error that a probe cannot detect, such as being refused entry to the group.
@@ -112,45 +113,49 @@ struct ReadState<'a> {
 
 impl Session {
     fn run(&self, batches: &mpsc::Sender<Batch>) -> Result<(), String> {
-        // Only stored offsets are committed, and an offset is stored once its message is handled.
-        let fixed = [
-            ("group.id", self.group.as_str()),
-            ("enable.auto.commit", "true"),
-            ("enable.auto.offset.store", "false"),
-            ("enable.partition.eof", "false"),
-        ];
-        let protocol = self.kafka.settings.get("group.protocol");
-        let is_classic = protocol.is_none_or(|it| !it.expose().eq_ignore_ascii_case("consumer"));
-        let mut defaults = DEFAULTS.to_vec();
-        defaults.extend(is_classic.then_some(CLASSIC_SESSION));
-        let mut reader = Reader::open(&self.kafka, &defaults, &fixed)?;
-        let mut dry_run = DryRunRecorder::new(&self.settings, &self.kafka, &self.group);
-        let ended = self.read(&reader, batches, &mut dry_run);
-        if let Some(dry_run) = dry_run {
-            dry_run.stop(&reader);
+        let group = self.group.clone();
+        let readers = Reader::rotating(&self.brokers, move |brokers| member(brokers, &group))?;
+        let mut filter = DryRunFilter::new(&self.settings, &self.brokers);
+        let mut dry_run = DryRunRecorder::new(&self.settings, &self.brokers, &self.group);
+        loop {
+            let reader = readers.current();
+            let ended = self.read(&reader, &readers, batches, &mut filter, &mut dry_run);
+            if ended.is_ok() && !batches.is_closed() {
+                // A secret was rotated. The old client commits and leaves before the new one joins.
+                close(reader);
+                continue;
+            }
+            if let Some(dry_run) = dry_run {
+                dry_run.stop(&reader);
+            }
+            drop(readers);
+            close(reader);
+            return ended;
         }
-        reader.close(CLOSE_TIMEOUT);
-        ended
     }
 
+    /// Reads until the task is dropped, or until `readers` has a newer client.
     fn read(
         &self,
-        reader: &Reader,
+        reader: &Arc<Reader>,
+        readers: &Rotating<Reader>,
         batches: &mpsc::Sender<Batch>,
+        filter: &mut DryRunFilter<'_>,
         dry_run: &mut Option<DryRunRecorder<'_>>,
     ) -> Result<(), String> {
         let consumer = reader.client()?;
-        let mut topics: Vec<&str> = self.kafka.topics.iter().map(String::as_str).collect();
+        let mut topics: Vec<&str> = self.brokers.kafka.topics.iter().map(String::as_str).collect();
         topics.sort_unstable();
         topics.dedup();
         consumer.subscribe(&topics).map_err(|error| reader.errors.explain(&error))?;
         let mut state = ReadState {
             next_probe: Some(Instant::now()),
             refusal: None,
-            start: StartPosition::new(&self.settings, &self.kafka),
-            dry_run: DryRunFilter::new(&self.settings, &self.kafka),
+            start: StartPosition::new(&self.settings, &self.brokers.kafka),
+            dry_run: filter,
         };
-        while !batches.is_closed() {
+        let mut awaits_cause = true;
+        while !batches.is_closed() && Arc::ptr_eq(reader, &readers.current()) {
             let pending = self.poll(reader, &mut state)?;
             let has_commands =
                 pending.events.iter().any(|(_, event)| matches!(event, Event::Command(_)));
@@ -163,6 +168,13 @@ impl Session {
             }
             if state.next_probe.is_some_and(|due| due <= Instant::now()) {
                 let link = self.probe(reader, &state);
+                // Only a link's first failure is logged, and its cause comes with the next poll.
+                if std::mem::take(&mut awaits_cause)
+                    && link.is_err()
+                    && !reader.errors.knows_a_cause()
+                {
+                    continue;
+                }
                 state.next_probe = link.is_err().then(|| Instant::now() + PROBE_INTERVAL);
                 self.sink.link_state(&self.settings.name, LINK, link);
             }
@@ -171,7 +183,7 @@ impl Session {
     }
 
     /// Waits for one message, then adds the messages that have already been fetched.
-    fn poll(&self, reader: &Reader, state: &mut ReadState<'_>) -> Result<Pending, String> {
+    fn poll(&self, reader: &Reader, state: &mut ReadState<'_, '_>) -> Result<Pending, String> {
         let consumer = reader.client()?;
         let mut pending = Pending::default();
         let mut next = consumer.poll(POLL_TIMEOUT);
@@ -206,7 +218,7 @@ impl Session {
         &self,
         message: &BorrowedMessage<'_>,
         clusters: &[Arc<Settings>],
-        state: &mut ReadState<'_>,
+        state: &mut ReadState<'_, '_>,
         pending: &mut Pending,
     ) {
         let (name, partition, offset) = (message.topic(), message.partition(), message.offset());
@@ -253,8 +265,8 @@ impl Session {
         }
     }
 
-    fn probe(&self, reader: &Reader, state: &ReadState<'_>) -> Result<(), String> {
-        for topic in &self.kafka.topics {
+    fn probe(&self, reader: &Reader, state: &ReadState<'_, '_>) -> Result<(), String> {
+        for topic in &self.brokers.kafka.topics {
             partition_ids(reader.client()?, topic, PROBE_TIMEOUT)
                 .map_err(|error| format!("topic `{topic}`: {}", reader.errors.explain(&error)))?;
         }
@@ -263,6 +275,28 @@ impl Session {
             Some((at, problem)) if at.elapsed() < REFUSAL_MEMORY => Err(problem.clone()),
             _ => Ok(()),
         }
+    }
+}
+
+/// Opens a consumer for a group, which it joins once it subscribes.
+fn member(brokers: &Brokers, group: &str) -> Result<Reader, String> {
+    // Only stored offsets are committed, and an offset is stored once its message is handled.
+    let fixed = [
+        ("group.id", group),
+        ("enable.auto.commit", "true"),
+        ("enable.auto.offset.store", "false"),
+        ("enable.partition.eof", "false"),
+    ];
+    let protocol = brokers.kafka.settings.get("group.protocol");
+    let is_classic = protocol.is_none_or(|it| !it.expose().eq_ignore_ascii_case("consumer"));
+    let mut defaults = DEFAULTS.to_vec();
+    defaults.extend(is_classic.then_some(CLASSIC_SESSION));
+    Reader::open(brokers, &defaults, &fixed)
+}
+
+fn close(reader: Arc<Reader>) {
+    if let Some(mut reader) = Arc::into_inner(reader) {
+        reader.close(CLOSE_TIMEOUT);
     }
 }
 
@@ -278,8 +312,9 @@ fn wait_until_handled(batches: &mpsc::Sender<Batch>, events: Vec<(Name, Event)>)
 fn probe_detects(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
     let unreachable = [AllBrokersDown, BrokerTransportFailure, Resolve, OperationTimedOut];
+    let refused = [Authentication, SSL, UnknownTopicOrPartition];
     let code = error.rdkafka_error_code();
-    code.is_some_and(|code| unreachable.contains(&code) || code == UnknownTopicOrPartition)
+    code.is_some_and(|code| unreachable.contains(&code) || refused.contains(&code))
 }
 
 fn store_offsets(

@@ -12,8 +12,10 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::model::Clock;
-use crate::net::kafka::{Partition, REQUEST_TIMEOUT, Reader, dry_run_group_of, single_partition};
-use crate::policy::{Kafka, Settings};
+use crate::net::kafka::{
+    Brokers, Partition, REQUEST_TIMEOUT, Reader, dry_run_group_of, single_partition,
+};
+use crate::policy::Settings;
 
 /// A dry run attaches this metadata to the offsets that it commits as it stops.
 const STOPPED: &str = "stopped";
@@ -27,7 +29,7 @@ struct Progress {
 
 /// Lets a live daemon recognize the commands that a dry run has already read.
 pub struct DryRunFilter<'a> {
-    kafka: &'a Kafka,
+    brokers: &'a Brokers,
     group: String,
     /// When the live consumer started, in Unix milliseconds. This is `None` in a dry run.
     live_since: Option<i64>,
@@ -35,9 +37,9 @@ pub struct DryRunFilter<'a> {
 }
 
 impl<'a> DryRunFilter<'a> {
-    pub fn new(settings: &Settings, kafka: &'a Kafka) -> DryRunFilter<'a> {
+    pub fn new(settings: &Settings, brokers: &'a Brokers) -> DryRunFilter<'a> {
         DryRunFilter {
-            kafka,
+            brokers,
             group: dry_run_group_of(settings),
             live_since: (!settings.dry_run).then(|| Clock::WALL.now().millis()),
             progress: BTreeMap::new(),
@@ -52,9 +54,9 @@ impl<'a> DryRunFilter<'a> {
             return false;
         }
         let partition = (command.topic().to_owned(), command.partition());
-        let (kafka, group) = (self.kafka, &self.group);
+        let (brokers, group) = (self.brokers, &self.group);
         let progress = *self.progress.entry(partition).or_insert_with_key(|partition| {
-            read_progress(kafka, group, partition).unwrap_or_else(|problem| {
+            read_progress(brokers, group, partition).unwrap_or_else(|problem| {
                 tracing::warn!(group, problem, "cannot tell which commands a dry run has read");
                 Progress::default()
             })
@@ -63,8 +65,12 @@ impl<'a> DryRunFilter<'a> {
     }
 }
 
-fn read_progress(kafka: &Kafka, group: &str, partition: &Partition) -> Result<Progress, String> {
-    Reader::non_member(kafka, group)?.query(|consumer| {
+fn read_progress(
+    brokers: &Brokers,
+    group: &str,
+    partition: &Partition,
+) -> Result<Progress, String> {
+    Reader::non_member(brokers, group)?.query(|consumer| {
         let asked = single_partition(partition, Offset::Invalid)?;
         let committed = consumer.committed_offsets(asked, REQUEST_TIMEOUT)?;
         let entries = committed.elements();
@@ -81,16 +87,20 @@ fn read_progress(kafka: &Kafka, group: &str, partition: &Partition) -> Result<Pr
 
 /// Records how far a dry run has read, for the live daemon that follows it.
 pub struct DryRunRecorder<'a> {
-    kafka: &'a Kafka,
+    brokers: &'a Brokers,
     /// A replica also commits to this consumer group, as the live daemon does not know the replica's.
     shared_group: Option<String>,
     next: BTreeMap<Partition, i64>,
 }
 
 impl<'a> DryRunRecorder<'a> {
-    pub fn new(settings: &Settings, kafka: &'a Kafka, group: &str) -> Option<DryRunRecorder<'a>> {
+    pub fn new(
+        settings: &Settings,
+        brokers: &'a Brokers,
+        group: &str,
+    ) -> Option<DryRunRecorder<'a>> {
         let shared_group = Some(dry_run_group_of(settings)).filter(|shared| shared != group);
-        settings.dry_run.then(|| DryRunRecorder { kafka, shared_group, next: BTreeMap::new() })
+        settings.dry_run.then(|| DryRunRecorder { brokers, shared_group, next: BTreeMap::new() })
     }
 
     pub fn note_handled(&mut self, offsets: &TopicPartitionList, has_commands: bool) {
@@ -133,9 +143,9 @@ impl<'a> DryRunRecorder<'a> {
     /// Commits to the shared group on another thread, since a commit has no timeout.
     fn share(&self, offsets: TopicPartitionList) {
         let Some(group) = self.shared_group.clone() else { return };
-        let (kafka, (committing, committed)) = (self.kafka.clone(), mpsc::channel::<()>());
+        let (brokers, (committing, committed)) = (self.brokers.clone(), mpsc::channel::<()>());
         let _ = thread::Builder::new().name("kafka-commit".into()).spawn(move || {
-            let outcome = Reader::non_member(&kafka, &group)
+            let outcome = Reader::non_member(&brokers, &group)
                 .and_then(|reader| reader.query(|it| it.commit(&offsets, CommitMode::Sync)));
             if let Err(problem) = outcome {
                 tracing::warn!(group, problem, "the dry run's offsets were not committed");

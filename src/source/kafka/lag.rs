@@ -1,34 +1,35 @@
 //! Measures a consumer group's lag: the number of messages that it has not yet committed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::net::kafka::{Partition, REQUEST_TIMEOUT, Reader, blocking};
-use crate::policy::{Kafka, KafkaLag};
+use crate::net::kafka::{Brokers, Partition, REQUEST_TIMEOUT, Reader, blocking};
+use crate::policy::{KafkaLag, Rotating};
 use crate::source::query::{Query, Reading};
 
 /// Offsets by topic and partition. A partition without an offset is left out.
 type Offsets = BTreeMap<Partition, i64>;
 
 pub struct Lag {
-    reader: Arc<Reader>,
+    reader: Rotating<Reader>,
     query: KafkaLag,
 }
 
 impl Lag {
-    pub fn new(kafka: &Kafka, query: &KafkaLag) -> Result<Lag, String> {
-        Ok(Lag { reader: Arc::new(Reader::non_member(kafka, &query.group)?), query: query.clone() })
+    pub fn new(brokers: &Brokers, query: &KafkaLag) -> Result<Lag, String> {
+        let group = query.group.clone();
+        let reader = Reader::rotating(brokers, move |brokers| Reader::non_member(brokers, &group))?;
+        Ok(Lag { reader, query: query.clone() })
     }
 }
 
 #[async_trait::async_trait]
 impl Query for Lag {
     async fn read(&self) -> Result<Reading, String> {
-        let (reader, query) = (self.reader.clone(), self.query.clone());
+        let (reader, query) = (self.reader.current(), self.query.clone());
         blocking(move || lag(&reader, &query)).await.map(Reading::current)
     }
 }

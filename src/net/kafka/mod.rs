@@ -1,101 +1,52 @@
-//! Opens and closes Kafka clients, and keeps their secrets out of errors and logs.
+//! Opens and closes Kafka clients, and replaces them when their secrets are rotated.
 
-use std::cmp::Reverse;
+mod brokers;
+mod context;
+mod oidc;
+mod token;
+
 use std::collections::BTreeSet;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{Offset, TopicPartitionList};
 
+pub use self::brokers::Brokers;
+pub use self::context::Context;
 use crate::model::counted;
-use crate::policy::{Kafka, Settings, read_secret};
+use crate::policy::{Rotating, Settings};
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Receives librdkafka's logs and errors for one client, and redacts the client's secrets.
-#[derive(Clone)]
-pub struct ErrorContext {
-    secrets: Arc<[String]>,
-    last_error: Arc<Mutex<Option<String>>>,
-}
-
-impl ErrorContext {
-    /// Describes an error with librdkafka's last cause, since a failed call often says only "timed out".
-    pub fn explain(&self, error: &KafkaError) -> String {
-        let text = match error {
-            KafkaError::ClientConfig(_, problem, key, _) => format!("setting `{key}`: {problem}"),
-            other => other.to_string(),
-        };
-        let cause = self.last_error.lock().clone();
-        self.redact(&cause.map_or(text.clone(), |cause| format!("{text}; last error: {cause}")))
-    }
-
-    pub fn clear_last(&self) {
-        *self.last_error.lock() = None;
-    }
-
-    fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "<secret>"))
-    }
-}
-
-impl ClientContext for ErrorContext {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(facility, "librdkafka: {}", self.redact(message));
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        // `AllBrokersDown` follows the error that gives the real cause, and would overwrite it.
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock() = Some(reason.to_owned());
-        }
-    }
-}
-
-impl ConsumerContext for ErrorContext {}
-
 pub struct Connection<T: Send + 'static> {
     client: Option<T>,
-    pub errors: ErrorContext,
+    pub errors: Context,
 }
 
-impl<T: FromClientConfigAndContext<ErrorContext> + Send> Connection<T> {
+impl<T: FromClientConfigAndContext<Context> + Send> Connection<T> {
     /// The policy's settings override `defaults`, and `fixed` overrides both.
     pub fn open(
-        kafka: &Kafka,
+        brokers: &Brokers,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Self, String> {
-        let mut config = ClientConfig::new();
-        let mut secrets = Vec::new();
-        config.set("bootstrap.servers", &kafka.brokers).set("client.id", "headroomd");
-        for &(key, value) in defaults {
-            config.set(key, value);
-        }
-        for (key, value) in &kafka.settings {
-            config.set(key, value.expose());
-            secrets.extend(is_secret(key).then(|| value.expose().to_owned()));
-        }
-        for (key, path) in &kafka.setting_files {
-            let value = read_secret(path)?;
-            config.set(key, &value);
-            secrets.push(value);
-        }
-        for &(key, value) in fixed {
-            config.set(key, value);
-        }
-        secrets.retain(|secret| !secret.is_empty());
-        // Longer secrets are redacted first, since one secret may contain another.
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        let errors = ErrorContext { secrets: secrets.into(), last_error: Arc::default() };
+        let (config, errors) = brokers.configure(defaults, fixed)?;
         let client =
             config.create_with_context(errors.clone()).map_err(|error| errors.explain(&error))?;
         Ok(Connection { client: Some(client), errors })
+    }
+
+    /// Calls `open` again when a secret's file changes, since a client cannot change certificates.
+    pub fn rotating(
+        brokers: &Brokers,
+        open: impl Fn(&Brokers) -> Result<Self, String> + Send + Sync + 'static,
+    ) -> Result<Rotating<Self>, String> {
+        let brokers = brokers.clone();
+        Rotating::new("Kafka sign-in", brokers.files(), move || open(&brokers))
     }
 }
 
@@ -119,21 +70,31 @@ impl<T: Send> Drop for Connection<T> {
     }
 }
 
-pub type Client = BaseConsumer<ErrorContext>;
+pub type Client = BaseConsumer<Context>;
 pub type Reader = Connection<Client>;
 
 impl Reader {
     /// Opens a consumer that can query a group without joining it or committing automatically.
-    pub fn non_member(kafka: &Kafka, group: &str) -> Result<Reader, String> {
-        Reader::open(kafka, &[], &[("group.id", group), ("enable.auto.commit", "false")])
+    pub fn non_member(brokers: &Brokers, group: &str) -> Result<Reader, String> {
+        Reader::open(brokers, &[], &[("group.id", group), ("enable.auto.commit", "false")])
     }
 
-    /// Makes a call as a non-member, then polls, since errors and logs pile up until polled.
+    /// Makes a call as a non-member. Only a poll renews the token or takes the errors that pile up.
     pub fn query<T>(&self, call: impl FnOnce(&Client) -> KafkaResult<T>) -> Result<T, String> {
         let consumer = self.client()?;
+        self.drain(consumer);
         let outcome = call(consumer);
-        while consumer.poll(Duration::from_millis(1)).is_some() {}
+        self.drain(consumer);
         outcome.map_err(|error| self.errors.explain(&error)).inspect(|_| self.errors.clear_last())
+    }
+
+    fn drain(&self, consumer: &Client) {
+        loop {
+            let before = self.errors.callbacks();
+            if consumer.poll(Duration::ZERO).is_none() && self.errors.callbacks() == before {
+                return;
+            }
+        }
     }
 
     /// Lists every partition of the topics. Only a non-member may call this, since it polls.
@@ -184,15 +145,15 @@ fn live_group_of(cluster: &Settings) -> String {
 /// Checks that the topics and the group's offsets can be read, without joining the group.
 pub async fn check(
     settings: &Settings,
-    kafka: &Kafka,
+    brokers: Brokers,
     topics: Vec<String>,
 ) -> Result<String, String> {
-    let (kafka, group) = (kafka.clone(), group_of(settings));
+    let group = group_of(settings);
     blocking(move || {
-        let reader = Reader::non_member(&kafka, &group)?;
+        let reader = Reader::non_member(&brokers, &group)?;
         let partitions = reader.partitions(&topics)?;
         let count = counted(partitions.count() as u64, "partition");
-        if topics == kafka.topics {
+        if topics == brokers.kafka.topics {
             let offsets =
                 reader.query(|consumer| consumer.committed_offsets(partitions, REQUEST_TIMEOUT));
             offsets.map_err(|problem| format!("group `{group}`: {problem}"))?;
@@ -206,9 +167,4 @@ pub async fn blocking<T: Send + 'static>(
     calls: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
     tokio::task::spawn_blocking(calls).await.map_err(|error| error.to_string())?
-}
-
-fn is_secret(key: &str) -> bool {
-    (key.starts_with("sasl.") && !key.starts_with("sasl.mechanism"))
-        || ["password", "secret", "key.pem"].iter().any(|word| key.contains(word))
 }
