@@ -30,6 +30,7 @@ impl Store {
     pub async fn open(location: &Location) -> Result<Store, StoreError> {
         let store = match location {
             Location::File(path) => {
+                refuse_non_file(location, path)?;
                 let lock = lock(location, path)?;
                 let mut store = Store::connect_file(location, path, "rwc").await?;
                 store._lock = Some(Arc::new(lock));
@@ -63,7 +64,10 @@ impl Store {
         let missing = || StoreError::Missing(location.to_string());
         let store = match location {
             Location::File(path) if !path.exists() => return Err(missing()),
-            Location::File(path) => Store::connect_file(location, path, "ro").await?,
+            Location::File(path) => {
+                refuse_non_file(location, path)?;
+                Store::connect_file(location, path, "ro").await?
+            }
             Location::Postgres(url) => Store::connect_postgres(location, url).await?,
         };
         let format = migrations::format_version(&store, &mut *store.pool.acquire().await?).await?;
@@ -151,6 +155,19 @@ fn postgres_pool(options: AnyConnectOptions, connections: u32) -> AnyPool {
             })
         })
         .connect_lazy_with(options)
+}
+
+/// SQLite would only report an I/O error for a folder or a device, and would wait for ever on a pipe.
+fn refuse_non_file(location: &Location, path: &Path) -> Result<(), StoreError> {
+    let cause = if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        let example = path.join("state.db");
+        format!("it is a folder; name a file in it, such as {}", example.display())
+    } else if path.exists() && !path.is_file() {
+        "it is a device, a pipe or a socket; name an ordinary file".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(unusable(location, cause))
 }
 
 /// Locks the SQLite file. The operating system releases the lock even if the process is killed.

@@ -72,6 +72,24 @@ fn a_newer_foreign_or_damaged_file_is_refused_and_left_as_it_is() {
 }
 
 #[test]
+fn a_state_that_is_not_a_file_is_refused_with_the_cause() {
+    let dir = TestDir::with_policy(POLICY);
+    let folder = dir.write("data/.keep", "").with_file_name("");
+    let _socket = std::os::unix::net::UnixListener::bind(folder.join("socket")).unwrap();
+    for (state, cause) in [
+        ("data", "it is a folder; name a file in it, such as data/state.db"),
+        ("data/socket", "name an ordinary file"),
+    ] {
+        for command in [&RUN[..], &["history"]] {
+            let printed = dir.run(&[command, &["--state", state]].concat()).exits(1);
+            assert!(printed.contains(cause), "{printed}");
+        }
+    }
+    assert!(dir.run(&[&RUN[..], &["--state=new/"]].concat()).exits(1).contains("it is a folder"));
+    assert!(!folder.with_file_name("data.lock").exists());
+}
+
+#[test]
 fn the_state_goes_to_the_services_folder_by_default() {
     let dir = TestDir::with_policy(POLICY);
     let folder = dir.write("service/.keep", "").with_file_name("");
