@@ -14,6 +14,9 @@ use crate::text;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_HOLIDAYS: usize = 50_000;
+/// These two bound the work of expanding rules, whose repeats may all be duplicates or be dropped.
+const MAX_RULES: usize = 1_000;
+const MAX_REPEATS: usize = 4 * MAX_HOLIDAYS;
 const MAX_NAME_CHARS: usize = 80;
 /// An event that repeats for ever is expanded up to this time.
 const LAST_REPEAT: &str = "21000101T000000Z";
@@ -41,20 +44,24 @@ fn parse(text: &str, zone: &Zone) -> Result<Vec<Holiday>, String> {
     if events.is_empty() {
         return Err("it has no events; export the calendar that holds the holidays".to_owned());
     }
+    if events.iter().flat_map(|event| event.all("RRULE")).count() > MAX_RULES {
+        return Err(format!("it has over {MAX_RULES} rules that repeat; export only the holidays"));
+    }
     // An event with a RECURRENCE-ID takes the place of one occurrence of the event with its UID.
     let mut replaced: BTreeSet<(Option<&str>, Time)> = BTreeSet::new();
     for event in &events {
         let original = event.first_time("RECURRENCE-ID", zone).map_err(|why| event.blame(why))?;
         replaced.extend(original.map(|original| (event.text("UID"), original.instant())));
     }
-    let mut holidays: Vec<Holiday> = Vec::new();
+    let (mut holidays, mut repeated) = (Vec::<Holiday>::new(), 0);
     for event in events.iter().filter(|event| event.is_day_off()) {
         let (name, uid) = (event.name(), event.text("UID"));
         let is_replacement = event.text("RECURRENCE-ID").is_some();
-        let all = event.occurrences(zone).map_err(|why| event.blame(why))?.into_iter();
+        let all =
+            event.occurrences(zone, &mut repeated).map_err(|why| event.blame(why))?.into_iter();
         let kept = all.filter(|during| is_replacement || !replaced.contains(&(uid, during.start)));
         holidays.extend(kept.map(|during| Holiday { name: name.clone(), during }));
-        if holidays.len() > MAX_HOLIDAYS {
+        if holidays.len() > MAX_HOLIDAYS || repeated > MAX_REPEATS {
             return Err(format!(
                 "its events occur over {MAX_HOLIDAYS} times; export only the holidays"
             ));
@@ -179,13 +186,14 @@ impl Event {
 
     fn times(&self, name: &'static str, local: &Zone) -> Result<Vec<Stated>, String> {
         let mut times = Vec::new();
+        let is_all_day = self.says("X-MICROSOFT-CDO-ALLDAYEVENT", "TRUE");
         for property in self.all(name) {
             let named = property.params.iter().flatten().find(|(key, _)| key == "TZID");
             let named = named.and_then(|(_, values)| values.first()).map(String::as_str);
             for value in property.value.iter().flat_map(|values| values.split(',')) {
                 let mut time = Stated::read(value, named, local)?;
                 let is_midnight = time.clock.time() == civil::Time::midnight();
-                if is_midnight && self.says("X-MICROSOFT-CDO-ALLDAYEVENT", "TRUE") {
+                if is_midnight && is_all_day {
                     (time.zone, time.is_day) = (local.clone(), true);
                 }
                 times.push(time);
@@ -217,13 +225,16 @@ impl Event {
         Ok(if start.is_day && stated == Span::ZERO { Span::hours(24) } else { stated })
     }
 
-    fn occurrences(&self, local: &Zone) -> Result<Vec<Interval>, String> {
+    /// Adds the number of times that the event's rules repeat to `repeated`.
+    fn occurrences(&self, local: &Zone, repeated: &mut usize) -> Result<Vec<Interval>, String> {
         let start = self.first_time("DTSTART", local)?.ok_or("it has no DTSTART")?;
         let length = jiff::SignedDuration::from_millis(self.length(&start, local)?.millis());
         let mut starts = BTreeSet::from([start.clock]);
         for rule in self.all("RRULE").filter_map(|rule| rule.value.as_deref()) {
-            starts.extend(repeats(rule, &start)?);
-            if starts.len() > MAX_HOLIDAYS {
+            let clocks = repeats(rule, &start)?;
+            *repeated += clocks.len();
+            starts.extend(clocks);
+            if *repeated > MAX_REPEATS {
                 break;
             }
         }

@@ -78,6 +78,8 @@ fn a_calendar_that_cannot_be_used_gets_a_message_that_names_the_cause() {
         (event("DTSTART:20261224|RRULE:FREQ=SECONDLY"), "it repeats within a day"),
         (event("DTSTART:20261224|RRULE:FREQ=SOMETIMES"), "is not valid"),
         (event("DTSTART:18001224|RRULE:FREQ=DAILY"), "occur over 50000 times"),
+        (event(&format!("DTSTART:20261224{}", "|RRULE:FREQ=DAILY".repeat(999))), "occur over"),
+        (event(&format!("DTSTART:20261224{}", "|RRULE:FREQ=YEARLY".repeat(1001))), "1000 rules"),
     ] {
         assert_refused(&with_file(&text), cause);
     }
