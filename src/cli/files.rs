@@ -12,12 +12,15 @@ use crate::daemon::{ClusterSource, PolicyProblem};
 use crate::model::Clock;
 use crate::platform::{self, Platform, PlatformError};
 use crate::policy::{Policy, PolicyError, Settings};
+use crate::simulator::{Conditions, SimulatedPlatform, Trace};
 
 pub(super) struct PolicyFiles {
     path: PathBuf,
     dry_run: bool,
     clock: Clock,
     config_map: Option<ConfigMap>,
+    /// A simulated cluster runs these tasks, and loses spot nodes. Only tests set this.
+    pub trace: Option<Arc<Trace>>,
     /// The last valid policy from each file, and the errors of the latest load.
     loaded: Mutex<(BTreeMap<PathBuf, Policy>, Vec<PolicyProblem>)>,
 }
@@ -25,7 +28,7 @@ pub(super) struct PolicyFiles {
 impl PolicyFiles {
     pub fn new(path: &Path, dry_run: bool, clock: Clock) -> PolicyFiles {
         let (config_map, loaded) = (ConfigMap::of_policy(path), Mutex::default());
-        PolicyFiles { path: path.to_owned(), dry_run, clock, config_map, loaded }
+        PolicyFiles { path: path.to_owned(), dry_run, clock, config_map, trace: None, loaded }
     }
 }
 
@@ -57,6 +60,11 @@ impl ClusterSource for PolicyFiles {
     }
 
     async fn connect(&self, settings: Arc<Settings>) -> Result<Arc<dyn Platform>, PlatformError> {
+        if let Some(trace) = self.trace.clone().filter(|_| settings.kind.is_simulated) {
+            let conditions = Conditions { reclaim_rate: 1.0, ..Conditions::default() };
+            let platform = SimulatedPlatform::replaying(settings, self.clock, trace, conditions);
+            return Ok(Arc::new(platform));
+        }
         super::connect::connect(settings, self.clock).await
     }
 

@@ -1,6 +1,7 @@
 //! `headroomd run` starts the daemon.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Failure;
@@ -8,6 +9,8 @@ use super::files::PolicyFiles;
 use super::logging::{LogFormat, LogLevel, start_logging};
 use super::options::{Listen, StateFlag, TestClock};
 use crate::daemon::{ClusterSource, Daemon, Options};
+use crate::policy::Zone;
+use crate::simulator::Trace;
 use crate::store::Store;
 
 /// At exit, Kafka consumers get this long to commit their offsets and leave their groups.
@@ -38,6 +41,9 @@ pub(super) struct Args {
     log_level: LogLevel,
     #[command(flatten)]
     clock: TestClock,
+    /// Tests give a simulated cluster the tasks of this trace
+    #[arg(long, hide = true, env = "HEADROOMD_TEST_TRACE")]
+    test_trace: Option<PathBuf>,
 }
 
 /// Allows only plain characters, because the name becomes part of a Kafka consumer group's name.
@@ -51,7 +57,9 @@ fn replica_name(text: &str) -> Result<String, String> {
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
     let clock = args.clock.clock();
-    let files = PolicyFiles::new(&args.config, args.dry_run, clock);
+    let mut files = PolicyFiles::new(&args.config, args.dry_run, clock);
+    let trace = args.test_trace.as_ref().map(|path| Trace::load(path, &Zone::default()));
+    files.trace = trace.transpose().map_err(Failure::bad_input)?.map(Arc::new);
     // Load the policies first, so that a bad policy leaves no new state file behind.
     files.policies().map_err(Failure::BadInput)?;
     start_logging(args.log_format, args.log_level);

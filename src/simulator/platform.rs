@@ -38,7 +38,17 @@ impl SimulatedPlatform {
     /// Creates a simulated cluster with no nodes and no tasks.
     pub fn new(settings: Arc<Settings>, clock: Clock) -> SimulatedPlatform {
         let idle = Trace { start: clock.now(), ..Trace::default() };
-        let mut world = World::new(&settings, settings.mode, Arc::new(idle), Conditions::default());
+        SimulatedPlatform::replaying(settings, clock, Arc::new(idle), Conditions::default())
+    }
+
+    /// Creates a simulated cluster in which the trace's tasks arrive when `clock` shows their times.
+    pub fn replaying(
+        settings: Arc<Settings>,
+        clock: Clock,
+        trace: Arc<Trace>,
+        conditions: Conditions,
+    ) -> SimulatedPlatform {
+        let mut world = World::new(&settings, settings.mode, trace, conditions);
         // This gives a pool that has nothing to choose from its reason.
         world.set_catalog(&settings, None);
         let offerings = OfferingsFile::of(&settings)

@@ -7,6 +7,7 @@ mod commands;
 mod control;
 mod input;
 mod limits;
+mod ninety_days;
 pub mod state;
 mod timed;
 

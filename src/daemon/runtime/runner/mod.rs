@@ -26,7 +26,7 @@ use crate::daemon::cluster::Cluster;
 use crate::daemon::context::DaemonContext;
 use crate::daemon::stored::StoredState;
 use crate::daemon::telemetry::{announce, metrics};
-use crate::model::{JumpWatch, LeaseDeadline, Op};
+use crate::model::{JumpWatch, LeaseDeadline, Op, Span};
 use crate::platform::{Platform, PlatformError, Severity};
 use crate::policy::Settings;
 use crate::source::{Command, EventSink, Order, Timing};
@@ -43,7 +43,9 @@ const RESTART_AFTER: Duration = Duration::from_secs(5);
 const MIN_READ_GRACE: Duration = Duration::from_secs(10);
 /// With more nodes and tasks than this, a step may be slow, so it runs in `block_in_place`.
 const LARGE_CLUSTER_SIZE: u64 = 500;
-const PRUNE_EVERY: Duration = Duration::from_secs(3_600);
+const PRUNE_EVERY: Span = Span::hours(1);
+/// This spaces out the pruning under a fast clock.
+const MIN_PRUNE_PAUSE: Duration = Duration::from_secs(2);
 
 /// Loads a cluster's stored state into a control loop that is ready to step.
 pub(super) async fn restore(
@@ -335,7 +337,7 @@ impl Runner {
         }
         if self.prune_due <= Instant::now() {
             context.note_stored(&self.cluster, self.store.prune(name, now).await);
-            self.prune_due = Instant::now() + PRUNE_EVERY;
+            self.prune_due = Instant::now() + context.clock.real(PRUNE_EVERY).max(MIN_PRUNE_PAUSE);
         }
     }
 }
