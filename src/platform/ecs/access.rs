@@ -16,6 +16,13 @@ use crate::policy::Settings;
 
 /// A well-formed id that no task or container instance has.
 const NO_SUCH_ID: &str = "00000000000000000000000000000000";
+/// Application Auto Scaling refuses a caller who could not manage alarms, though none is touched.
+const AUTOSCALER_WRITES: [&str; 4] = [
+    "application-autoscaling:RegisterScalableTarget",
+    "cloudwatch:DeleteAlarms",
+    "cloudwatch:DescribeAlarms",
+    "cloudwatch:PutMetricAlarm",
+];
 
 impl Ecs {
     pub(super) async fn access(&self) -> Vec<Finding> {
@@ -117,7 +124,7 @@ fn workload_writes(view: &View) -> Vec<Write> {
     let actions = ["ecs:UpdateService", "ecs:TagResource", "ecs:UntagResource"];
     let mut writes = Vec::from(actions.map(|action| write(action, &service.arn)));
     if !workload.autoscalers.is_empty() {
-        writes.push(write("application-autoscaling:RegisterScalableTarget", "*"));
+        writes.extend(AUTOSCALER_WRITES.map(|action| write(action, "*")));
     }
     writes
 }
