@@ -4,6 +4,7 @@ import logging
 import signal
 from typing import Any
 
+import moto_audit_log
 import moto_groups
 import moto_hooks
 from moto.core.responses import ActionResult
@@ -60,6 +61,7 @@ def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     EC2ContainerServiceResponse.get_task_protection = get_task_protection
     EC2Response.register_image = register_image
+    moto_audit_log.install()
     moto_groups.install()
     moto_hooks.install()
     moto_groups.around(EC2Backend, "describe_instance_types", few_types)

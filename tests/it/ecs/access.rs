@@ -7,6 +7,8 @@ use super::{ONE_POOL, cloud};
 use crate::rig::aws::{FakeAws, Group, Needs, ScheduledAction, Service, iam_actions};
 use crate::rig::{Finished, TestDir};
 
+const PLAIN_GROUPS: &str = include_str!("../../../docs/reference/platforms/asg.md");
+
 fn documented(statements: &[&str]) -> BTreeSet<String> {
     iam_actions(include_str!("../../../docs/reference/platforms/ecs.md"), statements)
 }
@@ -23,28 +25,28 @@ fn shop(mode: &str) -> (FakeAws, TestDir) {
     (aws, dir)
 }
 
+/// Lists the actions that were called or simulated.
+fn tried(aws: &FakeAws) -> BTreeSet<String> {
+    let world = aws.world();
+    assert_eq!(world.writes(), [""; 0]);
+    let simulated =
+        world.calls.iter().filter_map(|call| call.input["ActionNames.member.1"].as_str());
+    let called = world.calls.iter().map(|call| call.action.as_str());
+    // `GetCallerIdentity` needs no permission, and EC2 calls `GetParameters` for the daemon.
+    let all = called.chain(simulated).chain(["ssm:GetParameters"]);
+    all.filter(|&action| action != "sts:GetCallerIdentity").map(str::to_owned).collect()
+}
+
 #[test]
 fn the_documented_policy_is_what_the_check_tries() {
-    let mut tried = BTreeSet::new();
+    let mut in_either_mode = BTreeSet::new();
     for mode in ["drive", "steer"] {
         let (aws, dir) = shop(mode);
         assert!(dir.run(&["check", "--connect"]).exits(0).contains("allows every write"));
-        let world = aws.world();
-        assert_eq!(world.writes(), [""; 0]);
-        tried.extend(world.calls.iter().map(|call| call.action.clone()));
-        tried.extend(
-            world
-                .calls
-                .iter()
-                .filter_map(|call| call.input["ActionNames.member.1"].as_str())
-                .map(str::to_owned),
-        );
+        in_either_mode.extend(tried(&aws));
     }
-    // `GetCallerIdentity` needs no permission, and EC2 calls `GetParameters` for the daemon.
-    tried.remove("sts:GetCallerIdentity");
-    tried.insert("ssm:GetParameters".into());
     assert_eq!(
-        tried,
+        in_either_mode,
         documented(&[
             "Read",
             "Optional",
@@ -57,6 +59,18 @@ fn the_documented_policy_is_what_the_check_tries() {
 }
 
 #[test]
+fn the_documented_policy_of_plain_groups_is_what_the_check_tries() {
+    let aws = cloud(|world| world.add_group("general", Group::of(1)));
+    let policy = aws.policy("drive", "pools.general = { min_nodes = 1, max_nodes = 8 }");
+    let dir = TestDir::with_policy(&policy.replace("'ecs'", "'asg'"));
+    assert!(dir.run(&["check", "--connect"]).exits(0).contains("allows every write"));
+    assert_eq!(
+        tried(&aws),
+        iam_actions(PLAIN_GROUPS, &["Read", "Groups", "OptionalOnGroups", "Optional"])
+    );
+}
+
+#[test]
 fn the_audit_of_calls_refuses_each_kind_of_bad_call() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rig/test_audit.py");
     Finished::of(Command::new("python").args(["-B", script])).exits(0);
@@ -64,9 +78,9 @@ fn the_audit_of_calls_refuses_each_kind_of_bad_call() {
 
 #[test]
 fn a_dry_run_needs_only_the_read_statement() {
-    let plain = include_str!("../../../docs/reference/platforms/asg.md");
     let pool = "pools.general = { min_nodes = 3, max_nodes = 8 }";
-    for (kind, read) in [("'ecs'", documented(&["Read"])), ("'asg'", iam_actions(plain, &["Read"]))]
+    for (kind, read) in
+        [("'ecs'", documented(&["Read"])), ("'asg'", iam_actions(PLAIN_GROUPS, &["Read"]))]
     {
         let aws = cloud(|world| world.add_group("general", Group::of(1)));
         aws.world().faults.allowed = Some(read);
@@ -187,8 +201,7 @@ fn a_pool_that_chooses_is_warned_of_each_permission_that_it_lacks() {
     aws.world().faults.denied = denied.clone();
     // The role may still write to the pool's own group, but the fake cannot tell groups apart.
     let printed = dir.run(&["check", "--connect"]).exits(1);
-    // Auto Scaling checks `CreateTags` along with `RunInstances`.
-    for action in denied.iter().filter(|action| *action != "ec2:CreateTags") {
+    for action in denied {
         assert!(
             printed.contains(&format!("missing optional permission {action}")),
             "{action}\n{printed}"
