@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use headroomd::model::Span;
+use headroomd::model::{Clock, Op, Span};
+use headroomd::platform::{Outcome, eks};
 use serde_json::{Value, json};
 
 use super::test_env::{GENERAL, TestEnv, find, with, with_pods};
 use crate::rig::kubernetes::Kubelet;
 use crate::rig::kubernetes::chart::{CHART, helm};
-use crate::rig::kubernetes::objects::{budget, deployment, is_running, name_of, pod};
+use crate::rig::kubernetes::objects::{budget, daemon_set, deployment, is_running, name_of, pod};
 use crate::rig::{Finished, wait_for};
 
 fn annotated(key: &str, value: &str) -> Value {
@@ -103,4 +104,51 @@ fn a_delayed_pod_gets_no_node_yet_and_check_names_pods_with_resource_claims() {
     let said = env.dir(GENERAL).run(&["check", "--connect"]).stdout;
     let warning = "warning: dynamic resource allocation is used by 1 pod, such as default/trainer";
     assert!(said.contains(warning), "{said}");
+}
+
+/// This test calls the adapter directly, since no plan would drain a node that a budget holds.
+#[test]
+fn a_blocked_eviction_and_a_soft_cordon_are_reported_and_only_daemons_that_ask_are_evicted() {
+    let env = TestEnv::with_nodes(1, 1.0);
+    let (api, id) = (&env.cluster.api, env.machines().remove(0));
+    let kubelet = Kubelet::start(&env.cluster);
+    let asks = |value| annotated("cluster-autoscaler.kubernetes.io/enable-ds-eviction", value);
+    for object in [
+        with_pods(daemon_set("logs", "100m"), asks("true")),
+        with_pods(daemon_set("storage", "100m"), asks("false")),
+        daemon_set("network", "100m"),
+        deployment("guarded", 1, "100m"),
+        budget("guarded", 0),
+    ] {
+        api.create(&object);
+    }
+    env.wait_for_pods(4, 0);
+    // With no kubelet, an evicted pod stays in the list.
+    drop(kubelet);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let platform = runtime.block_on(eks::connect(env.settings(), Clock::WALL)).unwrap();
+    let view = runtime.block_on(platform.observe()).unwrap();
+    let node = || id.as_str().into();
+    for op in [
+        Op::SoftCordon { node: node() },
+        Op::SoftUncordon { node: node() },
+        Op::Evict { node: node() },
+        Op::Terminate { node: node() },
+    ] {
+        platform.before_writes(&[&op], &view);
+        runtime.block_on(async {
+            assert_eq!(platform.apply(&op).await, Outcome::Accepted, "{op}");
+            platform.note_write(&op, "the plan says so");
+        });
+    }
+    env.wait_for_event(&format!("node-{id}: SoftCordoned: the plan says so"));
+    env.wait_for_event(&format!("node-{id}: SoftCordonLifted"));
+    let guarded = api.list("Pod").into_iter().find(|pod| name_of(pod).starts_with("guarded"));
+    env.wait_for_event(&format!("{}: EvictionBlocked", name_of(&guarded.unwrap())));
+    let stopped =
+        api.list("Pod").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
+    assert_eq!(
+        Vec::from_iter(stopped.map(|pod| pod["metadata"]["labels"]["app"].clone())),
+        ["logs"]
+    );
 }

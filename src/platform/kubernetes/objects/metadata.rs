@@ -37,6 +37,8 @@ pub struct Annotations {
     pub safe_volumes: Name,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/daemonset-pod")]
     pub daemonset_pod: Name,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/enable-ds-eviction")]
+    pub enable_ds_eviction: Name,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
     pub scale_down_disabled: Name,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay")]

@@ -60,6 +60,8 @@ pub struct EquivalenceClass {
     pub is_safe_to_evict: bool,
     /// The pod asks that its Deployment start a replacement, in place of an eviction.
     pub is_replaced_first: bool,
+    /// The pod is a daemon that asks to be evicted before its machine is deleted.
+    pub is_evicted_last: bool,
     pub is_stopping: bool,
     pub is_expendable: bool,
     /// The pod is bound to a node, and is not ready.
@@ -143,6 +145,9 @@ impl Pod {
             claims: claims.into(),
             has_local_storage: has_local_storage(&metadata, &spec),
             is_safe_to_evict: equals_word(&metadata.annotations.safe_to_evict, "true"),
+            is_evicted_last: kind == TaskKind::Daemon
+                && metadata.annotations.mirror.is_none()
+                && equals_word(&metadata.annotations.enable_ds_eviction, "true"),
             is_stopping,
             is_expendable: spec.priority < MIN_PRIORITY
                 || metadata.labels.contains_key(PLACEHOLDER_LABEL),

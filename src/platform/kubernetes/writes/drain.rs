@@ -92,6 +92,17 @@ impl Scheduler {
         evicted.unwrap_or_else(|error| debug!("an expendable pod stays: {error}"));
     }
 
+    /// Evicts the daemons that ask for it. As in cluster-autoscaler, a daemon never holds up the
+    /// removal of its node, so nothing waits for them to stop.
+    pub(crate) async fn evict_daemons(&self, machines: &[Machine]) {
+        let mut pods = Vec::new();
+        for machine in machines {
+            pods.extend(self.pods_where(&machine.id, |_, pod| pod.class.is_evicted_last));
+        }
+        let evicted = for_each(pods, |pod| async move { self.evict(&pod).await.map(drop) }).await;
+        evicted.unwrap_or_else(|error| debug!("a daemon goes down with its node: {error}"));
+    }
+
     /// Evicts the node's pods, and deletes those that cannot be evicted. A pod that arrived after
     /// the plan was made, or that is protected, is left for the next plan.
     pub(crate) async fn stop_pods(&self, id: &Name) -> Result<(), Outcome> {
@@ -111,10 +122,13 @@ impl Scheduler {
 
     /// Returns the wanted pods on the node, except for daemons and pods that are already stopping.
     fn running_on(&self, id: &Name, is_wanted: impl Fn(&Name, &Pod) -> bool) -> Vec<Target> {
+        self.pods_where(id, |key, pod| pod.class.kind != TaskKind::Daemon && is_wanted(key, pod))
+    }
+
+    fn pods_where(&self, id: &Name, is_wanted: impl Fn(&Name, &Pod) -> bool) -> Vec<Target> {
         let Some((node, _)) = self.node_of(id) else { return Vec::new() };
         (self.state().objects.pods_on(&node))
-            .filter(|(_, pod)| pod.class.kind != TaskKind::Daemon && !pod.class.is_stopping)
-            .filter(|(key, pod)| is_wanted(key, pod))
+            .filter(|(key, pod)| !pod.class.is_stopping && is_wanted(key, pod))
             .map(|(key, pod)| Target {
                 key: key.clone(),
                 uid: pod.uid,
