@@ -3,7 +3,7 @@
 use super::headroomd::Headroomd;
 use super::native::{KubernetesModel, Placeholders};
 use super::{Autoscaler, Decision, NodeSpec, POOL_LABEL};
-use crate::model::{Capabilities, LabelExpr, Snapshot, Span, TaskRequirements};
+use crate::model::{Capabilities, LabelExpr, Name, Snapshot, Span, TaskRequirements};
 use crate::policy::Settings;
 
 pub(super) struct OverKarpenter {
@@ -25,7 +25,9 @@ impl Autoscaler for OverKarpenter {
         snapshot.capabilities.clone_from(&self.capabilities);
         let wake = self.headroomd.decide(snapshot, specs).wake;
         self.karpenter.placeholders.clear();
-        for pool in &self.headroomd.pools {
+        // A pool of unknown size has no simulated nodes, and its placeholders would keep all others.
+        let is_simulated = |pool: &Name| specs.iter().any(|spec| spec.pool == *pool);
+        for pool in self.headroomd.pools.iter().filter(|pool| is_simulated(&pool.name)) {
             for (shape, count) in &pool.placeholders {
                 // A placeholder selects its pool and tolerates the pool's taints.
                 let mut requirements = TaskRequirements::clone(shape);

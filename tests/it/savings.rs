@@ -9,7 +9,7 @@ use headroomd::model::{
     NodeUsage, RecordedSample, Resources, Span, Task, TaskChange, TaskEvent, TaskKind,
     TaskRequirements, Usage,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::daemon::state::execute;
 use crate::rig::{TestDir, at};
@@ -114,6 +114,36 @@ fn an_oversized_office_cluster_gets_every_kind_of_recommendation() {
     assert!(all.iter().map(|it| -dollars(&it["monthly_saving"])).is_sorted());
     // A quarter off six nodes that never stop.
     assert!((dollars(&of("commitment")["monthly_saving"]) - 730.0 * 1.2 * 0.25).abs() < 1.0);
+}
+
+#[test]
+fn found_pools_are_replayed_with_their_placeholders_on_nodes_that_hold_the_tasks() {
+    let dir = TestDir::with_policy(
+        "name = 'shop'\nmode = 'steer'\nplatform.kind = 'kubernetes'\n\
+         headroom.units = [{ cpu = 4, count = 1 }]",
+    );
+    let found = |name: &str| json!({"name": name, "node_selector": {"pool": name}, "presence": {"present": {}}});
+    let snapshot = json!({"time": at("00:00"), "pools": [found("main"), found("empty")]});
+    dir.write("snapshot.json", &snapshot.to_string());
+    dir.run(&["plan", "--snapshot=snapshot.json", "--state=state.db"]).exits(0);
+    // Most of the money went on nodes that are too small for the task.
+    let tiny = NodeUsage { capacity: [5.0, 20.0, 0.0], ..nodes(10.0, 0.0, 0.0, 0.1) };
+    let mut usage: Vec<Usage> = (-1..24).map(|it| fixed(it, 1.0, 1.0)).collect();
+    usage.iter_mut().for_each(|hour| hour.nodes.push(tiny.clone()));
+    with_store(&state_of(&dir), async |store| {
+        store.record_usage("shop", &usage).await.unwrap();
+        let web = task("web".into(), TaskKind::Service, [-60, 0, 1500]);
+        store.record_history("shop", &web).await.unwrap();
+    });
+
+    // One node runs the task, and another holds the placeholder.
+    let report = savings(&dir, &[]);
+    assert!((dollars(&report["would_have_paid"]) - 25.0 * 2.0 * 0.2).abs() < 0.1, "{report:#}");
+    assert!(
+        report["recommendations"][0]["policy"].to_string().contains("units = []"),
+        "{report:#}"
+    );
+    assert!(!report["notes"].to_string().contains("could not be tried"), "{report:#}");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::replayer::{Outcome, RECLAIM_RATE, Replayer, first_problem};
 use crate::control::views::hour_of_week;
 use crate::model::{Lifecycle, Mode, Span, TaskKind, Usage, counted, dollars};
 use crate::platform::prices::find_type;
+use crate::policy::rules::{Feature, Support, commitments, spot};
 use crate::policy::{Layer, Policy, Pool, Settings};
 
 const OBJECTIVE_PERCENTS: [f64; 4] = [99.9, 99.0, 95.0, 90.0];
@@ -79,14 +80,18 @@ impl Evidence<'_> {
     pub fn proposals(&self) -> impl Iterator<Item = Result<Change, String>> {
         let all = [
             self.choose(),
-            self.spot(),
+            self.spot().filter(|_| self.supports(&spot::PERCENTAGE)),
             self.objective_for_spare().map(Ok),
             self.lower_objective().map(Ok),
             self.shutdown().map(Ok),
             self.minimum().map(Ok),
-            self.commitment().map(Ok),
+            self.commitment().filter(|_| self.supports(&commitments::PREPAID)).map(Ok),
         ];
         all.into_iter().flatten()
+    }
+
+    fn supports(&self, feature: &Feature) -> bool {
+        !matches!(self.settings.kind.support(feature), Support::No(_))
     }
 
     fn choose(&self) -> Proposal {

@@ -23,7 +23,7 @@ const UNSERVED_AFTER: Span = Span::hours(1);
 
 pub(super) struct Replayer {
     pub excerpt: Excerpt,
-    /// This adds up the period's nodes by pool, type and lifecycle, costliest first.
+    /// This adds up the period's nodes by pool, type and lifecycle, most typical first.
     pub nodes: Vec<NodeUsage>,
     pub conditions: Conditions,
 }
@@ -58,6 +58,14 @@ pub(super) fn node_totals(hours: &[Usage]) -> Vec<NodeUsage> {
     totals
 }
 
+/// Returns the whole percentage of the tasks that do not fit on one of these nodes.
+fn percent_too_large(excerpt: &Excerpt, nodes: &NodeUsage) -> usize {
+    let (tasks, room) = (&excerpt.trace.tasks, nodes.room().unwrap_or_default());
+    let requests = tasks.iter().map(|task| Usage::amounts(task.requirements.requests));
+    let too_large = requests.filter(|asked| asked.iter().zip(room).any(|(&it, room)| it > room));
+    100 * too_large.count() / tasks.len().max(1)
+}
+
 pub(super) fn first_problem(problems: Vec<Problem>) -> String {
     problems.first().map(Problem::to_string).unwrap_or_default()
 }
@@ -65,7 +73,7 @@ pub(super) fn first_problem(problems: Vec<Problem>) -> String {
 impl Replayer {
     pub fn new(
         excerpt: Excerpt,
-        nodes: Vec<NodeUsage>,
+        mut nodes: Vec<NodeUsage>,
         mut catalog: Option<Catalog>,
         boot: Span,
         settings: &Settings,
@@ -80,6 +88,10 @@ impl Replayer {
                 listed.allocatable.memory_mib -= memory_gib * 1024.0;
                 listed.allocatable.cpu > 0.0 && listed.allocatable.memory_mib > 0.0
             });
+        }
+        // The native autoscaler would buy a larger node for a task that the costliest type cannot hold.
+        if settings.kind.capabilities().holds_placeholders {
+            nodes.sort_by_cached_key(|nodes| percent_too_large(&excerpt, nodes));
         }
         let spreads = settings.kind.runs_kubernetes && !settings.kind.is_simulated;
         let conditions = Conditions {
@@ -101,7 +113,7 @@ impl Replayer {
         100.0 * spot.fold(0.0, |hours, nodes| hours + nodes.node_hours) / all.max(1e-9)
     }
 
-    /// Returns the recorded nodes that stand for a pool's: the costliest that it may still launch.
+    /// Returns the recorded nodes that stand for a pool's: the first that it may still launch.
     pub fn typical(&self, pool: &Pool) -> Option<&NodeUsage> {
         let is_declared = |name: &Name| {
             let types = &pool.instance_types;
