@@ -12,10 +12,6 @@ policy: |
   platform.kind = "kubernetes"
   objective = { start_within = "30s", percent = 99 }
 
-  [pools.all]
-  node_selector = {}
-  max_nodes = 100
-
 state:
   # The state is kept on a persistent volume. With no storage class, the cluster's default is used.
   storageClass: ""

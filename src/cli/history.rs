@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::options::StateFlag;
 use super::{Failure, output};
 use crate::model::{RecordedSample, Time};
+use crate::planner::PlannerState;
 use crate::platform;
 use crate::policy::Policy;
 use crate::simulator::{RecordedPools, escape_formula};
@@ -62,14 +63,14 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         let samples = super::runtime()?.block_on(read)?;
         return if args.json { output::json(&samples) } else { print_samples(samples) };
     }
-    let (tasks, pools) = super::runtime()?.block_on(async {
+    let (tasks, planner) = super::runtime()?.block_on(async {
         let store = Store::open_to_read(&state).await?;
-        let planner = store.load_or_default(&settings.name, Document::PlannerState).await?;
-        store
-            .history(&settings.name)
-            .await
-            .map(|tasks| (tasks, RecordedPools::of(settings, &planner)))
+        let planner: PlannerState =
+            store.load_or_default(&settings.name, Document::PlannerState).await?;
+        store.history(&settings.name).await.map(|tasks| (tasks, planner))
     })?;
+    let policy = planner.with_found_pools(policy.clone());
+    let pools = RecordedPools::of(policy.base(), &planner);
     let mut rows: Vec<Row> = tasks.into_iter().map(|task| row(&pools, task)).collect();
     if args.json {
         return output::json(&rows);

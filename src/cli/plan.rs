@@ -136,6 +136,9 @@ impl Planner {
     }
 
     fn plan(&mut self, mut snapshot: Snapshot) -> Result<Plan, Failure> {
+        if let Some(policy) = self.state.follow_pools(&self.policy, &snapshot) {
+            self.policy = policy;
+        }
         let settings = self.policy.base();
         if snapshot.capabilities == Default::default() {
             snapshot.capabilities = settings.kind.capabilities();

@@ -10,10 +10,11 @@ use super::options::StateFlag;
 use super::simulate::{cannot_write, is_database, progress_bar};
 use super::{Failure, output};
 use crate::model::Span;
+use crate::planner::PlannerState;
 use crate::platform::{self, prices::read_offerings};
 use crate::policy::Policy;
 use crate::simulator::savings::{self, History, Options, Replay, Savings};
-use crate::store::{Location, Store};
+use crate::store::{Document, Location, Store};
 
 /// The progress bar has this many steps for each cluster.
 const STEPS: f64 = 1000.0;
@@ -80,6 +81,9 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
             bar.set_position((*done * STEPS) as u64);
         };
         progress(0.0);
+        let stored = store.load_or_default(&policy.base().name, Document::PlannerState);
+        let planner: PlannerState = runtime.block_on(stored)?;
+        let policy = &planner.with_found_pools(policy.clone());
         let history = runtime.block_on(History::read(&store, policy.base()))?;
         fleet.push(Savings::of(policy, &history, options, &progress));
     }

@@ -160,6 +160,13 @@ impl Args {
     fn simulation(&self) -> Result<Simulation, Failure> {
         let policy = Policy::load(&self.config, platform::kinds())?;
         let settings = policy.base();
+        if settings.pools.is_empty() {
+            return Err(Failure::BadInput(format!(
+                "{}: a simulation has no cluster in which to find pools; name each under [pools] with \
+                 its instance_type, or run `headroomd savings`, which replays the pools that the daemon found",
+                self.config.display()
+            )));
+        }
         let offerings = self.offerings.as_deref().or(settings.platform.offerings.as_deref());
         let catalog = offerings.map(read_offerings).transpose().map_err(Failure::bad_input)?;
         for pool in &settings.pools {

@@ -58,12 +58,17 @@ impl Releaser<'_> {
         policy: &Policy,
         store: Option<&Store>,
     ) -> Result<Released, ReleaseError> {
-        let (settings, now) = (policy.base(), self.clock.now());
-        let name = &settings.name;
+        let (name, now) = (&policy.base().name, self.clock.now());
         let mut state = match store {
             Some(store) => StoredState::load(store, name).await?,
             None => StoredState::default(),
         };
+        let mut policy = state.planner.with_found_pools(policy.clone());
+        if policy.base().finds_pools {
+            let view = self.clusters.connect(policy.base().clone()).await?.observe().await?;
+            policy = state.planner.follow_pools(&policy, &view).unwrap_or(policy);
+        }
+        let (policy, settings) = (&policy, policy.base());
         if let Some(store) = store.filter(|_| !state.control.has_written)
             && let Some((owner, _)) = find_owner(store, settings, |_| true).await?
         {
@@ -216,7 +221,7 @@ impl Releaser<'_> {
 }
 
 /// Finds another cluster in the store whose policy manages some of the same machines as `settings`.
-pub(super) async fn find_owner(
+pub async fn find_owner(
     store: &Store,
     settings: &Settings,
     is_candidate: impl Fn(&Name) -> bool,

@@ -54,7 +54,7 @@ pub use plan::{
     Action, Ask, ForecastPoint, ForecastReport, NodeReport, ObjectiveReport, Plan, PoolReport,
     Rule, TaskReport,
 };
-pub use pool::{LaunchError, OfferingGroup, PoolState};
+pub use pool::{LaunchError, OfferingGroup, PoolState, Presence};
 pub use provider_flag::{FlagOp, FlagPosition, FlagState, ProviderFlag};
 pub use provider_setting::{
     ProviderSetting, ProviderSettings, SettingValue, WHOLE_CLUSTER, WriteOrder, scope_of,

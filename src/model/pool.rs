@@ -38,6 +38,19 @@ pub struct OfferingGroup {
     pub is_outdated: bool,
 }
 
+/// Says whether a pool that the platform has found by itself still exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    Present {
+        /// The native autoscaler's own limits allow about this many nodes.
+        max_nodes: Option<u32>,
+    },
+    /// The pool has no node, and the platform cannot tell whether it has been deleted.
+    Unseen,
+    Gone,
+}
+
 /// A snapshot file holds this struct as it is, so its JSON names must not change.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,6 +134,8 @@ pub struct PoolState {
     pub zones: Vec<Name>,
     /// If no cloud lists the pool's machines, the pool is the nodes that have all of these labels.
     pub node_selector: Option<Labels>,
+    /// This is set if the platform has found the pool, and the policy does not name it.
+    pub presence: Option<Presence>,
     /// If the native autoscaler launches unlike nodes, it may copy any of these nodes' labels.
     #[serde(skip)]
     pub node_labels: Vec<Arc<Labels>>,

@@ -363,6 +363,10 @@ pub enum Reason {
         "no placeholder holds room for it, as it has a constraint that cannot be modelled ({_0})"
     )]
     NoPlaceholder(Name),
+    #[display(
+        "pool {_0} has taints or GPUs, so the cluster's objective and headroom percentage leave it out; to include it, name it under [pools] and set platform.find_pools = true"
+    )]
+    DedicatedPool(Name),
     #[display("nothing is steered for now: {_0}")]
     ClusterProblem(Name),
     #[display("shutdown hours are refused: {_0}")]
@@ -451,6 +455,8 @@ pub enum Reason {
     HandedBack,
     #[display("it had this size before its shutdown hours")]
     WokenOnRelease,
+    #[display("it is a step of a rehearsal")]
+    Rehearsal,
 }
 
 impl Reason {

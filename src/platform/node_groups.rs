@@ -46,6 +46,9 @@ pub trait NodeGroupProvider: Send + Sync {
     /// Implements `Platform::use_settings`.
     fn use_settings(&self, _settings: &Arc<Settings>) {}
 
+    /// Before each read, this gives the labels of every Node to a provider that holds placeholders.
+    fn use_node_labels(&self, _labels: Vec<Arc<Labels>>) {}
+
     /// Says whether the provider stores marks itself. If it does not, they go in a ConfigMap.
     fn keeps_marks(&self) -> bool {
         false

@@ -121,7 +121,9 @@ impl Checker {
     }
 
     pub fn known_pool(&mut self, key: &str, name: &str, pools: &[&str]) {
-        if !pools.contains(&name) {
+        if pools.is_empty() {
+            self.fail(key, format!("the policy names no pool `{name}`; add it under [pools]"));
+        } else if !pools.contains(&name) {
             self.fail(key, format!("there is no pool `{name}`{}", did_you_mean(name, pools)));
         }
     }

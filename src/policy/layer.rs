@@ -1,6 +1,6 @@
 //! The policy as it is written. Every key is optional, so that one layer can be laid over another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,8 +39,11 @@ pub struct Layer {
     pub timezone: Option<Zone>,
     /// Says where the cluster is and how to reach it. Required.
     pub platform: Option<PlatformSettings>,
-    /// Each pool is a group of like nodes. A policy needs at least one.
+    /// Each pool is a group of like nodes. A policy needs at least one, unless its platform finds them.
     pub pools: Option<BTreeMap<String, pool::PoolLayer>>,
+    /// The platform found these of `pools`, and the file does not name them.
+    #[serde(skip)]
+    pub found_pools: BTreeSet<String>,
     /// Says how pools grow, and when a node counts as failed.
     pub scaling: Option<scaling::ScalingLayer>,
     /// Says when and how fast unneeded nodes are removed.
@@ -122,7 +125,8 @@ impl Layer {
     pub fn under(&self, top: &Layer) -> Layer {
         let mut merged = json!(self);
         overlay(&mut merged, json!(top));
-        serde_json::from_value(merged).unwrap_or_else(|_| self.clone())
+        let merged = serde_json::from_value(merged).unwrap_or_else(|_| self.clone());
+        Layer { found_pools: self.found_pools.clone(), ..merged }
     }
 }
 

@@ -15,9 +15,9 @@ use crate::rig::{Daemon, Finished, TestClock, TestDir, at, wait_for};
 
 const HEAD: &str =
     "name = 'shop'\nmode = 'steer'\nplatform.kind = 'kubernetes'\nplatform.poll_interval = '1s'\n";
-const FOUR_CPUS: &str = "headroom.units = [{ cpu = 1, memory_mib = 256, count = 4 }]
-pools.all = { node_selector = {}, max_nodes = 10 }\n";
-const KEPT_ON: &str = "pools.ops = { node_selector.team = 'ops', max_nodes = 1, keep_on = true, \
+const FOUR_CPUS: &str = "headroom.units = [{ cpu = 1, memory_mib = 256, count = 4 }]\n";
+const NAMED: &str = "pools.all = { node_selector = {}, max_nodes = 10 }
+    pools.ops = { node_selector.team = 'ops', max_nodes = 1, keep_on = true, \
     headroom.units = [{ cpu = 1, memory_mib = 256, count = 1 }] }";
 const PLACEHOLDER: &str = "headroomd/placeholder";
 /// The stand-in autoscaler adds a node once pods have waited through this many of its passes.
@@ -88,7 +88,7 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
         labelled(api, "Pod", "app.kubernetes.io/component").pop().ok_or("none")
     });
     let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
-    daemon.wait_for_log("set placeholders of all");
+    daemon.wait_for_log("set placeholders of unlabelled");
     let checked = Finished::of(&mut release.daemon(&["check", "--connect"]));
     assert!(checked.stdout.contains("placeholders cannot be written"), "{}", checked.stdout);
     assert!(labelled(api, "Deployment", PLACEHOLDER).is_empty());
@@ -129,12 +129,13 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
 
     drop(daemon);
 
-    // In shutdown hours the workload sleeps, and only the pool that stays on has a placeholder.
+    // The policy now names its pools. In shutdown hours the workload sleeps, and only the pool that
+    // stays on has a placeholder.
     let [from, to] = [-24, 48].map(|hours| {
         (Clock::WALL.now() + Span::hours(hours)).timestamp().strftime("%a:%H:%M").to_string()
     });
     let policy = format!(
-        "--set-literal=policy={HEAD}{FOUR_CPUS}{KEPT_ON}
+        "--set-literal=policy={HEAD}{FOUR_CPUS}{NAMED}
         shutdown_hours = {{ time_windows = ['{from}-{to}'], workloads.namespaces = ['*'] }}"
     );
     release.helm(&["upgrade", NAME, CHART, "--reuse-values", &policy]);
@@ -158,19 +159,33 @@ fn policy(cluster: &Cluster, rest: &str) -> TestDir {
     TestDir::with_policy(&format!("{HEAD}platform.kubeconfig = {kubeconfig:?}\n{rest}"))
 }
 
-/// Defines the NodePool resource, creates one, and returns the definition's path.
-fn create_node_pool(api: &Api, name: &str, spec: &Value) -> String {
-    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const NODE_POOLS: &str = "/apis/karpenter.sh/v1/nodepools";
+
+fn define_node_pools(api: &Api) {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    api.post(definitions, &json!({"metadata": {"name": "nodepools.karpenter.sh"}, "spec": {
+    api.post(DEFINITIONS, &json!({"metadata": {"name": "nodepools.karpenter.sh"}, "spec": {
         "group": "karpenter.sh", "scope": "Cluster", "names": {"plural": "nodepools", "kind": "NodePool"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     }}));
-    let pools = "/apis/karpenter.sh/v1/nodepools";
-    wait_for("NodePools to be served", || api.try_get(pools));
-    let (metadata, spec) = (json!({"name": name}), json!({"template": {"spec": spec}}));
-    api.post(pools, &json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": metadata, "spec": spec}));
-    format!("{definitions}/nodepools.karpenter.sh")
+    wait_for("NodePools to be served", || api.try_get(NODE_POOLS));
+}
+
+fn create_node_pool(api: &Api, name: &str, spec: &Value) {
+    let (version, metadata) = ("karpenter.sh/v1", json!({"name": name}));
+    let pool =
+        json!({"apiVersion": version, "kind": "NodePool", "metadata": metadata, "spec": spec});
+    api.post(NODE_POOLS, &pool);
+}
+
+#[track_caller]
+fn wait_for_pools(daemon: &Daemon, wanted: &[&str]) {
+    wait_for(&format!("the pools {wanted:?}"), || {
+        let status = daemon.status();
+        let pools = status["pools"].as_array().into_iter().flatten();
+        let names = Value::from_iter(pools.map(|pool| pool["name"].clone()));
+        (names == json!(wanted)).then_some(()).ok_or(names)
+    });
 }
 
 #[test]
@@ -179,7 +194,8 @@ fn placeholders_take_the_shapes_of_their_pools_and_pods_and_follow_them_until_a_
     let (api, _kubelet) = (&cluster.api, Kubelet::start(&cluster));
     api.create(&priority_class(-10));
     let taint = json!({"key": "team", "value": "ml", "effect": "NoSchedule"});
-    let definition = create_node_pool(api, "gpu", &json!({"taints": [taint]}));
+    define_node_pools(api);
+    create_node_pool(api, "gpu", &json!({"template": {"spec": {"taints": [taint]}}}));
     for (name, zone) in [("one", "a"), ("two", "b")] {
         let mut node = node(name, "8", "32Gi");
         node["metadata"]["labels"]["cloud.google.com/gke-nodepool"] = json!("web");
@@ -221,12 +237,56 @@ fn placeholders_take_the_shapes_of_their_pools_and_pods_and_follow_them_until_a_
     daemon.wait_for_log("someone changed placeholders");
     api.patch(&path_of(&web), &json!({"spec": {"replicas": 2}}));
     wait_for_pods(api, PLACEHOLDER, [1, 1]);
-    daemon.stop();
 
+    // The policy stops naming pools. Both are tainted, so the percentage leaves them out, and the
+    // units are held once, by placeholders that may go only where an ordinary pod may.
+    let mut general = node("three", "4", "16Gi");
+    general["metadata"]["labels"]["eks.amazonaws.com/nodegroup"] = json!("general");
+    let general = api.create(&general);
+    let found = policy(
+        &cluster,
+        "scale_down.evaluation_periods = 1
+        headroom.auto_headroom_percentage = 50
+        headroom.units = [{ cpu = 1, memory_mib = 256, count = 2 }]",
+    );
+    dir.write("policy.toml", &found.read("policy.toml"));
+    daemon.signal("HUP");
+    wait_for_pools(&daemon, &["general", "gpu", "web"]);
+    for pod in wait_for_pods(api, PLACEHOLDER, [2, 0]) {
+        assert_eq!(pod["spec"]["nodeName"], "three");
+        assert!(pod["spec"]["nodeSelector"].is_null() && tolerated(&pod["spec"]).is_empty());
+    }
+    let checked = dir.run(&["check", "--connect"]).exits(0);
+    for line in ["found pool general, with 1 node\n", "pool web has taints", "pool gpu has taints"]
+    {
+        assert!(checked.contains(line), "{checked}");
+    }
+    dir.write("snapshot.json", &dir.run(&["snapshot"]).stdout);
+    let plan = dir.run(&["plan", "--snapshot=snapshot.json", "--json"]).json();
+    assert_eq!((plan["pools"].as_object().unwrap().len(), &plan["actions"]), (3, &json!([])));
+
+    // An override can ask for room in a found pool, and that room goes when the pool is deleted.
+    daemon.ask(&["set", "pools.gpu.headroom.units=[{cpu=2,count=1}]", "--for=9h"]).exits(0);
+    wait_for_pods(api, PLACEHOLDER, [2, 1]);
+    api.delete(&format!("{NODE_POOLS}/gpu"));
+    wait_for_pods(api, PLACEHOLDER, [2, 0]);
+
+    // An empty node group stays. A NodePool that shares its name, and whose limits allow no node, is
+    // a pool of its own.
+    api.delete(&path_of(&general));
+    create_node_pool(api, "general", &json!({"limits": {"cpu": 0, "memory": "64Gi"}}));
+    wait_for_pools(&daemon, &["general", "general:karpenter.sh", "web"]);
+    wait_for_pods(api, PLACEHOLDER, [0, 2]);
+    daemon.stop();
+    let limited = dir.run(&["snapshot"]).json()["pools"][0]["presence"].take();
+    assert_eq!(limited, json!({"present": {"max_nodes": 0}}));
+
+    // With no state and no NodePool, only the placeholders themselves tell of their pool.
+    api.delete(&format!("{NODE_POOLS}/general"));
     let released = dir.run(&["release", "--state=lost.db"]).exits(0);
-    assert!(released.contains("placeholders of gpu to []"), "{released}");
+    assert!(released.contains("placeholders of general to []"), "{released}");
     wait_for_pods(api, PLACEHOLDER, [0, 0]);
-    api.delete(&definition);
+    api.delete(&format!("{DEFINITIONS}/nodepools.karpenter.sh"));
 }
 
 #[test]
@@ -254,11 +314,7 @@ fn an_objective_shapes_placeholders_like_the_pods_and_a_launch_dates_from_the_po
     let (api, _kubelet) = (&cluster.api, Kubelet::start(&cluster));
     api.create(&priority_class(-10));
     api.create(&node("first", "64", "256Gi"));
-    let objective = "objective = { start_within = '30s', percent = 99 }";
-    let dir = policy(
-        &cluster,
-        &format!("{objective}\npools.all = {{ node_selector = {{}}, max_nodes = 9 }}"),
-    );
+    let dir = policy(&cluster, "objective = { start_within = '30s', percent = 99 }");
     let daemon =
         dir.start(&TestClock::accelerated(&at("09:00").to_string(), 10.0), &[]).once_ready();
     api.create(&deployment("web", 4, "300m"));
@@ -269,6 +325,12 @@ fn an_objective_shapes_placeholders_like_the_pods_and_a_launch_dates_from_the_po
     daemon.stop();
     let history = dir.run(&["history"]).exits(0);
     assert!(history.contains("default/web") && !history.contains("placeholder"), "{history}");
+    let paid = dir.run(&["savings", "--json"]).json()[0]["paid"]["nodes"][0].take();
+    let of_web = 100.0 * 4.0 * 0.3 / 64.0 + 1e-6;
+    assert!(
+        paid["pool"] == "unlabelled" && paid["percent_used"].as_f64() <= Some(of_web),
+        "{paid}"
+    );
 
     let waiting = api.create(&pod("vast", "100"))["metadata"]["creationTimestamp"].take();
     wait_for_pods(api, "app", [4, 1]);

@@ -62,9 +62,12 @@ impl Changes {
 
 pub(super) fn removed_pools(old: &Policy, new: &Policy) -> Vec<String> {
     let (old, new) = (old.base(), new.base());
-    let pools = old.pools.iter().filter(|_| !old.dry_run);
+    let pools = old.pools.iter().filter(|_| !old.dry_run && !new.finds_pools);
     let removed = pools.filter(|pool| new.pool_with_machines_of(old, pool).is_none());
-    removed.map(|pool| format!("pool {} would be released", pool.name)).collect()
+    let found = (old.finds_pools && !new.finds_pools && !old.dry_run).then(|| {
+        "each found pool that the policy does not name would be released, unless you set platform.find_pools = true".to_owned()
+    });
+    removed.map(|pool| format!("pool {} would be released", pool.name)).chain(found).collect()
 }
 
 /// Plans the cluster under both policies. `snapshot` is the cluster as the new policy reads it.
@@ -111,6 +114,8 @@ pub(super) async fn effects(
 
 /// Plans as a daemon that has just started would. A dry run leaves every pool as it is.
 fn plan(policy: &Policy, snapshot: &Snapshot) -> Plan {
+    let found = PlannerState::default().follow_pools(policy, snapshot);
+    let policy = found.as_ref().unwrap_or(policy);
     let mut plan = planner::plan(policy, snapshot, &mut PlannerState::default());
     let effective = policy.effective(snapshot.time, &[]);
     steer(&mut plan, snapshot, &Default::default(), &effective.settings);

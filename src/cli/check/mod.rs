@@ -177,6 +177,8 @@ async fn try_platform(policy: &Policy, findings: &mut Vec<Finding>) -> Option<Sn
 
 /// Finds what would keep the policy from working on the cluster in its present state.
 fn check_cluster(policy: &Policy, snapshot: &Snapshot) -> Vec<Finding> {
+    let found = PlannerState::default().follow_pools(policy, snapshot);
+    let policy = found.as_ref().unwrap_or(policy);
     let settings = policy.base();
     let nodes = counted(snapshot.nodes.len() as u64, "node");
     let tasks = counted(snapshot.tasks().count() as u64, "task");
@@ -191,6 +193,13 @@ fn check_cluster(policy: &Policy, snapshot: &Snapshot) -> Vec<Finding> {
 
     let mut plan = planner::plan(policy, snapshot, &mut PlannerState::default());
     steer(&mut plan, snapshot, &Default::default(), settings);
+    for (pool, report) in settings.pools.iter().zip(&plan.pools).filter(|(pool, _)| pool.is_found) {
+        let mut message =
+            format!("found pool {}, with {}", pool.name, counted(report.size, "node"));
+        let exemption = report.holds.iter().find(|hold| matches!(hold, Reason::DedicatedPool(_)));
+        message.extend(exemption.map(|hold| format!(": {hold}")));
+        findings.push(Finding::new(Severity::Ok, message));
+    }
     let holds = plan.pools.iter().flat_map(|pool| &pool.holds).chain(&plan.notes);
     for hold in holds.filter(|hold| needs_an_operator(hold)) {
         findings.push(Finding::new(Severity::Error, hold.to_string()));

@@ -60,7 +60,12 @@ impl WeeklyShutdown {
 pub(super) fn findings(policy: &Policy) -> Vec<Finding> {
     let settings = policy.base();
     let dry_run = if settings.dry_run { ", as a dry run" } else { "" };
-    let pools = counted(settings.pools.len() as u64, "pool");
+    let named = counted(settings.pools.len() as u64, "pool");
+    let pools = match (settings.finds_pools, settings.pools.len()) {
+        (false, _) => named,
+        (true, 0) => "the pools that it finds".to_owned(),
+        (true, _) => format!("{named} and the others that it finds"),
+    };
     let valid =
         format!("the policy is valid: {} {pools} on {}{dry_run}", settings.mode, settings.kind);
     let mut findings = vec![Finding::new(Severity::Ok, valid)];

@@ -98,6 +98,7 @@ impl Control {
             state.shift(now - stored);
         }
         state.writes.sent.restart(now);
+        let policy = planner.with_found_pools(policy);
         if !policy.base().dry_run {
             state.adopt_policy(&policy, &mut planner, now);
         }
@@ -307,6 +308,7 @@ impl Control {
     }
 
     fn reload(&mut self, policy: Policy, now: Time) {
+        let policy = self.planner.with_found_pools(policy);
         let (was_dry_run, is_dry_run) = (self.is_dry_run(), policy.base().dry_run);
         if was_dry_run && !is_dry_run {
             self.planner = self.planner.without_timers();

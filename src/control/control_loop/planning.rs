@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Control, Effect};
 use crate::control::incidents::Observation;
-use crate::control::ownership::{drift, marks};
+use crate::control::ownership::drift;
+use crate::control::ownership::marks::{self, Marks};
 use crate::control::state::ControlState;
 use crate::model::{Adjustments, Plan, PoolReport, Reason, Snapshot, Span, TaskChange, Time};
 use crate::planner::{PlannerState, plan_adjusted};
@@ -20,6 +21,12 @@ impl Control {
     /// Corrects a new snapshot for recent writes, and makes it the one that plans use.
     fn accept_view(&mut self, mut view: Snapshot, now: Time) {
         view.time = now;
+        if let Some(policy) = self.planner.follow_pools(&self.policy, &view) {
+            if !self.is_dry_run() {
+                self.state.adopt_policy(&policy, &mut self.planner, now);
+            }
+            (self.policy, self.marks, self.has_unsaved_changes) = (policy, Marks::default(), true);
+        }
         if !self.is_dry_run() {
             self.marks.adopt(&mut self.state, &mut self.planner, &view, self.policy.base());
         }

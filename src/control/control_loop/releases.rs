@@ -23,7 +23,12 @@ pub(super) struct Releases {
 impl Control {
     pub(super) fn begin_release_if_due(&mut self, now: Time) {
         let rests = |&(at, _): &(Time, String)| (at..at + RETRY_RELEASE_AFTER).contains(&now);
-        let waits = self.releases.is_under_way || self.releases.failure.as_ref().is_some_and(rests);
+        // The first read under a policy may find a pool that has just left the policy's file.
+        let is_unread = self.view.is_none() || self.reads.is_read_required();
+        let may_return = self.policy.base().finds_pools && (is_unread || self.next_view.is_some());
+        let waits = may_return
+            || self.releases.is_under_way
+            || self.releases.failure.as_ref().is_some_and(rests);
         let next = self.state.pending_releases.first().filter(|_| self.is_acting() && !waits);
         if let Some(pending) = next.cloned() {
             self.releases.is_under_way = true;

@@ -3,6 +3,7 @@
 
 mod brakes;
 mod disruption;
+mod found_pools;
 mod launches;
 pub mod learned_pool;
 mod metric_reading;
@@ -25,6 +26,7 @@ use crate::policy::{EffectivePolicy, Override, Policy, RollRequest, Settings};
 use brakes::Brakes;
 pub use brakes::LaunchOutcomes;
 pub use disruption::{Destination, Disruption};
+use found_pools::FoundPool;
 pub use launches::LaunchRecord;
 use learned_pool::LearnedPool;
 pub use metric_reading::MetricReading;
@@ -58,6 +60,8 @@ pub struct Learned {
     pub pools: BTreeMap<Name, LearnedPool>,
     pub load: LearnedLoad,
     pub spot: SpotHistory,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    found_pools: BTreeMap<Name, FoundPool>,
 }
 
 /// These record when a condition began, such as a node being unhealthy or unneeded.

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 pub use self::cluster::Scheduler;
 pub use self::cluster::api::{Api, ApiError, client, parse};
+pub use self::objects::node::WireTaint;
 pub use self::objects::quantity::{Amounts, Quantity, to_resources};
 use self::workloads::Workloads;
 use self::writes::events::Events;
@@ -87,6 +88,7 @@ impl Kubernetes {
                 let checks: Vec<_> = nodes.map(|id| self.scheduler.confirm_tasks_of(id)).collect();
                 let machines: Vec<_> =
                     stream::iter(checks).buffered(CALLS_AT_ONCE).try_collect().await?;
+                self.scheduler.evict_daemons(&machines).await;
                 self.provider.terminate(&machines).await
             }
             [Op::Resize { pool, offering: Some(_), .. }]
@@ -125,6 +127,9 @@ impl Platform for Kubernetes {
             marks.read().await;
         }
         self.workloads.read(&self.settings()).await;
+        if self.settings().kind.capabilities().holds_placeholders {
+            self.provider.use_node_labels(self.scheduler.node_labels());
+        }
         self.scheduler.set_inventory(self.provider.read().await?);
         self.cached().ok_or_else(|| PlatformError("the cluster has not been read".to_owned()))
     }

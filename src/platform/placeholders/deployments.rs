@@ -50,7 +50,7 @@ pub enum PriorityClass {
 
 impl Deployments {
     pub fn new(api: Api, settings: &Settings) -> Deployments {
-        let Keys { placeholder_namespace, placeholder_priority_class, placeholder_image } =
+        let Keys { placeholder_namespace, placeholder_priority_class, placeholder_image, .. } =
             settings.platform.own.get();
         Deployments {
             cluster: settings.cluster().to_owned(),

@@ -25,6 +25,11 @@ pub const KIND: PlatformKind = PlatformKind {
     keys: &[KeyGroup::of::<Keys>(&[]), kubeconfig::KEYS],
     pool_keys: &[KeyGroup::of::<PoolKeys>(&[])],
     exceptions: EXCEPTIONS,
+    finds_pools: |policy| {
+        let keys = policy.platform.as_ref().map(|platform| platform.own.get::<Keys>());
+        let names_none = policy.pools.as_ref().is_none_or(BTreeMap::is_empty);
+        keys.and_then(|keys| keys.find_pools).unwrap_or(names_none)
+    },
     check,
     check_roll: |check, _| check.fail("", NO_ROLLS),
     account_keys: &["kubeconfig", "context"],
@@ -93,6 +98,9 @@ const EXCEPTIONS: &[(Feature, Support)] = &[
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Keys {
+    /// headroomd finds the cluster's pools itself, and adds them to any that the policy names.
+    /// Default: `true` if the policy names no pool.
+    pub find_pools: Option<bool>,
     /// The placeholders run in this namespace. Default: headroomd's own, or that of the kubeconfig's
     /// context.
     pub placeholder_namespace: Option<String>,

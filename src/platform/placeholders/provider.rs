@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use parking_lot::Mutex;
+use smol_str::format_smolstr;
+use tracing::info;
 
 use super::deployments::{Deployment, Deployments, PriorityClass};
 use super::node_pools::{self, KARPENTER_LABEL, NodePool, POOL_LABELS};
 use super::policy::PoolKeys;
 use super::shape::Placeholders;
 use crate::model::{
-    Clock, Labels, Mark, MarkedSetting, Name, PoolState, ProviderSetting, ProviderSettings,
+    Clock, Labels, Mark, MarkedSetting, Name, PoolState, Presence, ProviderSetting,
+    ProviderSettings,
 };
 use crate::platform::kubernetes::{Api, ApiError, Kubernetes, client};
 use crate::platform::node_groups::{Inventory, Machine, NodeGroupProvider};
@@ -19,11 +22,18 @@ use crate::platform::prices::OfferingsFile;
 use crate::platform::{Connected, Finding, Outcome, PlatformError, Severity};
 use crate::policy::{Pool, Settings};
 
+/// The found pool of the Nodes that have no pool's label has this name.
+const UNLABELLED: Name = Name::new_static("unlabelled");
+
+/// Holds each pool's selector, if that is known. A pool has a presence if the policy does not name it.
+type Pools = BTreeMap<Name, (Option<Labels>, Option<Presence>)>;
+
 struct Provider {
     api: Api,
     settings: Mutex<Arc<Settings>>,
     deployments: Deployments,
     offerings: Option<OfferingsFile>,
+    node_labels: Mutex<Vec<Arc<Labels>>>,
     /// Holds the label that names each pool, so that a pool is still known once it has no Nodes.
     pool_labels: Mutex<BTreeMap<Name, &'static str>>,
 }
@@ -35,6 +45,7 @@ pub async fn connect(settings: Arc<Settings>, clock: Clock) -> Connected {
         settings: Mutex::new(settings.clone()),
         deployments: Deployments::new(Api(client.clone()), &settings),
         offerings: OfferingsFile::of(&settings),
+        node_labels: Mutex::default(),
         pool_labels: Mutex::default(),
     };
     Ok(Arc::new(Kubernetes::new(settings, clock, client, Box::new(provider))))
@@ -45,29 +56,61 @@ impl Provider {
         self.settings.lock().clone()
     }
 
-    /// Returns the labels that select the pool's nodes, or `None` if the cluster has no such pool.
-    async fn selector(
+    /// Returns the labels that select a named pool's nodes, or `None` if the cluster has no such pool.
+    fn selector(
         &self,
         pool: &Pool,
         node_pools: &BTreeMap<Name, NodePool>,
-        deployments: &[&Deployment],
-    ) -> Result<Option<Labels>, ApiError> {
-        if let Some(stated) = pool.own.get::<PoolKeys>().node_selector {
-            return Ok(Some(stated.into_iter().map(|(k, v)| (k.into(), v.into())).collect()));
+        deployments: &[Deployment],
+    ) -> Option<Labels> {
+        if let Some(stated) = stated_selector(pool) {
+            return Some(stated);
         }
-        let name = &pool.name;
-        let is_in_use = |key: &&str| {
-            deployments.iter().any(|it| it.placeholders.shape.node_selector.get(*key) == Some(name))
-        };
-        let known = (node_pools.contains_key(name).then_some(KARPENTER_LABEL))
+        let (name, nodes) = (&pool.name, self.node_labels.lock().clone());
+        let own = deployments.iter().filter(|it| it.pool == *name);
+        let seen = own.map(|it| &it.placeholders.shape.node_selector);
+        let seen: Vec<&Labels> = seen.chain(nodes.iter().map(|labels| &**labels)).collect();
+        let is_in_use = |key: &&str| seen.iter().any(|labels| labels.get(*key) == Some(name));
+        let key = (node_pools.contains_key(name).then_some(KARPENTER_LABEL))
             .or_else(|| self.pool_labels.lock().get(name).copied())
-            .or_else(|| POOL_LABELS.into_iter().find(is_in_use));
-        let key = match known {
-            Some(key) => Some(key),
-            None => node_pools::label_naming(&self.api, name).await?,
+            .or_else(|| POOL_LABELS.into_iter().find(is_in_use))?;
+        self.pool_labels.lock().insert(name.clone(), key);
+        Some(node_pools::selector(key, name))
+    }
+
+    /// Adds the pools that the policy does not name. One that was found before keeps its name.
+    fn find_pools(
+        &self,
+        pools: &mut Pools,
+        settings: &Settings,
+        node_pools: &BTreeMap<Name, NodePool>,
+    ) {
+        let owner = |pools: &Pools, selector: &Labels| {
+            let owner = pools.iter().find(|(_, (own, _))| own.as_ref() == Some(selector));
+            owner.map(|(name, _)| name.clone())
         };
-        self.pool_labels.lock().extend(key.map(|key| (name.clone(), key)));
-        Ok(key.map(|key| Labels::from([(key.into(), name.clone())])))
+        for pool in settings.pools.iter().filter(|pool| pool.is_found) {
+            let Some(selector) = stated_selector(pool) else { continue };
+            // Only its Nodes show a node group, so an empty one cannot be told from a deleted one.
+            let is_group = !selector.is_empty() && !selector.contains_key(KARPENTER_LABEL);
+            let is_taken = owner(pools, &selector).is_some();
+            let presence = if is_group && !is_taken { Presence::Unseen } else { Presence::Gone };
+            pools.insert(pool.name.clone(), ((!is_taken).then_some(selector), Some(presence)));
+        }
+        let nodes = self.node_labels.lock().clone();
+        for (selector, count) in node_pools::find(node_pools, &nodes) {
+            let name = owner(pools, &selector).unwrap_or_else(|| {
+                let (key, name) =
+                    selector.clone().pop_first().unwrap_or(("any".into(), UNLABELLED));
+                let domain = key.split('/').next().unwrap_or_default();
+                if pools.contains_key(&name) { format_smolstr!("{name}:{domain}") } else { name }
+            });
+            if pools.get(&name).is_none_or(|(_, presence)| presence.is_some()) {
+                let node_pool = selector.get(KARPENTER_LABEL).and_then(|name| node_pools.get(name));
+                let max_nodes = node_pool.and_then(|node_pool| node_pool.max_nodes(count));
+                pools.insert(name, (Some(selector), Some(Presence::Present { max_nodes })));
+            }
+        }
     }
 
     async fn inventory(&self) -> Result<Inventory, ApiError> {
@@ -77,24 +120,42 @@ impl Provider {
             self.deployments.priority_class(),
         )?;
         let (settings, mut inventory) = (self.settings(), Inventory::default());
-        for pool in &settings.pools {
-            let own: Vec<&Deployment> = all.iter().filter(|it| it.pool == pool.name).collect();
-            let mut state = PoolState { name: pool.name.clone(), ..PoolState::default() };
-            if let Some(selector) = self.selector(pool, &node_pools, &own).await? {
-                describe_nodes(&mut state, selector, &node_pools);
+        let named = settings.pools.iter().filter(|pool| !pool.is_found);
+        let mut pools: Pools = named
+            .map(|pool| (pool.name.clone(), (self.selector(pool, &node_pools, &all), None)))
+            .collect();
+        if settings.finds_pools {
+            self.find_pools(&mut pools, &settings, &node_pools);
+            // Placeholders can outlive their pool while no daemon runs, and must still be removed.
+            for deployment in &all {
+                pools.entry(deployment.pool.clone()).or_insert((None, Some(Presence::Gone)));
+            }
+        }
+        for (name, (selector, presence)) in pools {
+            let own: Vec<&Deployment> = all.iter().filter(|it| it.pool == name).collect();
+            let mut state = PoolState { name: name.clone(), presence, ..PoolState::default() };
+            if selector.is_some() || presence.is_some() {
                 describe_placeholders(&mut state, &own, &class);
             } else {
                 let problem = "no NodePool or Node has this pool's name; use a name that `check --connect` \
                     lists, or set the pool's `node_selector`";
                 state.problem = Some(problem.into());
             }
-            if let Some(file) = &self.offerings {
+            if let Some(selector) = selector {
+                describe_nodes(&mut state, selector, &node_pools);
+            }
+            if let Some((file, pool)) = self.offerings.as_ref().zip(settings.pool(&name)) {
                 file.price_pool(&mut state, pool, &pool.instance_types);
             }
-            inventory.pools.insert(pool.name.clone(), state);
+            inventory.pools.insert(name, state);
         }
         Ok(inventory)
     }
+}
+
+fn stated_selector(pool: &Pool) -> Option<Labels> {
+    let stated = pool.own.get::<PoolKeys>().node_selector?;
+    Some(stated.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
 }
 
 fn describe_nodes(state: &mut PoolState, selector: Labels, node_pools: &BTreeMap<Name, NodePool>) {
@@ -145,7 +206,18 @@ impl NodeGroupProvider for Provider {
     }
 
     fn use_settings(&self, settings: &Arc<Settings>) {
-        *self.settings.lock() = settings.clone();
+        let before = std::mem::replace(&mut *self.settings.lock(), settings.clone());
+        for (ours, theirs, change) in [(settings, &before, "found"), (&before, settings, "gone")] {
+            for pool in
+                ours.pools.iter().filter(|it| it.is_found && theirs.pool(&it.name).is_none())
+            {
+                info!("pool {} is {change}", pool.name);
+            }
+        }
+    }
+
+    fn use_node_labels(&self, labels: Vec<Arc<Labels>>) {
+        *self.node_labels.lock() = labels;
     }
 
     fn keeps_marks(&self) -> bool {
@@ -159,9 +231,14 @@ impl NodeGroupProvider for Provider {
 
     async fn other_actors(&self) -> Vec<Finding> {
         let (settings, mut findings) = (self.settings(), Vec::new());
-        let names = node_pools::names(&self.api).await.unwrap_or_default();
+        if settings.finds_pools {
+            return findings;
+        }
+        let node_pools = node_pools::karpenter(&self.api).await.unwrap_or_default();
+        let found = node_pools::find(&node_pools, &self.node_labels.lock());
+        let names = found.iter().flat_map(|(selector, _)| selector.values()).sorted().join(", ");
         if !names.is_empty() {
-            let message = format!("the cluster has these node pools: {}", names.iter().join(", "));
+            let message = format!("the cluster has these node pools: {names}");
             findings.push(Finding::new(Severity::Ok, message));
         }
         for Deployment { name, pool, .. } in self.deployments.list().await.unwrap_or_default() {

@@ -4,15 +4,21 @@ use rustc_hash::FxHashMap;
 
 use super::shape::{Placeholders, Shape};
 use crate::model::{
-    Action, Adjustments, Op, Plan, PoolReport, ProviderSetting, Reason, Rule, Snapshot,
+    Action, Adjustments, Op, Plan, PoolReport, ProviderSetting, Reason, Rule, Snapshot, Taint,
+    TaskRequirements,
 };
 use crate::policy::{Pool, Settings};
 
 pub fn steer(plan: &mut Plan, snapshot: &Snapshot, adjustments: &Adjustments, settings: &Settings) {
     for (pool, report) in settings.pools.iter().zip(&mut plan.pools) {
-        plan.actions.extend(change(pool, report, snapshot, adjustments));
+        let is_pinned = !pool.is_found || has_own_room(pool, settings);
+        if !is_pinned {
+            withhold_costly_room(pool, report, settings);
+        }
+        plan.actions.extend(change(pool, is_pinned, report, snapshot, adjustments));
         // Fixed headroom needs no node size, since the native autoscaler picks the machines.
-        if pool.objective.is_none() || report.size == 0 && !report.placeholders.is_empty() {
+        let is_fixed = report.size == 0 && !report.placeholders.is_empty();
+        if pool.objective.is_none() || pool.is_found || is_fixed {
             report.holds.retain(|hold| !matches!(hold, Reason::SizeUnknown(_)));
         }
     }
@@ -23,18 +29,43 @@ pub fn steer(plan: &mut Plan, snapshot: &Snapshot, adjustments: &Adjustments, se
     leave_tasks_to_autoscaler(plan, snapshot);
 }
 
+/// Says whether a rule asks for room in this very pool, as an override can for a found pool.
+fn has_own_room(pool: &Pool, settings: &Settings) -> bool {
+    pool.has_own_objective && pool.objective.is_some()
+        || pool.auto_headroom_percentage > Some(0)
+        || pool.headroom_units.is_some()
+        || settings.headroom.units.iter().any(|unit| unit.pool.as_deref() == Some(&*pool.name))
+}
+
+/// A found pool holds no GPU that the policy does not ask for, and says so if it is exempt altogether.
+fn withhold_costly_room(pool: &Pool, report: &mut PoolReport, settings: &Settings) {
+    if settings.headroom.units.iter().all(|unit| unit.gpu <= 0.0) {
+        report.placeholders.retain(|(task, _)| task.requests.gpu == 0);
+    }
+    let has_shared_rule = settings.objective.is_some() || settings.headroom.auto_percentage > 0;
+    if has_shared_rule && pool.has_own_objective {
+        report.holds.push(Reason::DedicatedPool(pool.name.clone()));
+    }
+}
+
+/// A placeholder that `is_pinned` selects its pool. Any other may go wherever its task may, so the
+/// autoscaler buys for it what it would buy for the task, and a pool that cannot grow traps none.
 fn change(
     pool: &Pool,
+    is_pinned: bool,
     report: &PoolReport,
     snapshot: &Snapshot,
     adjustments: &Adjustments,
 ) -> Option<Action> {
     let state = snapshot.pools.get(&pool.name).filter(|_| !report.hands_off)?;
     let present = state.provider_settings.get(&ProviderSetting::Placeholders)?;
-    let (selector, taints) =
-        (state.node_selector.as_ref()?, [&pool.taints[..], &state.taints].concat());
+    let selector = state.node_selector.clone().filter(|_| is_pinned).unwrap_or_default();
+    let tolerated = |task: &TaskRequirements| -> Vec<Taint> {
+        let is_tolerated = |taint: &&Taint| is_pinned || !taint.repels(&task.tolerations);
+        pool.taints.iter().chain(&state.taints).filter(is_tolerated).cloned().collect()
+    };
     let wanted = report.placeholders.iter().map(|(task, count)| Placeholders {
-        shape: Shape::of(task, selector, &taints),
+        shape: Shape::of(task, &selector, &tolerated(task)),
         count: *count,
         outdated: false,
     });

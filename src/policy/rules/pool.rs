@@ -32,6 +32,7 @@ pub const PRIORITY: Feature =
 pub(super) const FEATURES: &[Feature] =
     &[BOUNDS, SEVERAL_TYPES, MAX_TASKS, LABELS, TAINTS, PRIORITY];
 
+pub const MAX_POOLS: usize = 500;
 const MAX_NODES: u32 = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +96,8 @@ pub struct PoolLayer {
 pub struct Pool {
     pub name: Name,
     pub group: NodeGroup,
+    /// The platform found the pool, and the policy's file does not name it.
+    pub is_found: bool,
     /// Holds the keys of the pool that only its platform has.
     pub own: PlatformKeys,
     pub instance_types: Vec<String>,
@@ -203,6 +206,7 @@ pub fn resolve(
     Pool {
         name: name.into(),
         group,
+        is_found: false,
         own: table.own.clone(),
         choose: table.choose.as_ref().map(|own| choose::resolve(check, own)),
         allocatable: stated.or(nominals().reduce(Resources::least).map(usable_part)),

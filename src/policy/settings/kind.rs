@@ -26,6 +26,8 @@ pub struct PlatformKind {
     pub exceptions: &'static [(Feature, Support)],
     /// Finds a pool's machines from the pool's name, its own keys and the whole policy.
     pub node_group: fn(&str, &PlatformKeys, &Layer) -> NodeGroup,
+    /// Says whether, under this policy, the adapter reports pools that the policy does not name.
+    pub finds_pools: fn(&Layer) -> bool,
     pub default_lifecycle: Lifecycle,
     /// Reports the values and combinations that the platform cannot honour.
     pub check: fn(&mut Checker, &Settings),
@@ -65,6 +67,7 @@ impl PlatformKind {
         pool_keys: &[],
         exceptions: &[],
         node_group: |pool, _, _| NodeGroup::new("the pool", pool),
+        finds_pools: |_| false,
         default_lifecycle: Lifecycle::OnDemand,
         check: |_, _| {},
         check_roll: |_, _| {},

@@ -42,14 +42,12 @@ impl Settings {
 
     /// Says whether an adapter that was built for these settings can also serve `other`.
     pub fn has_same_platform(&self, other: &Settings) -> bool {
-        self.platform == other.platform
+        let [ours, theirs] = [self, other]
+            .map(|settings| Vec::from_iter(settings.pools.iter().filter(|pool| !pool.is_found)));
+        (&self.platform, self.finds_pools) == (&other.platform, other.finds_pools)
             && (self.mode, self.roll.conditioned_roll) == (other.mode, other.roll.conditioned_roll)
-            && self.pools.len() == other.pools.len()
-            && self
-                .pools
-                .iter()
-                .zip(&other.pools)
-                .all(|(ours, theirs)| ours.has_same_machines(theirs))
+            && ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(ours, theirs)| ours.has_same_machines(theirs))
     }
 
     /// Names what two policies of one folder share but may not: a name, or machines that both write to.
@@ -60,7 +58,9 @@ impl Settings {
         if self.dry_run || other.dry_run || self.kind.is_simulated || !self.signs_in_as(other) {
             return None;
         }
-        if self.kind.ownership == Ownership::Cluster && self.is_same_cluster(other) {
+        let owns_all =
+            self.kind.ownership == Ownership::Cluster || self.finds_pools || other.finds_pools;
+        if owns_all && self.is_same_cluster(other) {
             return Some(format!("the {} cluster `{}`", self.kind.title, self.cluster()));
         }
         let shared = other.pools.iter().find_map(|pool| self.pool_with_machines_of(other, pool))?;

@@ -32,6 +32,8 @@ pub struct Settings {
     pub platform: PlatformSettings,
     /// The pools are sorted by name.
     pub pools: Vec<Pool>,
+    /// The platform finds pools by itself, and they join `pools` once the cluster has been read.
+    pub finds_pools: bool,
     /// This applies to the pools that have no headroom of their own.
     pub headroom: Headroom,
     /// This applies to the pools that have no objective of their own.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{PlatformKind, PlatformKinds, Settings, combinations, schedule, support};
 use crate::model::{Mode, Span};
+use crate::policy::rules::pool::MAX_POOLS;
 use crate::policy::rules::{
     commitments, headroom, limits, maintenance, metrics, objective, pool, roll, scale_down,
     scaling, shutdown, spot,
@@ -15,8 +16,6 @@ use crate::policy::{
     AwsKeys, Checker, Layer, Objective, PlatformSettings, Pool, Problem, ScaleDown, Scaling,
     ShutdownHours, Zone, connections, did_you_mean, incidents, tags,
 };
-
-const MAX_POOLS: usize = 500;
 
 pub fn resolve(layer: Layer, kinds: PlatformKinds) -> (Settings, Vec<Problem>) {
     let (layer, mut checker) = (Arc::new(layer), Checker::default());
@@ -68,6 +67,7 @@ pub fn resolve(layer: Layer, kinds: PlatformKinds) -> (Settings, Vec<Problem>) {
         slack: layer.slack.clone(),
         pagerduty: layer.pagerduty.clone(),
         platform: platform.cloned().unwrap_or_default(),
+        finds_pools: !layer.found_pools.is_empty() || (kind.finds_pools)(&layer),
         written: layer.clone(),
         timezone,
         kind,
@@ -123,7 +123,8 @@ fn pools(
         needs_size: kind.is_simulated,
         pool_names,
     };
-    if !(1..=MAX_POOLS).contains(&pool_names.len()) {
+    let fewest = if (kind.finds_pools)(layer) { 0 } else { 1 };
+    if !(fewest..=MAX_POOLS).contains(&pool_names.len()) {
         let message = format!(
             "list 1 to {MAX_POOLS} pools, each as a table like [pools.general] with max_nodes"
         );
@@ -131,6 +132,8 @@ fn pools(
         return Vec::new();
     }
     check.each("pools", layer.pools.iter().flatten(), |check, name, table| {
-        pool::resolve(check, name, table, (kind.node_group)(name, &table.own, layer), &inherited)
+        let group = (kind.node_group)(name, &table.own, layer);
+        let is_found = layer.found_pools.contains(name);
+        Pool { is_found, ..pool::resolve(check, name, table, group, &inherited) }
     })
 }

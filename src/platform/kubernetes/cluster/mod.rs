@@ -25,7 +25,7 @@ use super::objects::store::Kind;
 use super::objects::volume::{Attachment, Claim, StorageClass, Volume};
 use super::snapshot::identity::wrong_cluster;
 use super::snapshot::{OwnLocation, build_snapshot};
-use crate::model::{Clock, Snapshot};
+use crate::model::{Clock, Labels, Snapshot};
 use crate::platform::node_groups::Inventory;
 use crate::platform::{Absorbed, PlatformError};
 use crate::policy::{PlatformSettings, Settings};
@@ -117,6 +117,10 @@ impl Scheduler {
         let State { objects, registry, .. } = &mut *self.state();
         registry.nodes_before_read = Arc::new(objects.nodes.rows.keys().cloned().collect());
         Ok(())
+    }
+
+    pub(super) fn node_labels(&self) -> Vec<Arc<Labels>> {
+        self.state().objects.nodes.rows.values().map(|node| node.labels.clone()).collect()
     }
 
     pub fn set_inventory(&self, inventory: Inventory) {

@@ -136,10 +136,17 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireTaint {
+pub struct WireTaint {
     key: Name,
     value: Name,
     effect: Name,
+}
+
+impl WireTaint {
+    /// A taint with an unknown effect is dropped, because the scheduler ignores it too.
+    pub fn to_taint(&self) -> Option<Taint> {
+        format!("{}={}:{}", self.key, self.value, self.effect).parse().ok()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -170,10 +177,7 @@ impl KubeNode {
         };
         let is_shown =
             |taint: &&WireTaint| ![CORDON_TAINT, SOFT_CORDON_TAINT].contains(&&*taint.key);
-        // A taint with an unknown effect is dropped, because the scheduler ignores it too.
-        let shown = spec.taints.iter().filter(is_shown);
-        let taints =
-            shown.filter_map(|it| format!("{}={}:{}", it.key, it.value, it.effect).parse().ok());
+        let taints = spec.taints.iter().filter(is_shown).filter_map(WireTaint::to_taint);
         // The label that headroomd adds in a drain must not be learned as a label of the pool.
         metadata.labels.retain(|key, value| key != BALANCER_LABEL || value != BALANCER_LABEL_VALUE);
         let addresses = status.addresses.iter().map(|listed| &listed.address);

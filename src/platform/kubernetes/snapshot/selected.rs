@@ -15,7 +15,7 @@ const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 const MAX_BOOT: Span = Span::minutes(10);
 
 /// Replaces the inventory's machines with the present Nodes. A Node that several pools select
-/// belongs to the pool that asks for the most labels.
+/// belongs to the pool that asks for the most labels, and then to one that the policy names.
 pub fn list_machines(objects: &Objects, registry: &mut NodeRegistry, clock: &Clock) {
     let Some(mut inventory) = registry.inventory.take() else { return };
     let known = std::mem::take(&mut registry.launch_times);
@@ -25,7 +25,11 @@ pub fn list_machines(objects: &Objects, registry: &mut NodeRegistry, clock: &Clo
     for (name, node) in &objects.nodes.rows {
         let selecting = inventory.pools.values_mut().filter(|pool| selects(pool, node));
         let labels = |pool: &PoolState| pool.node_selector.as_ref().map(|labels| labels.len());
-        let Some(pool) = selecting.min_by_key(|pool| Reverse(labels(pool))) else { continue };
+        let Some(pool) =
+            selecting.min_by_key(|pool| (Reverse(labels(pool)), pool.presence.is_some()))
+        else {
+            continue;
+        };
         let launched = known.get(&node.uid).copied().unwrap_or_else(|| {
             launch_time(node, waiting.get_or_insert_with(|| waiting_since(objects)))
         });
