@@ -142,7 +142,16 @@ fn query(check: &mut Checker, metric: &MetricLayer, has_kafka: bool) -> Option<M
         check.within("prometheus", |check| check.url("url", query.url.expose()));
     }
     if let Some(query) = &metric.cloudwatch {
-        check.within("cloudwatch", |check| check.amount("missing_value", query.missing_value));
+        check.within("cloudwatch", |check| {
+            let is_offered = |period: Span| {
+                [1, 5, 10, 20, 30].map(Span::seconds).contains(&period)
+                    || (period > Span::ZERO && period.millis() % 60_000 == 0)
+            };
+            if !query.period.is_none_or(is_offered) {
+                check.fail("period", "CloudWatch takes 1s, 5s, 10s, 20s, 30s or whole minutes");
+            }
+            check.amount("missing_value", query.missing_value)
+        });
     }
     if let Some(depth) = &metric.sqs {
         check.within("sqs", |check| check.url("queue_url", &depth.queue_url));

@@ -85,6 +85,17 @@ fn what_is_unusual_but_deliberate_still_loads() {
 }
 
 #[test]
+fn a_period_that_cloudwatch_refuses_is_refused() {
+    let with_period = |period: &str| {
+        let query = format!("namespace = 'AWS/EC2', name = 'CPUUtilization', period = '{period}'");
+        format!("metrics.cpu = {{ target = 70, cloudwatch = {{ {query} }} }}")
+    };
+    assert!(check(&with_period("90s"), 2).contains("metrics.cpu.cloudwatch.period"));
+    check(&with_period("30s"), 0);
+    check(&with_period("5m"), 0);
+}
+
+#[test]
 fn a_fraction_is_no_target_for_a_source_of_percentages() {
     let query = "cloudwatch = { namespace = 'AWS/EC2', name = 'CPUUtilization' }";
     let printed = check(&format!("metrics.cpu = {{ target = 0.7, {query} }}"), 2);
