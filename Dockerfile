@@ -1,23 +1,24 @@
-FROM rust:1.95-bookworm AS build
+# The binary is built on Debian 12, so that the same one also runs on Amazon Linux 2023.
+FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
 COPY benches benches
-RUN cargo build --release --locked
-# The image below has glibc, OpenSSL and the root certificates, but not the zlib that librdkafka needs.
-RUN install -D target/release/headroomd /out/usr/bin/headroomd \
- && install -D -m 644 -t "/out/usr/lib/$(gcc -print-multiarch)" "/usr/lib/$(gcc -print-multiarch)/libz.so.1" \
+RUN cargo build --release --locked \
+ && install -D -t /out target/release/headroomd \
  && mkdir /state
 
-FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /out /
+# This image has glibc, OpenSSL, zlib and the root certificates.
+FROM gcr.io/distroless/cc-debian13:nonroot
+COPY --from=build /out/headroomd /usr/bin/
 COPY --from=build --chown=65532:65532 /state /var/lib/headroomd
 USER 65532:65532
-# Nothing but the state is written, so the root can be read-only.
+# Only the state's folder is written, so the root can be read-only. SQLite needs temporary files for a large sort.
 ENV HEADROOMD_CONFIG=/etc/headroomd \
     HEADROOMD_STATE=/var/lib/headroomd/state.db \
     HEADROOMD_LISTEN=0.0.0.0:9620 \
-    HEADROOMD_LOG_FORMAT=json
+    HEADROOMD_LOG_FORMAT=json \
+    SQLITE_TMPDIR=/var/lib/headroomd
 EXPOSE 9620
 HEALTHCHECK CMD ["/usr/bin/headroomd", "health"]
 ENTRYPOINT ["/usr/bin/headroomd"]

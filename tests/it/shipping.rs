@@ -3,6 +3,7 @@
 mod alerts;
 mod chart;
 mod dashboards;
+mod image;
 mod manifests;
 mod packages;
 mod page;
