@@ -5,10 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{shipped, succeeds};
+use serde_json::Value;
+
+use super::{read, shipped, succeeds};
 use crate::demo::Demo;
 use crate::rig::moto_ecs::{Counts, MotoEcs};
-use crate::rig::{Daemon, TestDir, isolated};
+use crate::rig::{Daemon, Finished, TestDir, isolated};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -105,5 +107,26 @@ fn cargo_installs_it_from_the_packaged_crate_and_from_git() {
         let mut install = cargo(&["install", "--debug", "headroomd"]);
         succeeds(install.args(source).arg("--root").arg(&root).current_dir(folder.path()));
         runs_the_demo_and_drives_moto(&root.join("bin/headroomd"), name);
+    }
+}
+
+#[test]
+fn a_release_refuses_a_tag_that_differs_from_the_crates_or_the_charts_version() {
+    let workflow: Value = serde_saphyr::from_str(&read(".github/workflows/release.yml")).unwrap();
+    let script = workflow["jobs"]["check"]["steps"][1]["run"].as_str().unwrap();
+    let check = |tag: &str, chart: &str| {
+        let dir = TestDir::with_policy("");
+        dir.write("config/chart/Chart.yaml", chart);
+        let manifest = dir.write("Cargo.toml", &read("Cargo.toml"));
+        let mut bash = Command::new("bash");
+        bash.current_dir(manifest.parent().unwrap()).env("GITHUB_REF_NAME", tag);
+        Finished::of(bash.args(["-ec", script]))
+    };
+    let (tag, chart) = (format!("v{VERSION}"), read("config/chart/Chart.yaml"));
+    check(&tag, &chart).exits(0);
+    assert!(check(&format!("{tag}1"), &chart).exits(1).contains("Cargo.toml"));
+    for key in ["version", "appVersion"] {
+        let other = chart.replace(&format!("\n{key}: "), &format!("\n{key}: 9"));
+        assert!(check(&tag, &other).exits(1).contains(&format!("{key}: {VERSION}")));
     }
 }
