@@ -21,6 +21,7 @@ mod options;
 mod output;
 mod pause;
 mod plan;
+mod rehearse;
 mod release;
 mod roll;
 mod run;
@@ -57,6 +58,8 @@ enum Command {
     Run(run::Args),
     /// Validate a policy and, with --connect, test it against the live cluster
     Check(check::Args),
+    /// Try each kind of write that a policy needs on one live pool, and put everything back
+    Rehearse(rehearse::Args),
     /// Convert Terraform or ParallelCluster YAML into a policy
     #[cfg(feature = "import")]
     Import(import::Args),
@@ -119,6 +122,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Rehearse(args) => rehearse::run(&args),
         #[cfg(feature = "import")]
         Command::Import(args) => import::run(&args),
         Command::Snapshot(args) => snapshot::run(&args),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::files::PolicyFiles;
 use super::options::{StateFlag, TestClock};
-use super::{Failure, output};
+use super::{Failure, output, rehearse};
 use crate::control::Released;
 use crate::daemon::{ReleaseError, Releaser};
 use crate::model::counted;
@@ -21,6 +21,9 @@ pub(super) struct Args {
     config: PathBuf,
     #[command(flatten)]
     state: StateFlag,
+    /// Open no state, and go by the marks alone. It is then no error if there is nothing to restore
+    #[arg(long, env = "HEADROOMD_NO_STATE")]
+    no_state: bool,
     /// Say what would be restored, and change nothing
     #[arg(long, env = "HEADROOMD_DRY_RUN")]
     dry_run: bool,
@@ -32,14 +35,22 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let released = super::runtime()?
-        .block_on(release(args, &Policy::load(&args.config, platform::kinds())?))?;
+    let (runtime, policy) = (super::runtime()?, Policy::load(&args.config, platform::kinds())?);
+    // No daemon has been live since an unfinished rehearsal began, so nothing else needs a release.
+    let rehearsed = if args.no_state {
+        None
+    } else {
+        let (state, clock) = (args.state.location()?, args.clock.clock());
+        runtime.block_on(rehearse::finish(&state, &policy, clock, args.dry_run))?
+    };
+    let leaves_some = rehearsed.as_ref().is_some_and(|it| !it.notes.is_empty());
+    let released = rehearsed.map_or_else(|| runtime.block_on(release(args, &policy)), Ok)?;
     let Released { entries, notes, .. } = &released;
     if args.json {
         output::json(&json!({"dry_run": args.dry_run, "actions": entries, "notes": notes}))?;
     } else {
         entries.iter().try_for_each(|entry| output::line(entry.sentence()))?;
-        if entries.is_empty() {
+        if entries.is_empty() && !leaves_some {
             output::line("Nothing is left to restore.")?;
         }
         notes.iter().try_for_each(output::line)?;
@@ -54,7 +65,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 }
 
 async fn release(args: &Args, policy: &Policy) -> Result<Released, Failure> {
-    let (state, clock) = (args.state.location()?, args.clock.clock());
+    let clock = args.clock.clock();
     let releaser = Releaser {
         clusters: &PolicyFiles::new(&args.config, args.dry_run, clock),
         clock,
@@ -62,6 +73,13 @@ async fn release(args: &Args, policy: &Policy) -> Result<Released, Failure> {
         running: Default::default(),
         report_wait: |message| eprintln!("{message}"),
     };
+    if args.no_state {
+        return match releaser.cluster(policy, None).await {
+            Err(ReleaseError::NothingWritten(_)) => Ok(Released::default()),
+            released => released.map_err(Failure::failed),
+        };
+    }
+    let state = args.state.location()?;
     let opened = if args.dry_run {
         Store::open_to_read(&state).await
     } else {

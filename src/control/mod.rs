@@ -8,6 +8,7 @@ mod gate;
 mod incidents;
 mod ownership;
 mod pool_records;
+pub(crate) mod rehearsal;
 mod state;
 mod targets;
 pub mod views;

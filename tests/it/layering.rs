@@ -10,7 +10,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 const LAYERS: &[&[&str]] = &[
     &["model", "text"],
     &["policy"],
-    &["planner", "aws", "net", "table"],
+    &["planner", "aws", "table"],
+    &["net"],
     &["platform", "notify", "store"],
     &["source", "import"],
     &["control"],

@@ -26,6 +26,7 @@ mod platforms;
 mod policy;
 mod prices;
 mod properties;
+mod rehearse;
 mod replicas;
 mod reports;
 pub mod rig;

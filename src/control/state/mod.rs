@@ -4,6 +4,7 @@ mod command_log;
 pub mod demands;
 pub mod pending_release;
 pub mod received;
+pub mod rehearsal;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,6 +18,7 @@ use crate::policy::Settings;
 use crate::store::{Document, Documents};
 use command_log::CommandLog;
 use pending_release::PendingRelease;
+use rehearsal::Rehearsal;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,6 +33,9 @@ pub struct ControlState {
     pub(crate) is_dry_run: bool,
     #[serde(rename = "departures")]
     pub(crate) pending_releases: Vec<PendingRelease>,
+    /// A rehearsal that is under way, or that has yet to put everything back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rehearsal: Option<Box<Rehearsal>>,
     #[serde(rename = "fleets")]
     pub(super) pools: PoolRecords,
     #[serde(flatten)]
@@ -114,7 +119,7 @@ impl ControlState {
             *stored = PoolRecord { settings: kept, ..PoolRecord::default() };
         }
         self.writes = WriteTracker::default();
-        (self.pause, self.policy) = (None, None);
+        (self.pause, self.policy, self.rehearsal) = (None, None, None);
         self.booked_pauses.clear();
     }
 }
