@@ -1,6 +1,7 @@
-//! Tests ParallelCluster against a real Slurm 22.05, and against a fake of a later Slurm.
+//! Tests ParallelCluster against real Slurm, its own node programs, and a fake of Slurm's commands.
 
 mod marks;
+mod node_programs;
 mod on_slurm;
 mod policy;
 mod reading;
@@ -26,8 +27,9 @@ fn dir(platform: &[String], tables: &str) -> TestDir {
     ))
 }
 
+/// The clock runs fast, because the tests mostly wait for the daemon's next few reads.
 fn start(dir: &TestDir, time: &str) -> Daemon {
-    dir.start(&TestClock::accelerated(time, 1.0), &[]).once_ready()
+    dir.start(&TestClock::accelerated(time, 3.0), &[]).once_ready()
 }
 
 #[track_caller]

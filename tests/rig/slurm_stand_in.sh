@@ -21,7 +21,7 @@ set_state() {
 }
 
 case "${0##*/} $*" in
-  "squeue --all --json") cat jobs.json ;;
+  "squeue --all --json --states=all") cat jobs.json ;;
   "scontrol --all --json show nodes")
     records=
     for file in nodes/*.json; do

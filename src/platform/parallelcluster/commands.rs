@@ -59,8 +59,10 @@ impl Commands {
         }
     }
 
+    /// Jobs that have ended are listed too, as slurmrestd lists them, because a placeholder may
+    /// have ended since its node was read.
     pub async fn jobs(&self) -> Result<String, String> {
-        self.query("squeue", &["--all", "--json"]).await
+        self.query("squeue", &["--all", "--json", "--states=all"]).await
     }
 
     pub async fn update(&self, settings: &[&str]) -> Result<(), Outcome> {

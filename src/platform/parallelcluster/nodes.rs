@@ -7,16 +7,24 @@ use crate::model::{Name, NodeState, Resources, Time};
 pub const DRAIN_REASON: &str = "headroomd: power down after its jobs";
 
 /// After one of these errors, ParallelCluster disables the compute resource for ten minutes.
-const CAPACITY_ERRORS: [&str; 6] = [
+const CAPACITY_ERRORS: [&str; 8] = [
     "InsufficientInstanceCapacity",
     "InsufficientHostCapacity",
     "InsufficientReservedInstanceCapacity",
     "MaxSpotInstanceCountExceeded",
     "Unsupported",
     "SpotMaxPriceTooLow",
+    "UnfulfillableCapacity",
+    "InsufficientCapacity",
 ];
 /// A node's reason starts with one of these if it failed to launch, to boot or to stay up.
-const FAILURES: [&str; 3] = ["(Code:", "ResumeTimeout reached", "Scheduler health check failed"];
+/// The resume program gives no code if it crashes, or if it finds that clustermgtd is not running.
+const FAILURES: [&str; 4] = [
+    "(Code:",
+    "Failure when resuming nodes",
+    "ResumeTimeout reached",
+    "Scheduler health check failed",
+];
 
 impl Node {
     pub fn is_busy(&self) -> bool {
@@ -35,7 +43,8 @@ impl Node {
         let is_drain_ending = self.is(&["POWERING_DOWN"]) && self.reason() == DRAIN_REASON;
         let cordons = ["DRAIN", "POWER_DOWN", "MAINTENANCE", "RESERVED", "REBOOT_REQUESTED"];
         Some(if self.is_off() && !is_drain_ending {
-            is_relaunched.then_some(NodeState::Starting)?
+            // ParallelCluster keeps the nodes of an inactive Capacity Block off, in maintenance.
+            (is_relaunched && !self.is(&["MAINTENANCE"])).then_some(NodeState::Starting)?
         } else if is_drain_ending || self.is(&cordons) {
             NodeState::Cordoned
         } else if self.is(&["POWERED_DOWN", "POWERING_UP"]) {

@@ -11,7 +11,8 @@ use crate::policy::read_secret;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The API version that each Slurm release added. A release also serves the two versions before.
-const VERSIONS: [((u32, u32), &str); 7] = [
+const VERSIONS: [((u32, u32), &str); 8] = [
+    ((26, 5), "v0.0.45"),
     ((25, 11), "v0.0.44"),
     ((25, 5), "v0.0.43"),
     ((24, 11), "v0.0.42"),

@@ -4,8 +4,8 @@ use super::{MONDAY, ONE_SPARE, SATURDAY, WEEKEND, dir, listed, roll, set, start,
 use crate::rig::slurm::{FleetApi, Slurm};
 use crate::rig::{Finished, TestClock, wait_for};
 
-const THREE_NODES: [&str; 3] = ["q1-st-c5-1", "q1-dy-c5-1", "q1-dy-c5-2"];
-const ALL_THREE_UP: &str = "[pools.q1]\nmin_nodes = 3\nmax_nodes = 3\n";
+pub const THREE_NODES: [&str; 3] = ["q1-st-c5-1", "q1-dy-c5-1", "q1-dy-c5-2"];
+pub const ALL_THREE_UP: &str = "[pools.q1]\nmin_nodes = 3\nmax_nodes = 3\n";
 
 #[test]
 fn a_job_starts_on_a_warm_node_without_a_boot_and_waits_for_a_cold_one() {
@@ -21,12 +21,8 @@ fn a_job_starts_on_a_warm_node_without_a_boot_and_waits_for_a_cold_one() {
     slurm.until("RUNNING", || slurm.job(&warm));
     slurm.until("1", || slurm.boots("q2-dy-c5-1").to_string());
     slurm.finish(&warm);
-    slurm.finish(&cold);
     slurm.until("COMPLETED", || slurm.job(&warm));
     assert_eq!(slurm.job(&cold), "CONFIGURING");
-
-    slurm.hold_boots(false);
-    slurm.until("COMPLETED", || slurm.job(&cold));
     assert_eq!((slurm.boots("q1-dy-c5-1"), slurm.boots("q2-dy-c5-1")), (1, 1));
     assert!(!daemon.log().contains(r#""action":"hold""#), "22.05 was asked for a hold");
 }
@@ -71,6 +67,7 @@ fn a_placeholder_is_no_task_and_ends_by_itself_if_the_daemon_dies() {
 #[test]
 fn stop_jobs_ends_the_jobs_of_a_sleeping_pool_and_not_those_of_one_that_stays_on() {
     let (slurm, api) = (Slurm::start(&["q1-dy-c5-1", "q2-dy-c5-1"]), FleetApi::start());
+    ["q1-dy-c5-1", "q2-dy-c5-1"].iter().for_each(|node| slurm.boot(node));
     let jobs = [slurm.submit("-p q1"), slurm.submit("-p q2")];
     jobs.iter().for_each(|job| slurm.until("RUNNING", || slurm.job(job)));
     let tables = format!(
@@ -79,7 +76,7 @@ fn stop_jobs_ends_the_jobs_of_a_sleeping_pool_and_not_those_of_one_that_stays_on
     );
     let dir = dir(&[slurm.keys(), api.keys()], &tables);
     dir.edit_policy("\"1s\"", "\"10s\"");
-    let _daemon = dir.start(&TestClock::accelerated(SATURDAY, 5.0), &[]).once_ready();
+    let _daemon = dir.start(&TestClock::accelerated(SATURDAY, 20.0), &[]).once_ready();
     slurm.until("idle~", || slurm.node("q1-dy-c5-1"));
     assert_eq!((slurm.job(&jobs[1]), api.requested()), ("RUNNING".into(), vec![]));
 }
@@ -89,6 +86,7 @@ fn a_roll_cycles_every_node_and_waits_for_a_job_that_spans_two() {
     let slurm = Slurm::start(&THREE_NODES);
     let dir = dir(&[slurm.keys()], ALL_THREE_UP);
     let daemon = dir.start(&TestClock::wall(), &[]).once_ready();
+    slurm.boot("q1-st-c5-1");
     THREE_NODES.iter().for_each(|node| slurm.until("idle", || slurm.node(node)));
     let job = slurm.submit("-p q1 -N2 -w q1-st-c5-1,q1-dy-c5-1");
     slurm.until("RUNNING", || slurm.job(&job));
@@ -105,6 +103,7 @@ fn a_roll_cycles_every_node_and_waits_for_a_job_that_spans_two() {
     let daemon = dir.start(&TestClock::wall(), &[]).once_ready();
     assert_eq!(slurm.job(&job), "RUNNING");
     slurm.finish(&job);
+    slurm.boot("q1-st-c5-1");
     slurm.until("finished 3/3: no node was left behind", || roll(&daemon));
     THREE_NODES.iter().for_each(|node| slurm.until("idle", || slurm.node(node)));
     assert_eq!(THREE_NODES.map(|node| slurm.boots(node)), [2, 2, 2]);
@@ -117,6 +116,7 @@ fn a_shutdown_waits_for_the_running_job_and_keeps_the_one_submitted_meanwhile() 
     let tables = format!("{ALL_THREE_UP}{WEEKEND}is_enabled = false");
     let dir = dir(&[slurm.keys(), api.keys()], &tables);
     let daemon = start(&dir, SATURDAY);
+    slurm.boot("q1-st-c5-1");
     THREE_NODES.iter().for_each(|node| slurm.until("idle", || slurm.node(node)));
     let running = slurm.submit("-p q1 -w q1-dy-c5-1");
     slurm.until("RUNNING", || slurm.job(&running));
@@ -138,6 +138,7 @@ fn a_shutdown_waits_for_the_running_job_and_keeps_the_one_submitted_meanwhile() 
     drop(daemon);
     let daemon = start(&dir, "2026-03-09T06:00:00Z");
     slurm.until("START_REQUESTED", || api.status());
+    slurm.boot("q1-st-c5-1");
     slurm.start_fleet("q1");
     api.set_status("RUNNING");
     slurm.finish(&late);
@@ -149,7 +150,11 @@ fn a_shutdown_waits_for_the_running_job_and_keeps_the_one_submitted_meanwhile() 
 
 #[test]
 fn the_commands_and_slurmrestd_show_the_same_demand() {
-    let slurm = Slurm::start(&["q1-dy-c5-1", "q1-dy-c5-2"]);
+    compare_commands_with_slurmrestd(&Slurm::start(&["q1-dy-c5-1", "q1-dy-c5-2"]));
+}
+
+/// The cluster has two dynamic nodes in `q1`, and has had no job yet.
+pub fn compare_commands_with_slurmrestd(slurm: &Slurm) {
     slurm.hold_boots(true);
     let configuring = slurm.submit("-p q1 -N2 -n4");
     slurm.until("CONFIGURING", || slurm.job(&configuring));

@@ -69,6 +69,7 @@ fn states_say_which_nodes_have_an_instance() {
     }
     slurm.set_node("q1-st-c5-1", "DOWN", json!({}));
     expected.push("q1-st-c5-1 starting".into());
+    slurm.set_node("q1-st-c5-2", "IDLE+POWERED_DOWN+MAINTENANCE+RESERVED", json!({}));
     assert_eq!(listed(&snapshot(&slurm, POOL)["nodes"], "/state"), expected);
 }
 

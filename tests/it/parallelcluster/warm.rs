@@ -43,8 +43,7 @@ fn a_hold_outlasts_the_need_by_the_evaluation_period() {
         &[slurm.keys()],
         &format!("{POOL}min_nodes = 2\n[scale_down]\nevaluation_periods = 30"),
     );
-    let clock = TestClock::accelerated(MONDAY, 1.0);
-    let daemon = dir.start(&clock, &[]).once_ready();
+    let daemon = start(&dir, MONDAY);
     until("q1-dy-c5-1 q1-st-c5-1", || slurm.exemptions());
     set(&daemon, "pools.q1.min_nodes=0");
     until_explained(&daemon, "may go at");
@@ -132,11 +131,16 @@ fn a_node_that_an_operator_exempts_between_our_read_and_our_write_is_theirs() {
 #[test]
 fn nodes_that_a_capacity_error_disabled_are_left_alone() {
     let slurm = FakeSlurm::with(&NODES);
-    let reason = "(Code:InsufficientInstanceCapacity)Failure when resuming nodes";
-    slurm.set_node("q1-dy-c5-1", "DOWN+POWERING_UP+NOT_RESPONDING", json!({"reason": reason}));
+    let fail = |code: &str| {
+        let reason = json!({"reason": format!("(Code:{code})Failure when resuming nodes")});
+        slurm.set_node("q1-dy-c5-1", "DOWN+POWERING_UP+NOT_RESPONDING", reason);
+    };
+    fail("InsufficientInstanceCapacity");
     let dir = with_spare(&slurm, 2, "");
     let daemon = start(&dir, MONDAY);
     until_explained(&daemon, "disabled its nodes after InsufficientInstanceCapacity");
+    fail("UnfulfillableCapacity");
+    until_explained(&daemon, "disabled its nodes after UnfulfillableCapacity");
     slurm.let_daemon_look();
     assert_eq!(slurm.updates(), [""; 0]);
 
@@ -147,11 +151,17 @@ fn nodes_that_a_capacity_error_disabled_are_left_alone() {
 #[test]
 fn a_failed_boot_is_not_repeated_at_once() {
     let slurm = FakeSlurm::with(&NODES);
-    let failure = json!({"reason": "ResumeTimeout reached", "reason_changed_at": number(jiff::Timestamp::now().as_second())});
-    slurm.set_node("q1-dy-c5-1", "DOWN+POWERED_DOWN", failure);
+    let fail = |reason: &str| {
+        let now = number(jiff::Timestamp::now().as_second());
+        let failure = json!({"reason": reason, "reason_changed_at": now});
+        slurm.set_node("q1-dy-c5-1", "DOWN+POWERED_DOWN", failure);
+    };
+    fail("ResumeTimeout reached");
     let dir = with_spare(&slurm, 2, "");
     let daemon = start(&dir, MONDAY);
     until_explained(&daemon, "q1-dy-c5-1 failed (ResumeTimeout reached), so it rests until");
+    fail("Failure when resuming nodes");
+    until_explained(&daemon, "q1-dy-c5-1 failed (Failure when resuming nodes), so it rests until");
     slurm.let_daemon_look();
     assert_eq!(slurm.updates(), [""; 0]);
 }

@@ -1,17 +1,20 @@
-//! Runs a real slurmctld, slurmrestd and slurmd, and simulates ParallelCluster's management daemon.
+//! Runs a real slurmctld, slurmrestd and slurmd, with stand-ins for ParallelCluster's programs.
 
 mod fake;
 mod fleet_api;
+mod head_node;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub use fake::{FakeSlurm, job, number};
 pub use fleet_api::FleetApi;
+pub use head_node::HeadNode;
 
 use super::{Finished, wait_for};
 
@@ -29,12 +32,19 @@ impl Slurm {
     /// Starts a cluster of powered-down nodes. Each has two CPUs, and its name starts with its
     /// queue's.
     pub fn start(nodes: &[&str]) -> Slurm {
+        Slurm::start_with(nodes, "SuspendTime=600\nSuspendTimeout=1\n", None)
+    }
+
+    /// `settings` are lines of `slurm.conf`, and `installed` is the folder of another Slurm.
+    fn start_with(nodes: &[&str], settings: &str, installed: Option<&Path>) -> Slurm {
         let folder = TempDir::new().unwrap();
-        let mut conf = String::new();
+        let mut conf = settings.to_owned();
+        // ParallelCluster's programs give a node its address when they launch its instance.
+        let address = if installed.is_some() { "" } else { "NodeAddr=127.0.0.1" };
         for (port, node) in (17000..).zip(nodes) {
             let weight = if node.contains("-st-") { 1 } else { 1000 };
             conf += &format!(
-                "NodeName={node} NodeAddr=127.0.0.1 Port={port} CPUs=2 RealMemory=3891 State=CLOUD Weight={weight}\n"
+                "NodeName={node} {address} Port={port} CPUs=2 RealMemory=3891 State=CLOUD Weight={weight}\n"
             );
         }
 
@@ -50,6 +60,7 @@ impl Slurm {
         fs::write(folder.path().join("cluster.conf"), conf).unwrap();
         let child = Command::new(rig_script("slurm.sh"))
             .arg(folder.path())
+            .envs(installed.map(|folder| ("HEADROOMD_TEST_SLURM", folder)))
             .stdin(Stdio::piped())
             .stderr(File::create(folder.path().join("rig.log")).unwrap())
             .spawn();
@@ -119,26 +130,33 @@ impl Slurm {
         if held { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
     }
 
-    /// Waits for `seen` to give `wanted`, and meanwhile relaunches static nodes as `clustermgtd` does.
+    /// Waits for `seen` to give `wanted`. It asks only a few times a second, since each look may
+    /// start a process.
     #[track_caller]
     pub fn until(&self, wanted: &str, seen: impl Fn() -> String) {
-        wait_for(wanted, || {
-            let all = self.run("sinfo", &["--noheader", "--Node", "--format=%N %T %a"]);
-            for line in all.lines().filter(|line| line.contains("-st-") && line.ends_with("~ up")) {
-                let node = line.split(' ').next().unwrap();
-                // The node may have begun to boot since `sinfo` ran, and a second request would
-                // stay pending.
-                let shown = self.run("scontrol", &["show", "node", node]);
-                if shown.contains("POWERED_DOWN") && !shown.contains("POWER_UP") {
-                    self.run(
-                        "scontrol",
-                        &["update", &format!("NodeName={node}"), "State=POWER_UP"],
-                    );
-                }
+        wait_for(wanted, || match seen() {
+            seen if seen == wanted => Ok(()),
+            seen => {
+                std::thread::sleep(Duration::from_millis(200));
+                Err(seen)
             }
-            std::thread::sleep(std::time::Duration::from_millis(250));
-            Some(seen()).filter(|seen| seen == wanted).ok_or_else(&seen)
         });
+    }
+
+    /// Boots a node as soon as it is powered down, and waits until it is idle. A job then starts on
+    /// it at once, whereas Slurm looks only every 30 seconds at a job that waits for a boot.
+    #[track_caller]
+    pub fn boot(&self, node: &str) {
+        self.until("idle~", || self.node(node));
+        if node.contains("-st-") {
+            self.run("scontrol", &["update", &format!("NodeName={node}"), "State=POWER_UP"]);
+        } else {
+            let (queue, boots) = (node.split('-').next().unwrap(), self.boots(node) + 1);
+            let job = self.submit(&format!("-p {queue} -w {node}"));
+            self.until(&boots.to_string(), || self.boots(node).to_string());
+            self.run("scancel", &[&job]);
+        }
+        self.until("idle", || self.node(node));
     }
 
     /// Stops a queue as ParallelCluster does when its fleet stops, which kills any job in it.
