@@ -1,13 +1,14 @@
 //! Runs instant and range queries against the Prometheus HTTP API.
 
-use reqwest::{Method, StatusCode};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+mod answer;
 
+use reqwest::{Method, StatusCode};
+
+use self::answer::{Answer, Data, only_number, points};
 use super::query::{Measure, Points, Query, Reading};
 #[cfg(feature = "aws")]
 use crate::aws;
-use crate::model::{Span, Time};
+use crate::model::Time;
 use crate::net::{Endpoint, bounded_body, describe};
 use crate::policy::PrometheusQuery;
 #[cfg(feature = "aws")]
@@ -23,32 +24,6 @@ pub struct Prometheus {
     #[cfg(feature = "aws")]
     signer: Option<aws::Signer>,
 }
-
-#[derive(Deserialize)]
-#[serde(tag = "status", rename_all = "lowercase")]
-enum Answer {
-    Success { data: Data },
-    Error { error: String },
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "resultType", content = "result", rename_all = "lowercase")]
-enum Data {
-    Scalar(Point),
-    Vector(Vec<Series>),
-    Matrix(Vec<Series>),
-    String(IgnoredAny),
-}
-
-#[derive(Deserialize)]
-struct Series {
-    /// This is absent if the series is a native histogram.
-    value: Option<Point>,
-    #[serde(default)]
-    values: Vec<Point>,
-}
-
-type Point = (f64, String);
 
 impl Prometheus {
     pub fn new(query: &PrometheusQuery) -> Result<Prometheus, String> {
@@ -138,38 +113,6 @@ impl Query for Prometheus {
         let (start, end) = (start.to_string(), end.to_string());
         let parameters =
             [("query", query.as_str()), ("start", &start), ("end", &end), ("step", "60")];
-        let Data::Matrix(series) = self.ask(&self.range_endpoint, &parameters).await? else {
-            return Err("the range query gives no series".to_owned());
-        };
-        // A series' labels may change over the weeks, so several series are fine unless they overlap.
-        let mut points = Points::new();
-        for (seconds, value) in series.into_iter().flat_map(|series| series.values) {
-            let time = Time::from_millis(0) + Span::from_seconds(seconds);
-            if points.insert(time, value.parse().unwrap_or(f64::NAN)).is_some() {
-                return Err(format!(
-                    "the query gives several series at {time}; wrap it in sum() or avg()"
-                ));
-            }
-        }
-        Ok(points)
+        points(self.ask(&self.range_endpoint, &parameters).await?)
     }
-}
-
-fn only_number(data: &Data) -> Result<f64, String> {
-    let point = match data {
-        Data::Scalar(point) => Some(point),
-        Data::Vector(series) => match series.as_slice() {
-            [] => return Err("the query matches no series".to_owned()),
-            [only] => only.value.as_ref(),
-            several => {
-                let count = several.len();
-                return Err(format!("the query gives {count} series; wrap it in sum() or avg()"));
-            }
-        },
-        Data::Matrix(_) | Data::String(_) => None,
-    };
-    let number = point.and_then(|(_, value)| value.parse().ok());
-    number.ok_or_else(|| {
-        "the query gives a range, text or a histogram; make it give one number".to_owned()
-    })
 }
