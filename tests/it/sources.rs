@@ -4,6 +4,7 @@ mod decisions;
 mod http;
 mod kafka;
 mod queries;
+mod sign_in;
 mod sqs;
 
 use serde_json::{Value, json};
