@@ -3,6 +3,8 @@ FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
+# Cargo refuses a manifest whose tests and benchmarks are missing.
+COPY tests/it/main.rs tests/it/
 COPY benches benches
 RUN cargo build --release --locked \
  && install -D -t /out target/release/headroomd \

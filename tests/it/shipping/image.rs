@@ -191,6 +191,26 @@ fn pod_of_chart(policy: &str, folder: &Path) -> Spec {
     spec
 }
 
+/// This takes no build, so it catches the commonest break of the image in the ordinary run.
+#[test]
+fn cargo_accepts_the_files_that_the_dockerfile_copies() {
+    let (folder, dockerfile) = (tempfile::tempdir().unwrap(), read("Dockerfile"));
+    let copies = dockerfile.lines().filter_map(|line| line.strip_prefix("COPY "));
+    for copy in copies.filter(|copy| !copy.starts_with("--from")) {
+        let (sources, _) = copy.rsplit_once(' ').unwrap();
+        for source in sources.split(' ') {
+            assert!(read(".dockerignore").contains(&format!("!{source}\n")), "{source}");
+            let mut cp = Command::new("cp");
+            succeeds(
+                cp.current_dir(shipped("")).args(["-r", "--parents", source]).arg(folder.path()),
+            );
+        }
+    }
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["metadata", "--no-deps", "--offline", "--format-version=1"]);
+    succeeds(cargo.current_dir(folder.path()));
+}
+
 #[test]
 #[ignore = "slow; tests/long runs it"]
 fn the_charts_pod_keeps_its_state_on_the_volume_and_exports_a_long_history() {
