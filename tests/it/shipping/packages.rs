@@ -36,7 +36,7 @@ fn only_file(folder: &Path, suffix: &str) -> PathBuf {
     files.into_iter().find(|file| file.to_str().unwrap().ends_with(suffix)).unwrap()
 }
 
-/// Runs `install` twice, the second time as an upgrade, and checks the result.
+/// Runs `install`, runs it again as an upgrade, and checks the result.
 fn installs_and_upgrades(root: &Path, mut install: impl FnMut()) {
     install();
     for file in [
@@ -56,12 +56,13 @@ fn installs_and_upgrades(root: &Path, mut install: impl FnMut()) {
     assert_eq!((token.len(), mode & 0o777), (64, 0o600));
 
     fs::create_dir_all(root.join("var/lib/headroomd")).unwrap();
-    let kept =
-        ["etc/headroomd/policy.toml", "var/lib/headroomd/state.db"].map(|file| root.join(file));
+    fs::remove_file(config.join("policy.toml")).unwrap();
+    let kept = [config.join("shop.toml"), root.join("var/lib/headroomd/state.db")];
     kept.iter().for_each(|file| fs::write(file, "the operator's").unwrap());
     install();
     kept.iter().for_each(|file| assert_eq!(fs::read_to_string(file).unwrap(), "the operator's"));
     assert_eq!(fs::read_to_string(config.join("token")).unwrap(), token);
+    assert!(!config.join("policy.toml").exists(), "the example came back");
 }
 
 #[test]
@@ -80,6 +81,9 @@ fn the_deb_and_the_tarball_install_run_and_keep_the_policy_and_state() {
     dpkg.arg(&root).arg("--install").arg(only_file(folder, ".deb"));
     installs_and_upgrades(&root, || drop(succeeds(&mut dpkg)));
     runs_the_demo_and_drives_moto(&root.join("usr/bin/headroomd"), "deb");
+    // dpkg stops to ask about such a file when both the operator and the package have changed it.
+    let asked_about = fs::read_to_string(root.join("var/lib/dpkg/info/headroomd.conffiles"));
+    assert_eq!(asked_about.unwrap(), "/etc/default/headroomd\n");
 
     let (root, tarball) = (folder.join("amazon"), only_file(folder, ".tar.gz"));
     succeeds(Command::new("tar").arg("-C").arg(folder).arg("-xf").arg(&tarball));
