@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use headroomd::model::{Clock, Span};
 use serde_json::{Value, json};
 
-use crate::rig::kubernetes::chart::{CHART, NAME, Release};
+use crate::rig::kubernetes::chart::{CHART, NAME, NAMESPACE, Release};
 use crate::rig::kubernetes::objects::{
     deployment, is_running, is_unschedulable, name_of, node, pod,
 };
 use crate::rig::kubernetes::{Api, Cluster, Kubelet, Repeating, path_of};
+use crate::rig::postgres::Database;
 use crate::rig::{Daemon, Finished, TestClock, TestDir, at, wait_for};
 
 const HEAD: &str =
@@ -139,15 +140,33 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
         shutdown_hours = {{ time_windows = ['{from}-{to}'], workloads.namespaces = ['*'] }}"
     );
     release.helm(&["upgrade", NAME, CHART, "--reuse-values", &policy]);
-    let _daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
+    let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
     wait_for_pods(api, "app", [0, 0]);
     wait_for_pods(api, PLACEHOLDER, [0, 1]);
 
-    // The daemon still runs, as it does while its pod terminates.
+    // The first revision is a dry run, and its policy knows of no sleep. The daemon still runs, as it
+    // does while its pod terminates.
+    release.helm(&["rollback", NAME, "1"]);
     uninstall(api, &release);
     wait_for_pods(api, "app", [9, 0]);
     wait_for_pods(api, PLACEHOLDER, [0, 0]);
     assert!(api.list("ClusterRole").iter().all(|role| !name_of(role).starts_with(NAME)));
+    drop(daemon);
+
+    // With PostgreSQL the state needs no volume. This release writes nothing, and must still uninstall.
+    let database = Database::create();
+    let secret =
+        json!({"metadata": {"generateName": "state-"}, "stringData": {"url": database.url()}});
+    let secret = api.post(&format!("/api/v1/namespaces/{NAMESPACE}/secrets"), &secret);
+    let options = format!("replicas=2,state.postgresSecret={}", name_of(&secret));
+    let release = Release::install(&cluster, &format!("{HEAD}{FOUR_CPUS}"), &options);
+    assert!(api.list("StatefulSet")[0]["spec"]["volumeClaimTemplates"].is_null());
+    let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
+    wait_for_pools(&daemon, &["unlabelled"]);
+    daemon.stop();
+    let history = Finished::of(&mut release.daemon(&["history"])).exits(0);
+    assert!(history.contains("default/web"), "{history}");
+    uninstall(api, &release);
 }
 
 fn priority_class(value: i32) -> Value {

@@ -20,9 +20,34 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   "drains" (has $kind (list "eks" "gke" "aks"))
   "placeholders" (eq $kind "kubernetes")
   "sleeps" (or .Values.rbac.sleepWorkloads (regexMatch "\"shutdown_hours\":.*\"workloads\":" (toJson $policy)))
+  "restarts" .Values.rbac.replaceBeforeEvicting
   "namespace" (dig "platform" "placeholder_namespace" .Release.Namespace $policy)
   "priorityClass" (dig "platform" "placeholder_priority_class" "headroomd-placeholder" $policy)
   | toJson -}}
+{{- end -}}
+
+{{/* Gives "true" if this revision or an earlier one is live. The policy's ConfigMap carries that across upgrades. */}}
+{{- define "headroomd.hasBeenLive" -}}
+{{- $earlier := lookup "v1" "ConfigMap" .Release.Namespace (include "headroomd.name" .) -}}
+{{- or (include "headroomd.facts" . | fromJson).live (dig "metadata" "annotations" "headroomd/has-been-live" "false" $earlier) -}}
+{{- end -}}
+
+{{/* Makes every role that the facts call for. */}}
+{{- define "headroomd.roles" -}}
+{{- $facts := .facts }}
+{{- /* Each role maps to its namespace, or to nothing if it is for the whole cluster. */}}
+{{- $roles := dict "read" "" }}
+{{- if $facts.placeholders }}{{ $_ := set $roles "placeholders" $facts.namespace }}{{ end }}
+{{- if $facts.sleeps }}{{ $_ := set $roles "workloads" "" }}{{ end }}
+{{- if $facts.live }}
+  {{- if or $facts.drains $facts.placeholders }}{{ $_ := set $roles "write" "" }}{{ end }}
+  {{- if has $facts.kind (list "gke" "aks") }}{{ $_ := set $roles "marks" "kube-system" }}{{ end }}
+  {{- if and $facts.drains $facts.restarts }}{{ $_ := set $roles "restart" "" }}{{ end }}
+{{- end }}
+{{- range $role, $namespace := $roles }}
+{{- $rules := include (printf "headroomd.rules.%s" $role) $facts }}
+{{- include "headroomd.role" (dict "account" $.account "role" $role "namespace" $namespace "rules" $rules) }}
+{{- end }}
 {{- end -}}
 
 {{/* Makes a role and binds it to a service account. With no `namespace`, the role is for the whole cluster. */}}
@@ -33,7 +58,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ . }}
 metadata:
-  name: {{ $.account.name }}-{{ $.role }}
+  name: {{ $.account.prefix }}-{{ $.role }}
   {{- with $.namespace }}
   namespace: {{ . | quote }}
   {{- end }}
@@ -43,7 +68,7 @@ metadata:
 {{- if eq . $kind }}
 rules: {{- $.rules | trim | nindent 2 }}
 {{- else }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.account.name }}-{{ $.role }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.account.prefix }}-{{ $.role }} }
 subjects:
   - { kind: ServiceAccount, name: {{ $.account.name }}, namespace: {{ $.account.namespace | quote }} }
 {{- end }}

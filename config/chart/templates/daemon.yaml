@@ -9,6 +9,8 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "headroomd.labels" . | nindent 4 }}
+  annotations:
+    headroomd/has-been-live: {{ include "headroomd.hasBeenLive" . | quote }}
 data:
   # headroomd reloads the policy whenever this ConfigMap changes.
   policy.toml: {{ toJson .Values.policy }}

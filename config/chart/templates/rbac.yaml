@@ -1,5 +1,6 @@
 {{- $facts := include "headroomd.facts" . | fromJson }}
-{{- $account := dict "name" (include "headroomd.name" .) "namespace" .Release.Namespace }}
+{{- $name := include "headroomd.name" . }}
+{{- $account := dict "name" $name "prefix" $name "namespace" .Release.Namespace }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,16 +9,4 @@ metadata:
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
-{{- /* Each role maps to its namespace, or to nothing if it is for the whole cluster. */}}
-{{- $roles := dict "read" "" }}
-{{- if $facts.placeholders }}{{ $_ := set $roles "placeholders" $facts.namespace }}{{ end }}
-{{- if $facts.sleeps }}{{ $_ := set $roles "workloads" "" }}{{ end }}
-{{- if $facts.live }}
-  {{- if or $facts.drains $facts.placeholders }}{{ $_ := set $roles "write" "" }}{{ end }}
-  {{- if has $facts.kind (list "gke" "aks") }}{{ $_ := set $roles "marks" "kube-system" }}{{ end }}
-  {{- if and $facts.drains .Values.rbac.replaceBeforeEvicting }}{{ $_ := set $roles "restart" "" }}{{ end }}
-{{- end }}
-{{- range $role, $namespace := $roles }}
-{{- $rules := include (printf "headroomd.rules.%s" $role) $facts }}
-{{- include "headroomd.role" (dict "account" $account "role" $role "namespace" $namespace "rules" $rules) }}
-{{- end }}
+{{- include "headroomd.roles" (dict "account" $account "facts" $facts) }}

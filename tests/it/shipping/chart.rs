@@ -73,6 +73,24 @@ fn each_mode_may_write_only_what_it_needs() {
 }
 
 #[test]
+fn on_a_cloud_a_live_release_is_undone_under_the_daemons_identity() {
+    let hooks = |flags: &[&str]| {
+        let is_hook = |it: &Value| it["metadata"]["annotations"]["helm.sh/hook"] == "post-delete";
+        Vec::from_iter(objects(flags).into_iter().filter(is_hook))
+    };
+    assert!(hooks(&[&on_platform("gke")]).is_empty());
+    let values = "--set=dryRun=false,serviceAccount.annotations.identity=ours";
+    let all = hooks(&[&on_platform("gke"), values]);
+    let of_kind = |kind: &str| all.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of_kind("Job")["spec"]["template"]["spec"]["serviceAccountName"], "headroomd");
+    assert_eq!(of_kind("ServiceAccount")["metadata"]["annotations"]["identity"], "ours");
+    let names = json!(Vec::from_iter(all.iter().map(|it| &it["metadata"]["name"]))).to_string();
+    for role in ["read", "write", "marks", "workloads"] {
+        assert!(names.contains(&format!("headroomd-release-{role}")), "{names}");
+    }
+}
+
+#[test]
 fn the_default_policy_is_valid_and_the_monitoring_objects_hold_the_shipped_files() {
     let all = objects(&[
         "--set=serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboards.enabled=true",

@@ -27,6 +27,10 @@ pub fn helm(kubeconfig: &Path, arguments: &[&str]) -> Command {
     command
 }
 
+fn decoded(text: &str) -> Vec<u8> {
+    base64::prelude::BASE64_STANDARD.decode(text).unwrap()
+}
+
 pub struct Release {
     api: Api,
     kubeconfig: PathBuf,
@@ -76,11 +80,11 @@ impl Release {
         let container = &pod["containers"][0];
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         list(&pod["volumes"]).iter().for_each(|volume| self.fill(volume));
-        let mut moves = vec![("/var/lib/headroomd".to_owned(), self.volumes.path().join("none"))];
+        let mut moves = Vec::new();
         for mount in list(&container["volumeMounts"]) {
             let folder = self.volumes.path().join(mount["name"].as_str().unwrap());
             fs::create_dir_all(&folder).unwrap();
-            moves.insert(0, (mount["mountPath"].as_str().unwrap().to_owned(), folder));
+            moves.push((mount["mountPath"].as_str().unwrap().to_owned(), folder));
         }
         let on_host = |text: &str| {
             let moved =
@@ -103,8 +107,13 @@ impl Release {
             ("KUBERNETES_SERVICE_PORT", port),
         ]);
         for variable in list(&container["env"]) {
-            let Some(value) = variable["value"].as_str() else { continue };
-            command.env(variable["name"].as_str().unwrap(), on_host(value));
+            let source = &variable["valueFrom"]["secretKeyRef"];
+            let secret = source["key"].as_str().map(|key| {
+                let text = self.get("secrets", &source["name"])["data"][key].take();
+                String::from_utf8(decoded(text.as_str().unwrap())).unwrap()
+            });
+            let Some(value) = secret.or(variable["value"].as_str().map(on_host)) else { continue };
+            command.env(variable["name"].as_str().unwrap(), value);
         }
         if arguments.is_empty() {
             command.args(list(&container["args"]).iter().map(|it| on_host(it.as_str().unwrap())));
@@ -123,8 +132,8 @@ impl Release {
         };
         for (name, text) in source["data"].as_object().unwrap() {
             let text = text.as_str().unwrap();
-            let decoded = is_secret.then(|| base64::prelude::BASE64_STANDARD.decode(text).unwrap());
-            fs::write(folder.join(name), decoded.unwrap_or_else(|| text.into())).unwrap();
+            fs::write(folder.join(name), if is_secret { decoded(text) } else { text.into() })
+                .unwrap();
         }
     }
 
