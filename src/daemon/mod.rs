@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 use tracing::{error, info, warn};
 
 pub use http::{Done, ErrorBody, Listener, Tls, Tokens, openapi, read_pem};
-pub use release::{ReleaseError, Releaser};
+pub use release::{ReleaseError, Releaser, find_owner};
 pub use telemetry::metrics::METRICS;
 
 use crate::control::views::Status;
