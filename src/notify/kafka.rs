@@ -44,7 +44,7 @@ impl Receiver for DecisionsTopic {
             .payload(event);
         let sent = producer.client()?.send(record, Duration::ZERO).await;
         sent.map_err(|(error, _)| producer.errors.explain(&error))?;
-        producer.errors.clear_last();
+        producer.errors.note_success();
         Ok(())
     }
 }

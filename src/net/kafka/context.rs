@@ -32,6 +32,7 @@ struct Seen {
     last_error: Option<String>,
     /// The outcome of the last request for a token.
     token: Option<Result<String, String>>,
+    has_worked: bool,
     callbacks: u64,
 }
 
@@ -61,10 +62,11 @@ impl Context {
         if let Some(Err(problem)) = token {
             return problem;
         }
-        let Some(cause) = cause else { return self.redact(&text) };
-        match self.refusal(&cause) {
-            Some(refusal) => format!("{refusal} ({})", self.redact(&cause)),
-            None => self.redact(&format!("{text}; last error: {cause}")),
+        let reason = cause.as_ref().unwrap_or(&text);
+        match (self.refusal(reason), &cause) {
+            (Some(refusal), _) => format!("{refusal} ({})", self.redact(reason)),
+            (None, Some(cause)) => self.redact(&format!("{text}; last error: {cause}")),
+            (None, None) => self.redact(&text),
         }
     }
 
@@ -72,8 +74,10 @@ impl Context {
         self.seen.lock().last_error.is_some()
     }
 
-    pub fn clear_last(&self) {
-        self.seen.lock().last_error = None;
+    pub fn note_success(&self) {
+        let mut seen = self.seen.lock();
+        seen.last_error = None;
+        seen.has_worked = true;
     }
 
     /// Counts the callbacks so far. A poll returns nothing after one, as it does when it is idle.
@@ -90,6 +94,12 @@ impl Context {
         } else if says("alert") && (says("certificate") || says("unknown ca")) {
             "the broker refused the client's certificate; check `ssl.certificate.location` and \
              `ssl.key.location`"
+        } else if says("key values mismatch") {
+            "the client's key does not belong to its certificate"
+        } else if says("SASL mechanism GSSAPI")
+            || says("Unsupported SASL mechanism: ") && !says("handshake")
+        {
+            "set `sasl.mechanism` to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"
         } else if says("mechanism handshake failed") {
             "the broker does not offer this way to sign in; check `sasl.mechanism` and the port"
         } else if says("SASL authentication error") {
@@ -104,7 +114,8 @@ impl Context {
                      kafka-cluster:Connect"
                 }
             }
-        } else if says("security.protocol") || says("SSL handshake failed") {
+        } else if says("Disconnected") && !self.seen.lock().has_worked {
+            // A broker just hangs up on a client that leaves out the TLS or the SASL that it expects.
             "the broker closed the connection; check that `security.protocol` suits its port"
         } else {
             return None;
@@ -114,6 +125,7 @@ impl Context {
     fn redact(&self, text: &str) -> String {
         // After a wrong signature AWS quotes the request, which holds the session token.
         let text = text.split_once("The Canonical String").map_or(text, |(said, _)| said);
+        let text = text.trim_end_matches(|c: char| !c.is_ascii_graphic());
         let token = self.seen.lock().token.clone().and_then(Result::ok);
         let secrets = token.iter().chain(self.secrets.iter());
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "<secret>"))

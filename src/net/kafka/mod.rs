@@ -85,7 +85,7 @@ impl Reader {
         self.drain(consumer);
         let outcome = call(consumer);
         self.drain(consumer);
-        outcome.map_err(|error| self.errors.explain(&error)).inspect(|_| self.errors.clear_last())
+        outcome.map_err(|error| self.errors.explain(&error)).inspect(|_| self.errors.note_success())
     }
 
     fn drain(&self, consumer: &Client) {

@@ -270,7 +270,7 @@ impl Session {
             partition_ids(reader.client()?, topic, PROBE_TIMEOUT)
                 .map_err(|error| format!("topic `{topic}`: {}", reader.errors.explain(&error)))?;
         }
-        reader.errors.clear_last();
+        reader.errors.note_success();
         match &state.refusal {
             Some((at, problem)) if at.elapsed() < REFUSAL_MEMORY => Err(problem.clone()),
             _ => Ok(()),

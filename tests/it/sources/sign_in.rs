@@ -184,6 +184,9 @@ fn each_refused_sign_in_is_explained_without_its_secret() {
         ("tls", "own/ca.pem", "2/ca.pem", "the broker's certificate is not trusted"),
         ("tls", "'127.0.0.1:", "'localhost:", "the broker's certificate is not trusted"),
         ("tls", "'SSL'", "'PLAINTEXT'", "check that `security.protocol` suits its port"),
+        ("plain", "'SASL_SSL'", "'SSL'", "check that `security.protocol` suits its port"),
+        ("plain", "'PLAIN'", "'plain'", "set `sasl.mechanism` to PLAIN"),
+        ("mtls", "own/client.key", "2/client.key", "key does not belong to its certificate"),
         ("mtls", "own/client.", "2/client.", "the broker refused the client's certificate"),
         ("plain", "own/password", "2/password", password),
         ("plain", sasl_port.as_str(), iam_port.as_str(), "does not offer this way to sign in"),
@@ -214,7 +217,7 @@ fn each_refused_sign_in_is_explained_without_its_secret() {
     drop(daemon);
 
     wait_for("the check to name the cause", || {
-        let printed = dir.run(&["check", "--config=clusters/c7.toml", "--connect"]).exits(1);
+        let printed = dir.run(&["check", "--config=clusters/c10.toml", "--connect"]).exits(1);
         assert_no_secret(&printed);
         printed.contains(password).then_some(()).ok_or(printed)
     });
