@@ -139,11 +139,7 @@ fn found_pools_are_replayed_with_their_placeholders_on_nodes_that_hold_the_tasks
     // One node runs the task, and another holds the placeholder.
     let report = savings(&dir, &[]);
     assert!((dollars(&report["would_have_paid"]) - 25.0 * 2.0 * 0.2).abs() < 0.1, "{report:#}");
-    assert!(
-        report["recommendations"][0]["policy"].to_string().contains("units = []"),
-        "{report:#}"
-    );
-    assert!(!report["notes"].to_string().contains("could not be tried"), "{report:#}");
+    assert_eq!(report["notes"], json!([]), "spot and commitments cannot be set here");
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::policy::rules::pool::{MAX_POOLS, PoolLayer};
 
 /// A pool that may only be empty keeps its forecast for this long, which outlasts a long weekend.
 const KEEP_UNSEEN: Span = Span::hours(4 * 24);
-/// Kubernetes supports no more nodes than this in a cluster.
+/// The native autoscaler has its own bounds, so this one is as large as a cluster can be.
 const MAX_NODES: u32 = 5000;
 const NODE_SELECTOR: &str = "node_selector";
 
