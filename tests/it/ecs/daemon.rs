@@ -22,6 +22,9 @@ fn a_dry_run_writes_nothing_and_leaves_nothing_behind() {
         let dir = env.dir(
             "pools.general = { max_nodes = 8, labels.team = 'web' }\npools.idle.max_nodes = 10",
         );
+        // Nothing shrinks while the last read is older than two polls and two minutes. With the usual
+        // interval that is 1.5 real seconds, which a busy machine's reads can always exceed.
+        dir.edit_policy("poll_interval = '30s'", "poll_interval = '3m'");
         if dry_run_first {
             let daemon = dir.start(&env.aws.clock, &["--dry-run"]).once_ready();
             // This is long enough for a request to time out, and for the idle node to be drained.
