@@ -8,7 +8,7 @@ use jiff::{SignedDuration, ToSpan};
 use serde_json::json;
 
 use super::{Failure, output};
-use crate::model::{Clock, Span, Time, counted};
+use crate::model::{Clock, Name, Span, Time, counted};
 use crate::platform;
 use crate::policy::{CalendarEntry, CalendarKind, Interval, Moment, Policy, Pool};
 
@@ -96,16 +96,18 @@ fn draw_week(policy: &Policy, from: Time, days: u16) -> Result<(), Failure> {
             };
             let open: Vec<_> = entries.iter().filter(covers).collect();
             let has = |kind: CalendarKind| open.iter().any(|entry| entry.kind == kind);
-            let sleeps = |pool: &Pool| {
-                let own = own_hours.get(&pool.name);
+            let is_shut_down = |own: Option<&Name>| {
                 let mut shutdowns = open.iter().filter(|it| it.kind == CalendarKind::Shutdown);
-                !pool.keep_on && shutdowns.any(|entry| entry.pool.as_ref() == own)
+                shutdowns.any(|entry| entry.pool.as_ref() == own)
             };
-            let pools = &policy.base().pools;
+            let sleeps = |pool: &Pool| !pool.keep_on && is_shut_down(own_hours.get(&pool.name));
+            // The pools that the daemon will find follow the cluster's hours.
+            let found = policy.base().finds_pools.then(|| is_shut_down(None));
+            let asleep: Vec<bool> = policy.base().pools.iter().map(sleeps).chain(found).collect();
             let marks = [
                 (has(CalendarKind::Roll), ('R', "roll")),
-                (pools.iter().all(sleeps), ('#', "shut down")),
-                (pools.iter().any(sleeps), ('=', "some pools shut down")),
+                (!asleep.contains(&false), ('#', "shut down")),
+                (asleep.contains(&true), ('=', "some pools shut down")),
                 (has(CalendarKind::Override), ('+', "override")),
                 (has(CalendarKind::Exclusion), ('x', "exclusion")),
                 (has(CalendarKind::Maintenance), ('m', "maintenance")),

@@ -169,6 +169,18 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
     uninstall(api, &release);
 }
 
+#[test]
+fn found_pools_follow_the_clusters_hours_and_cannot_be_simulated() {
+    let dir = TestDir::with_policy(&format!(
+        "{HEAD}shutdown_hours.time_windows = ['Mon:20:00-Tue:06:00']"
+    ));
+    let drawn = dir.run(&["calendar"]).exits(0);
+    assert!(drawn.contains("# shut down   . on"), "{drawn}");
+    dir.write("trace.csv", "id,submit,duration,cpu,memory_mib\na,0,60,1,100\n");
+    let refusal = dir.run(&["simulate", "--trace=trace.csv"]).stderr;
+    assert!(refusal.contains("no cluster in which to find pools"), "{refusal}");
+}
+
 fn priority_class(value: i32) -> Value {
     json!({"kind": "PriorityClass", "metadata": {"name": "headroomd-placeholder"}, "value": value})
 }

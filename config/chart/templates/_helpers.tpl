@@ -11,7 +11,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* Reads from the policy what the other templates depend on, as JSON. */}}
 {{- define "headroomd.facts" -}}
 {{- $policy := .Values.policy | trimPrefix "\ufeff" | fromToml -}}
-{{- with $policy.Error }}{{ fail (printf "the policy is not valid TOML: %s" .) }}{{ end -}}
+{{- with $policy.Error }}{{ fail (printf "the policy is not valid TOML: %s; to pass a file, use --set-file policy=FILE" .) }}{{ end -}}
 {{- $kind := dig "platform" "kind" "" $policy | lower -}}
 {{- if not $kind }}{{ fail "the policy has no platform.kind; pass a whole policy with --set-file policy=FILE" }}{{ end -}}
 {{- dict

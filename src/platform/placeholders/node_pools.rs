@@ -125,6 +125,12 @@ pub async fn karpenter(api: &Api) -> Result<BTreeMap<Name, NodePool>, ApiError> 
     Ok(pools.collect())
 }
 
+/// Says whether the service account may not list NodePools, whether or not the cluster has any.
+pub async fn are_hidden(api: &Api) -> bool {
+    let listed = api.list::<List>(NODE_POOLS, &ListParams::default().limit(1)).await;
+    matches!(listed, Err(ApiError { code: Some(403), .. }))
+}
+
 pub fn selector(key: &str, pool: &Name) -> Labels {
     Labels::from([(key.into(), pool.clone())])
 }

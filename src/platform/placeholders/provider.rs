@@ -231,6 +231,11 @@ impl NodeGroupProvider for Provider {
 
     async fn other_actors(&self) -> Vec<Finding> {
         let (settings, mut findings) = (self.settings(), Vec::new());
+        if node_pools::are_hidden(&self.api).await {
+            let message = "Karpenter's NodePools cannot be listed, so any that it has are known only by \
+                their Nodes; allow listing nodepools.karpenter.sh";
+            findings.push(Finding::new(Severity::Warning, message));
+        }
         if settings.finds_pools {
             return findings;
         }
