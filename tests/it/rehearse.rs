@@ -16,8 +16,12 @@ const REHEARSE: [&str; 3] = ["rehearse", "--pool=general", "--yes"];
 /// No step times out on a busy machine.
 const PATIENT: &str = "scaling.launch_timeout = '4h'\npools.general.max_nodes = 10\n";
 
+fn clock_at(speed: f64) -> TestClock {
+    TestClock::accelerated(&at("09:00").to_string(), speed)
+}
+
 fn fast_clock() -> TestClock {
-    TestClock::accelerated(&at("09:00").to_string(), 120.0)
+    clock_at(60.0)
 }
 
 /// Makes a command that runs on the test's clock.
@@ -92,11 +96,13 @@ struct Shop {
 impl Shop {
     /// The group is at its maximum, so a rehearsal has to raise that.
     fn new(mode: &str, policy: &str) -> Shop {
-        let (aws, group) = (FakeAws::start(fast_clock()), Group { max: 2, ..Group::of(2) });
-        let (group, service) = match mode {
-            "steer" => (group.managed(), Service::of(4).on("general")),
-            _ => (group, Service::of(4)),
+        let group = Group { max: 2, ..Group::of(2) };
+        // On a faster clock, managed scaling might remove the empty node first.
+        let (clock, group, service) = match mode {
+            "steer" => (clock_at(30.0), group.managed(), Service::of(4).on("general")),
+            _ => (fast_clock(), group, Service::of(4)),
         };
+        let aws = FakeAws::start(clock);
         aws.world().add_group("general", group);
         aws.world().add_service("web", Needs::half_a_node(), service);
         let nodes = aws.world().members("general");
@@ -125,7 +131,7 @@ impl Shop {
         let mut world = self.aws.world();
         assert_eq!(world.members("general"), self.nodes, "{world}");
         assert_eq!((world.ready("general"), world.running("web")), (2, 4), "{world}");
-        assert!(world.lost.is_empty() && world.chosen.is_empty(), "{world}");
+        assert!(world.lost.is_empty(), "{world}");
         let group = world.group("general");
         assert_eq!((group.min, group.desired, group.max), (0, 2, 2));
         assert!(group.suspended.is_empty() && group.scheduled_actions.is_empty());

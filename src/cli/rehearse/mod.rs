@@ -17,6 +17,7 @@ use super::options::{StateFlag, TestClock};
 use super::{Failure, output};
 use crate::control::ControlState;
 use crate::control::rehearsal::{Run, Script, StepReport, Verdict};
+use crate::daemon::find_owner;
 use crate::model::{Clock, Mode, Name, counted, dollars};
 use crate::platform::{self, Platform, Severity};
 use crate::policy::{Policy, Pool, did_you_mean};
@@ -104,6 +105,9 @@ async fn rehearse(args: &Args, policy: &Policy, pool: &Pool) -> Result<(), Failu
             return Err(Failure::failed(
                 "a rehearsal is unfinished; run `headroomd release` first",
             ));
+        }
+        if let Some((owner, state)) = find_owner(store, settings, |_| true).await? {
+            refuse_if_live(&state, &owner)?;
         }
         let (script, report) = prepare(args, policy, pool, &*platform, clock).await?;
         if !args.yes && !agrees().await {

@@ -52,10 +52,11 @@ impl Rehearsal {
 
     pub(super) fn launched<'a>(&'a self, view: &'a Snapshot) -> Launched<'a> {
         let Some(launch) = &self.written.launch else { return Launched::Nothing };
-        // Long after a crash, a reused name may belong to a machine that someone else started.
+        // The scheduler may still list a machine that has left the pool. And long after a crash, a
+        // reused name may belong to a machine that someone else started.
         let is_same = |node: &&Node| {
-            !view.capabilities.reuses_names
-                || node.launched.unwrap_or(view.time) <= self.after_timeouts(2)
+            let is_later = node.launched.unwrap_or(view.time) > self.after_timeouts(2);
+            node.pool == self.pool && !(view.capabilities.reuses_names && is_later)
         };
         match &launch.node {
             Some(id) => {

@@ -160,7 +160,7 @@ fn a_kill_after_any_write_is_put_right_with_the_state_in_postgresql() {
 
 #[test]
 fn a_job_on_the_node_keeps_it_until_the_job_ends() {
-    let shop = Shop::new("drive", "scaling.launch_timeout = '15m'\npools.general.max_nodes = 10");
+    let shop = Shop::new("drive", "scaling.launch_timeout = '8m'\npools.general.max_nodes = 10");
     let running = shop.start_until(RESIZE);
     shop.aws.wait_until("the node to join", |world| world.ready("general") == 3);
     let job = shop.aws.world().run_task("report", Needs::half_a_node(), None).unwrap();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{PATIENT, REHEARSE, Running, Shop, assert_results, command, fast_clock};
+use super::{PATIENT, REHEARSE, Running, Shop, assert_results, clock_at, command, fast_clock};
 use crate::rig::aks::FakeAks;
 use crate::rig::aws::{FakeAws, Group};
 use crate::rig::gke::FakeGke;
@@ -53,8 +53,8 @@ fn on_moto(name: &str, pool_keys: &str) -> String {
         [pools.general]\nauto_scaling_group = '{name}'\nmax_nodes = 2\n{pool_keys}",
         name = cloud.name
     ));
-    let offerings = "instance_type,zone,cpu,memory_mib,on_demand_price
-c5.xlarge,us-east-1a,4,7680,0.5\nc5a.xlarge,us-east-1a,4,7680,0.1\n";
+    let offerings = "instance_type,zone,cpu,memory_mib,on_demand_price,spot_price
+c5.xlarge,us-east-1a,4,7680,0.5,0.2\nc5a.xlarge,us-east-1a,4,7680,0.1,0.05\n";
     dir.write("offerings.csv", offerings);
     let mut running = Running::start(command(&dir, &fast_clock(), &REHEARSE));
     wait_for("the node to join", || {
@@ -89,7 +89,8 @@ fn a_group_with_no_scheduler_has_no_drain() {
     let aws = FakeAws::start(fast_clock());
     aws.world().add_group("general", Group { cluster: "none", ..Group::of(1) });
     let before = aws.world().members("general");
-    let dir = TestDir::with_policy(&aws.policy("drive", PATIENT).replace("'ecs'", "'asg'"));
+    let pool = format!("{PATIENT}pools.general.min_nodes = 1");
+    let dir = TestDir::with_policy(&aws.policy("drive", &pool).replace("'ecs'", "'asg'"));
     let results =
         ["pass grow", "skipped drain the node: the pool has no scheduler", "pass terminate"];
     assert_results(&rehearse(&dir, &aws.clock).exits(0), &results);
@@ -144,7 +145,7 @@ fn any_kubernetes_gets_one_placeholder_and_loses_it_again() {
     api.create(&json!({"kind": "PriorityClass", "metadata": metadata, "value": -10}));
     let policy = |kubeconfig| {
         TestDir::with_policy(&format!(
-            "name = 'shop'\nmode = 'steer'\n{PATIENT}pools.general.node_selector = {{}}
+            "name = 'shop'\nmode = 'steer'\npools.general = {{ max_nodes = 10, node_selector = {{}} }}
             platform = {{ kind = 'kubernetes', kubeconfig = {kubeconfig:?} }}"
         ))
     };
@@ -157,7 +158,7 @@ fn any_kubernetes_gets_one_placeholder_and_loses_it_again() {
 #[test]
 fn ocean_has_its_maximum_changed_and_restored() {
     let ocean = FakeOcean::start(fast_clock());
-    let (dir, before) = (ocean.dir(PATIENT), ocean.world().cluster.clone());
+    let (dir, before) = (ocean.dir("pools.general.max_nodes = 10"), ocean.world().cluster.clone());
     let printed = rehearse(&dir, &ocean.clock).exits(0);
     assert_results(&printed, &["pass set max_size", "pass restore max_size", "skipped launch"]);
     assert_eq!(ocean.world().writes().len(), 2);
@@ -171,14 +172,14 @@ fn ocean_has_its_maximum_changed_and_restored() {
 
 fn slurm_dir(keys: &str) -> TestDir {
     TestDir::with_policy(&format!(
-        "name = 'hpc'\nmode = 'steer'\n{PATIENT}[platform]\nkind = 'parallelcluster'\n{keys}"
+        "name = 'hpc'\nmode = 'steer'\npools.general.max_nodes = 2\n[platform]\nkind = 'parallelcluster'\n{keys}"
     ))
 }
 
 #[test]
 fn parallelcluster_starts_a_node_holds_it_and_powers_it_down() {
     let slurm = FakeSlurm::with(&["general-st-c5-1", "general-dy-c5-1"]);
-    let printed = rehearse(&slurm_dir(&slurm.keys()), &fast_clock()).exits(0);
+    let printed = rehearse(&slurm_dir(&slurm.keys()), &clock_at(10.0)).exits(0);
     let results = ["pass hold", "pass stop holding", "pass drain", "skipped undo the drain"];
     assert_results(&printed, &results);
     let updates = slurm.updates();
@@ -190,7 +191,7 @@ fn parallelcluster_starts_a_node_holds_it_and_powers_it_down() {
 #[ignore = "slow; tests/long runs it"]
 fn parallelcluster_on_a_real_slurm() {
     let slurm = Slurm::start(&["general-dy-c5-1"]);
-    let clock = TestClock::accelerated("2026-03-02T09:00:00Z", 5.0);
+    let clock = clock_at(5.0);
     let printed = rehearse(&slurm_dir(&slurm.keys()), &clock).exits(0);
     assert_results(&printed, &["pass watch the node join", "pass drain the node, and watch"]);
     assert_eq!(slurm.boots("general-dy-c5-1"), 1);
