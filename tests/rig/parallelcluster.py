@@ -6,7 +6,7 @@ slurm.sh starts this in the cluster's folder and namespaces. Tests use these fil
     boots         one line for each instance that a node has been given
     slow          while it exists, no instance finishes booting
     launch-error  while it exists, launches fail with the error code in it
-    no-heartbeat  while it exists, clustermgtd does not run
+    no-heartbeat  once it exists, clustermgtd stops
     fleet         the compute fleet's status, as the cluster's DynamoDB table would have it
 """
 
@@ -136,17 +136,14 @@ def main() -> None:
     ThreadedMotoServer(ip_address="127.0.0.1", port=port, verbose=False).start()
     partitions = subprocess.check_output(["sinfo", "--noheader", "--format=%R %N"], text=True)
     create_cluster(dict(line.split() for line in partitions.splitlines()))
-    instances, manager = Instances(), None
+    instances, manager = Instances(), subprocess.Popen(["clustermgtd"])
     while True:
         instances.follow_moto()
-        if manager and Path("no-heartbeat").exists():
+        if manager.returncode is None and Path("no-heartbeat").exists():
             manager.kill()
             manager.wait()
-            manager = None
             Path("heartbeat").unlink()
-        elif not manager and not Path("no-heartbeat").exists():
-            manager = subprocess.Popen(["clustermgtd"])
-        time.sleep(0.2)
+        time.sleep(0.5)
 
 
 if __name__ == "__main__":

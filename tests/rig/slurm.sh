@@ -79,7 +79,7 @@ $environment
 SLURM_RESUME_FILE=\$resume_file exec python $root/python/bin/$program \"\$@\""
   done
   script pcluster/bin/head-node "$environment
-exec python $rig/parallelcluster.py $root/usr/sbin/slurmstepd"
+MOTO_EC2_LOAD_DEFAULT_AMIS=false exec python $rig/parallelcluster.py $root/usr/sbin/slurmstepd"
   script bin/slurm_fleet_status_manager "exec nsenter --target $outside --user --net --mount --preserve-credentials \\
   slurm_fleet_status_manager \"\$@\""
   ln -s pcluster/bin/slurm_resume resume

@@ -123,9 +123,9 @@ fn warming_waits_out_a_capacity_error_and_backs_off_when_clustermgtd_is_down() {
     assert_eq!((placeholders(), head.launched().as_str()), (1, ""));
     head.fail_launches(None);
     slurm.until("1", || head.instances().len().to_string());
-    until_explained(&daemon, "ready");
+    until_explained(&daemon, "(q1, ready");
 
-    head.set_clustermgtd_running(false);
+    head.stop_clustermgtd();
     set(&daemon, "pools.q1.min_nodes=2");
     until_explained(&daemon, "failed (Failure when resuming nodes), so it rests until");
     let down = slurm.run("sinfo", &["--noheader", "--Node", "--states=down"]);

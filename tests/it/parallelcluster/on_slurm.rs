@@ -61,7 +61,8 @@ fn a_placeholder_is_no_task_and_ends_by_itself_if_the_daemon_dies() {
 
     slurm.hold_boots(false);
     slurm.until("COMPLETED", || slurm.job("1"));
-    slurm.until("idle", || slurm.node("q1-dy-c5-1"));
+    let job = slurm.submit("-p q1 --exclusive");
+    slurm.until("RUNNING", || slurm.job(&job));
 }
 
 #[test]

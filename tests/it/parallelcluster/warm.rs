@@ -118,7 +118,7 @@ fn a_node_that_an_operator_exempts_after_us_is_theirs() {
 fn a_node_that_an_operator_exempts_between_our_read_and_our_write_is_theirs() {
     let slurm = FakeSlurm::with(&NODES);
     slurm.set_node("q1-dy-c5-1", "IDLE", json!({}));
-    slurm.just_before("--all --json", "touch exempt/q1-dy-c5-1");
+    slurm.just_before("--all --json --states=all", "touch exempt/q1-dy-c5-1");
     let dir = with_spare(&slurm, 2, "");
     let daemon = start(&dir, MONDAY);
     daemon.wait_for_log("someone else has just exempted it");

@@ -10,6 +10,7 @@ use aws_sigv4::sign::v4;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use serde_json::{Value, json};
 
+use crate::rig::aws::audit_log::log_call;
 use crate::rig::http::HttpServer;
 use crate::rig::openapi::Spec;
 
@@ -38,6 +39,7 @@ impl FleetApi {
         let (shared, spec) =
             (state.clone(), Arc::new(Spec::load("parallelcluster-3.12.0.openapi.yaml")));
         let answer = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            log_call(&method, &uri, &headers, &body, None);
             let mut state = shared.lock().unwrap();
             if !is_signed(&method, &uri, &headers, &body) {
                 state.faults.push(format!("{method} {uri} is not signed for execute-api"));

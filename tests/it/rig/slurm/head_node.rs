@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::{FleetApi, Slurm, rig_script};
-use crate::rig::{Finished, wait_for};
+use crate::rig::Finished;
 
 /// clustermgtd's loop takes five seconds here, so its nodes take two loops to power down.
 const SETTINGS: &str = "SuspendTime=20\nSuspendTimeout=12\n";
+/// A moto takes longer to start on a busy machine than the usual waits allow.
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct HeadNode {
     pub slurm: Slurm,
@@ -25,10 +28,11 @@ impl HeadNode {
         Finished::of(install.arg(&installed)).exits(0);
         let slurm = Slurm::start_with(nodes, SETTINGS, Some(&installed));
         let head = HeadNode { slurm, api: FleetApi::start() };
-        wait_for("moto", || {
-            head.slurm.path("instances").try_exists().unwrap().then_some(()).ok_or("it is not up")
-        });
-        head.set_clustermgtd_running(true);
+        let deadline = Instant::now() + START_TIMEOUT;
+        while !head.slurm.path("heartbeat").exists() {
+            assert!(Instant::now() < deadline, "clustermgtd did not start");
+            std::thread::sleep(Duration::from_millis(250));
+        }
         head
     }
 
@@ -61,15 +65,10 @@ impl HeadNode {
         code.map_or_else(|| fs::remove_file(&file), |code| fs::write(&file, code)).unwrap();
     }
 
-    pub fn set_clustermgtd_running(&self, is_running: bool) {
-        let flag = self.slurm.path("no-heartbeat");
-        if is_running {
-            fs::remove_file(flag).ok()
-        } else {
-            fs::write(flag, "").ok()
-        };
-        let beats = || self.slurm.path("heartbeat").exists().to_string();
-        self.slurm.until(&is_running.to_string(), beats);
+    /// Also removes its heartbeat, which would take five minutes to expire.
+    pub fn stop_clustermgtd(&self) {
+        fs::write(self.slurm.path("no-heartbeat"), "").unwrap();
+        self.slurm.until("false", || self.slurm.path("heartbeat").exists().to_string());
     }
 
     /// Waits for the daemon to request a stop or a start, and carries it out as clusterstatusmgtd
