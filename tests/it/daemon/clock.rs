@@ -1,5 +1,6 @@
 //! Tests the daemon when the system clock is changed while it runs.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use headroomd::model::{Clock, Span, Time};
@@ -8,13 +9,19 @@ use serde_json::json;
 use super::{POLICY, wait_for_status};
 use crate::rig::{Daemon, Finished, TestClock, TestDir, wait_for};
 
-#[test]
-fn a_clock_that_is_set_back_stalls_no_read_and_prolongs_no_pause() {
-    let dir = TestDir::with_policy(POLICY);
-    let source = dir.write("clock.c", include_str!("clock.c"));
+/// Compiles a C library for `LD_PRELOAD`.
+pub fn compile(dir: &TestDir, source: &str) -> PathBuf {
+    let source = dir.write("clock.c", source);
     let library = source.with_extension("so");
     Finished::of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source))
         .exits(0);
+    library
+}
+
+#[test]
+fn a_clock_that_is_set_back_stalls_no_read_and_prolongs_no_pause() {
+    let dir = TestDir::with_policy(POLICY);
+    let library = compile(&dir, include_str!("clock.c"));
     let daemon =
         Daemon::start(dir.run_command(&TestClock::wall()).env("LD_PRELOAD", library)).once_ready();
     let time_of = |key: &str| daemon.status()[key].as_str().unwrap().parse::<Time>().unwrap();

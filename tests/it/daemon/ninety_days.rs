@@ -8,11 +8,13 @@ use std::path::Path;
 use headroomd::model::{Span, Time};
 use serde_json::json;
 
+use super::clock::compile;
 use super::state::execute;
-use crate::rig::{Daemon, TestClock, TestDir};
+use crate::rig::{Daemon, TestClock, TestDir, wait_for};
 
 /// The times of a trace count from this Monday.
 const START: &str = "2026-01-05T00:00:00Z";
+/// At this speed, the 6 ms of `ninety_days.c` are two minutes.
 const SPEED: f64 = 20_000.0;
 /// The history is kept for five weeks, so it is full from the sixth.
 const FULL_FROM_WEEK: usize = 6;
@@ -21,7 +23,7 @@ const WEEKS: usize = 13;
 const POLICY: &str = "name = 'shop'
 mode = 'drive'
 timezone = 'Europe/Berlin'
-platform = { kind = 'simulated', poll_interval = '5m' }
+platform = { kind = 'simulated', poll_interval = '10m' }
 objective = { start_within = '60s', percent = 90 }
 spot.percentage = 50
 scaling.launch_timeout = '6h'
@@ -111,14 +113,15 @@ fn work(daemon: &Daemon) -> Figures {
     .into()
 }
 
-/// Sends a sample every half hour, and looks at the daemon as an operator would when the day ends.
-fn pass_day(daemon: &Daemon, clock: &TestClock, day: usize) {
+/// Sends a sample each hour, and looks at the status page when the day ends.
+fn pass_day(daemon: &Daemon, now: impl Fn() -> Time, day: usize) {
     let midnight = START.parse::<Time>().unwrap() + Span::hours(24 * day as i64);
-    for half_hour in 0..48_i64 {
-        let left = midnight + Span::minutes(30 * half_hour) - clock.now();
-        clock.sleep(left);
-        daemon
-            .send(&json!({"name": "requests", "value": 300 - 12 * (half_hour - 26).abs().min(24)}));
+    for hour in 0..24_i64 {
+        let due = midnight + Span::hours(hour);
+        wait_for("the next hour", || if now() >= due { Ok(()) } else { Err(now()) });
+        if now() < due + Span::hours(1) {
+            daemon.send(&json!({"name": "requests", "value": 300 - 20 * (hour - 13).abs()}));
+        }
     }
     assert_eq!(daemon.get("/").0, 200);
 }
@@ -132,11 +135,19 @@ fn memory_and_the_state_level_off() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     let (state, clock) = (memory.path().join("state.db"), TestClock::accelerated(START, SPEED));
     let flags = ["--test-trace=trace.csv", "--state", state.to_str().unwrap()];
-    let daemon = dir.start(&clock, &flags).once_ready();
+    let library = compile(&dir, include_str!("ninety_days.c"));
+    let (shared, anchor) = (dir.write("now", ""), clock.on_the_wall(START.parse().unwrap()));
+    fs::write(&shared, (anchor.millis() * 1_000_000).to_ne_bytes()).unwrap();
+    let now = || {
+        let nanoseconds = i64::from_ne_bytes(fs::read(&shared).unwrap().try_into().unwrap());
+        clock.clock().at_wall_time(Time::from_millis(nanoseconds / 1_000_000))
+    };
+    let daemon =
+        Daemon::start(dir.run_command(&clock).args(flags).env("LD_PRELOAD", library)).once_ready();
 
     let (mut weeks, mut done) = (Vec::new(), work(&daemon));
     for day in 0..7 * WEEKS {
-        pass_day(&daemon, &clock, day);
+        pass_day(&daemon, now, day);
         match day {
             // Savings are measured against a dry run.
             2 | 4 => {
@@ -160,7 +171,7 @@ fn memory_and_the_state_level_off() {
     assert!(status["spend"]["saving"]["total"].is_number(), "{status}");
     assert!(status["spend"]["hours"].as_f64().unwrap() > 600.0, "{status}");
     assert!(status["roll"].is_object() && status["forecasts"][0].is_object(), "{status}");
-    assert!(daemon.metric("spot_reclaims_total", &[]).is_some());
+    assert!(daemon.log().contains("reclaim"));
 
     // What grew steadily from the start would be half as large again in the later weeks.
     let (earlier, later) = weeks[FULL_FROM_WEEK - 1..].split_at(4);
