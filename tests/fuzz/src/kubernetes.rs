@@ -4,6 +4,8 @@
 mod objects;
 #[path = "../../../src/platform/kubernetes/policy.rs"]
 mod policy;
+#[path = "../../../src/platform/placeholders/shape.rs"]
+mod shape;
 #[path = "../../../src/platform/kubernetes/snapshot/mod.rs"]
 mod snapshot;
 
@@ -20,6 +22,14 @@ pub fn read_quantity(text: &str) {
     let Ok(amount) = text.parse::<quantity::Quantity>() else { return };
     let names = ["cpu", "memory", "pods", "ephemeral-storage", "nvidia.com/gpu", "example.com/x"];
     quantity::to_resources(&names.map(|name| (name.into(), amount.plus(amount))).into());
+}
+
+/// Reads the annotation of a Deployment of placeholders.
+pub fn read_shape(text: &str) -> Option<Vec<shape::Placeholders>> {
+    let shape = serde_json::from_str(text).ok()?;
+    let placeholders = shape::Placeholders { shape, count: u32::MAX, outdated: false };
+    placeholders.worth();
+    shape::Placeholders::from_value(&shape::Placeholders::to_value(vec![placeholders; 2]))
 }
 
 fn add<K: Kind>(key: &str, json: &str, objects: &mut Objects) {

@@ -10,21 +10,27 @@
 mod activity;
 #[path = "../../../src/platform/ecs/constraint.rs"]
 mod constraint;
+mod control;
+mod files;
 mod kubernetes;
 mod mutate;
+mod ocean;
+#[path = "../../../src/source/prometheus/answer.rs"]
+mod prometheus;
 mod slurm;
 
-use std::fs;
-use std::path::PathBuf;
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use headroomd::model::wire::{WirePlan, WireSnapshot};
 use headroomd::model::{Labels, ProviderFlag, Snapshot, Span, Taint, Time};
-use headroomd::policy::{CronLine, Interval, Override, Policy, Window, Zone};
+use headroomd::policy::{CronLine, DateRange, Interval, Moment, Override, Policy, Window, Zone};
 use headroomd::source::{CloudEventHeaders, Context, Origin};
 use headroomd::store::Location;
 use headroomd::{import, model, planner, platform, policy, simulator, source};
 use serde::de::DeserializeOwned;
+
+use self::files::save;
 
 /// This is the day before the clocks change in `ZONE`.
 const NOW: Time = Time::from_millis(1_772_884_800_000);
@@ -51,7 +57,23 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "location" => _ = text.parse::<Location>().map(|location| location.to_string()),
         "native-model" => _ = text.parse::<simulator::native::Model>().map(|it| it.to_string()),
         "override" => _ = apply_override(text),
-        "message" => decode(bytes),
+        "message" => _ = decode(bytes),
+        "command" => _ = decode(bytes).map(control::take),
+        "stored-state" => _ = control::restore(text),
+        "stored-row" => control::read_row(text),
+        "mark" => _ = control::adopt_mark(text),
+        "workload-mark" => read_workload_mark(text),
+        "dates" => _ = text.parse::<DateRange>().map(|it| (it.in_zone(&ZONE), serde_json::to_string(&it))),
+        "moment" => _ = Moment::upcoming(text, NOW, &ZONE).map(|it| (it.as_start(&ZONE), it.as_end(&ZONE))),
+        "flags" => read_flags(text),
+        "fleet" => files::read_fleet(text),
+        "holidays" => files::read_holidays(bytes),
+        "samples" => files::read_samples(bytes),
+        "offerings" => _ = platform::prices::read_offerings(&save("offerings.csv", bytes)),
+        "outages" => files::read_outages(bytes),
+        "prometheus" => read_prometheus(bytes),
+        "ocean" => _ = ocean::read(text),
+        "shape" => _ = kubernetes::read_shape(text),
         "snapshot" => _ = plan(text),
         "trace" => _ = simulator::Trace::load(&save("trace.csv", bytes), &ZONE).map(|it| it.end()),
         "assignments" => {
@@ -72,7 +94,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             _ = import::outputs(file.parent().unwrap(), &Default::default());
         }
         "terraform" => _ = import::import(&save("main.tf", bytes), &Default::default()),
-        "document" => _ = import::import(&save("document", bytes), &Default::default()),
+        "terraform-json" => _ = import::import(&save("main.tf.json", bytes), &Default::default()),
+        "variables" => files::read_variables(bytes),
+        "user-data" => files::read_user_data(text),
+        "manifest" | "document" => _ = import::import(&save("document", bytes), &Default::default()),
         other => panic!("there is no parser `{other}`"),
     }
 });
@@ -91,11 +116,26 @@ fn labels() -> Labels {
         .into()
 }
 
-/// Writes the input to a file, for the parsers that take a path.
-fn save(name: &str, bytes: &[u8]) -> PathBuf {
-    let folder = std::env::temp_dir().join(format!("headroomd-fuzz-{}", *PARSER));
-    fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), bytes)).unwrap();
-    folder.join(name)
+/// The input is the words of a command line.
+fn read_flags(text: &str) {
+    thread_local!(static FLAGS: RefCell<clap::Command> = RefCell::new(headroomd::cli::definition()));
+    // Its parser looks the host up, and a fuzzer must not use the network.
+    if !text.contains("--listen") {
+        let words = ["headroomd"].into_iter().chain(text.split(' '));
+        FLAGS.with_borrow_mut(|flags| _ = flags.try_get_matches_from_mut(words));
+    }
+}
+
+fn read_workload_mark(text: &str) {
+    let described = platform::workloads::describe(POLICY.base(), ("shop", &labels()), 0, Some(text));
+    _ = described.and_then(|it| it.mark).map(|mark| platform::workloads::mark_text(&mark, "shop"));
+}
+
+fn read_prometheus(body: &[u8]) {
+    if let Ok(prometheus::Answer::Success { data }) = serde_json::from_slice(body) {
+        _ = prometheus::only_number(&data);
+        _ = prometheus::points(data);
+    }
 }
 
 fn resolve_effective(policy: Policy) {
@@ -112,7 +152,7 @@ fn apply_override(text: &str) -> Option<()> {
     Some(())
 }
 
-fn decode(body: &[u8]) {
+fn decode(body: &[u8]) -> Option<Vec<source::Event>> {
     let context = Context {
         clusters: std::slice::from_ref(POLICY.base()),
         default_cluster: Some(&POLICY.base().name),
@@ -120,7 +160,7 @@ fn decode(body: &[u8]) {
         origin: Origin::Http,
         headers: &CloudEventHeaders::default(),
     };
-    _ = source::decode(body, &context);
+    Some(source::decode(body, &context).ok()?.into_iter().map(|(_, event)| event).collect())
 }
 
 fn plan(text: &str) -> Option<String> {

@@ -6,6 +6,8 @@ mod config;
 mod jobs;
 #[path = "../../../src/platform/parallelcluster/json.rs"]
 mod json;
+#[path = "../../../src/platform/parallelcluster/marks.rs"]
+mod marks;
 #[path = "../../../src/platform/parallelcluster/names.rs"]
 mod names;
 #[path = "../../../src/platform/parallelcluster/nodes.rs"]
@@ -39,6 +41,7 @@ pub fn read_json(text: &str) {
             .nodes
             .insert(node.name.as_str().into(), Node::new(node.name.as_str(), "general", state));
     }
+    _ = marks::read(&nodes).map(|mark| marks::changes(&nodes, &mark));
     let view = View { config: Config::parse(CONFIG).unwrap(), nodes, jobs };
     jobs::add_tasks(&mut snapshot, &view, &Clock::WALL);
 }
