@@ -83,7 +83,7 @@ pub(in crate::cli) async fn finish(
     } else if !rehearsal.is_for(settings) {
         return Err(Failure::failed(format!("{cut_short}; pass the policy that it ran with")));
     } else if dry_run {
-        let note = format!("Without --dry-run, this would put back what is left: {cut_short}.");
+        let note = format!("Without --dry-run, things would be put back, as {cut_short}.");
         return Ok(Some(Released { notes: vec![note], ..Released::default() }));
     }
     exclusively(location, settings, async |store: &Store| {

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{PATIENT, REHEARSE, Running, Shop, assert_results, command};
 use crate::rig::aws::Needs;
-use crate::rig::isolated;
 use crate::rig::postgres::Database;
+use crate::rig::{isolated, wait_for};
 
 const RESIZE: &str = "autoscaling:SetDesiredCapacity";
 const DRAIN: &str = "ecs:UpdateContainerInstancesState";
@@ -149,7 +149,7 @@ fn a_kill_after_any_write_is_put_right_with_the_state_in_postgresql() {
         drop(running);
         shop.answer();
         // The killed process keeps its lease for a few seconds.
-        crate::rig::wait_for("a release", || {
+        wait_for("a release", || {
             let finished = shop.run(&["release", &state]);
             if finished.code == Some(0) { Ok(()) } else { Err(finished.stderr) }
         });
@@ -218,5 +218,23 @@ fn a_launch_that_finds_no_capacity_is_withdrawn() {
     }
     let results = ["fail watch the node join: the cloud has no capacity", "pass terminate"];
     assert_results(&shop.run(&REHEARSE).exits(1), &results);
+    shop.assert_as_before();
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
+fn a_node_that_never_joins_is_terminated_after_the_launch_timeout() {
+    let shop = Shop::new("drive", "scaling.launch_timeout = '8m'\npools.general.max_nodes = 10");
+    let running = shop.start_until(RESIZE);
+    wait_for("the machine", || {
+        let mut world = shop.aws.world();
+        let id = world.members("general").get(2).cloned().ok_or("there is none")?;
+        let machine = world.machines.get_mut(&id).unwrap();
+        (machine.cluster, machine.registered) = ("none", false);
+        Ok::<(), &str>(())
+    });
+    shop.answer();
+    let results = ["fail watch the node join: gave up waiting", "skipped drain", "pass terminate"];
+    assert_results(&running.exits(1), &results);
     shop.assert_as_before();
 }

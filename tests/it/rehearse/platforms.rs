@@ -98,12 +98,15 @@ fn a_group_with_no_scheduler_has_no_drain() {
     assert_eq!((world.members("general"), world.launches), (before, 2));
 }
 
+fn on_clock<Cloud: TestCloud>(env: &TestEnv<Cloud>, dir: &TestDir, arguments: &[&str]) -> Finished {
+    let start = format!("--clock-start={}", env.now());
+    env.run(dir, &[arguments, &[start.as_str(), "--clock-speed=30"]].concat())
+}
+
 fn on_kubernetes<Cloud: TestCloud>(bounds: Option<(u32, u32)>) {
     let env = TestEnv::<Cloud>::full(PoolSpec { nodes: 1, bounds, ..GENERAL }, &web(2));
     let (dir, before) = (env.dir(""), env.observed());
-    let clock = [format!("--clock-start={}", env.now()), "--clock-speed=30".to_owned()];
-    let arguments = [&REHEARSE[..], &[clock[0].as_str(), clock[1].as_str()]].concat();
-    let printed = env.run(&dir, &arguments).exits(0);
+    let printed = on_clock(&env, &dir, &REHEARSE).exits(0);
     assert_results(&printed, &ON_A_NODE);
     assert_results(&printed, &["pass soft-cordon the node", "pass lift the soft cordon"]);
     let after = env.wait_for_size(1, 2);
@@ -122,6 +125,18 @@ fn gke_in_steer_mode() {
 #[ignore = "slow; tests/long runs it"]
 fn gke_in_drive_mode() {
     on_kubernetes::<FakeGke>(None);
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
+fn a_waiting_pod_is_not_lost_with_the_node() {
+    let env = TestEnv::<FakeGke>::full(PoolSpec { nodes: 1, ..GENERAL }, &web(2));
+    env.scale_web(3);
+    env.cluster.wait_for_pods(3, 1);
+    let printed = on_clock(&env, &env.dir(""), &REHEARSE).exits(0);
+    println!("{printed}");
+    assert_results(&printed, &["warning: tasks are waiting", "skipped undo", "pass terminate"]);
+    assert_eq!(env.wait_for_size(1, 2).lost, [""; 0]);
 }
 
 #[test]
