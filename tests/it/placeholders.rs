@@ -162,7 +162,7 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
     let release = Release::install(&cluster, &format!("{HEAD}{FOUR_CPUS}"), &options);
     assert!(api.list("StatefulSet")[0]["spec"]["volumeClaimTemplates"].is_null());
     let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
-    wait_for_pools(&daemon, &["unlabelled"]);
+    daemon.wait_for_log("would set placeholders of unlabelled");
     daemon.stop();
     let history = Finished::of(&mut release.daemon(&["history"])).exits(0);
     assert!(history.contains("default/web"), "{history}");
