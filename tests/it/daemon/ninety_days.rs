@@ -25,7 +25,7 @@ mode = 'drive'
 timezone = 'Europe/Berlin'
 platform = { kind = 'simulated', poll_interval = '10m' }
 objective = { start_within = '60s', percent = 90 }
-spot.percentage = 50
+spot = { percentage = 50, fallback_after = '1h' }
 scaling.launch_timeout = '6h'
 scale_down = { evaluation_periods = 1, draining_timeout = '1h' }
 shutdown_hours.time_windows = ['Mon-Sun 23:00-05:00']
@@ -171,16 +171,17 @@ fn memory_and_the_state_level_off() {
     assert!(status["spend"]["saving"]["total"].is_number(), "{status}");
     assert!(status["spend"]["hours"].as_f64().unwrap() > 600.0, "{status}");
     assert!(status["roll"].is_object() && status["forecasts"][0].is_object(), "{status}");
-    assert!(daemon.log().contains("reclaim"));
+    let on_spot = "SELECT 'hours', count(*) FROM node_usage WHERE body LIKE '%spot%'";
+    assert!(query(&state, on_spot)[0].1 > 0);
 
-    // What grew steadily from the start would be half as large again in the later weeks.
+    // What grew steadily from the start would be a third larger in the later weeks.
     let (earlier, later) = weeks[FULL_FROM_WEEK - 1..].split_at(4);
     assert!(later[0]["tasks"] > 0.0 && later[0]["samples"] > 0.0);
     for name in later[0].keys() {
         let earlier = earlier.iter().filter_map(|week| week.get(name).copied()).fold(0.0, f64::max);
         let later = later[2..].iter().map(|week| week[name]).fold(f64::MAX, f64::min);
         let allowed = match name.as_str() {
-            // Most of these is there from the start, so a share of it would hide a leak.
+            // Much of each of these is there from the start, so a share of it would hide a leak.
             "MB resident" => 1.0,
             "MB of state" => 0.3,
             "decisions" | "explanations" => 100.0,
