@@ -51,7 +51,7 @@ fn ecs(action: &str, input: &Value) {
     send(request.header("x-amz-target", target).body(input.to_string()));
 }
 
-/// Creates a group of 1 to 9 instances, and returns the id of the one that runs.
+/// Creates a group with a launch template, and returns the id of its instance.
 fn create_group(name: &str, user_data: &str) -> String {
     let template = format!(
         "LaunchTemplateName={name} LaunchTemplateData.ImageId=ami-760aaa0f
@@ -59,9 +59,24 @@ fn create_group(name: &str, user_data: &str) -> String {
         BASE64_STANDARD.encode(user_data)
     );
     query("ec2", "CreateLaunchTemplate", &template);
+    launch(
+        name,
+        &format!("LaunchTemplate.LaunchTemplateName={name} LaunchTemplate.Version=$Latest"),
+    )
+}
+
+/// Creates a group with a launch configuration, and returns the id of its instance.
+fn create_legacy_group(name: &str) -> String {
+    let named = format!("LaunchConfigurationName={name}");
+    let configuration = format!("{named} ImageId=ami-760aaa0f InstanceType=c5.xlarge");
+    query("autoscaling", "CreateLaunchConfiguration", &configuration);
+    launch(name, &named)
+}
+
+/// The group may have 1 to 9 instances.
+fn launch(name: &str, source: &str) -> String {
     let group = format!(
-        "AutoScalingGroupName={name} LaunchTemplate.LaunchTemplateName={name}
-         LaunchTemplate.Version=$Latest MinSize=1 MaxSize=9 AvailabilityZones.member.1={REGION}a"
+        "AutoScalingGroupName={name} {source} MinSize=1 MaxSize=9 AvailabilityZones.member.1={REGION}a"
     );
     query("autoscaling", "CreateAutoScalingGroup", &group);
     let described = describe(name);
@@ -105,7 +120,7 @@ fn a_running_ecs_cluster_is_in_a_dry_run_after_two_commands() {
     let name = unique("shop");
     let [web, batch, legacy, vpn] =
         ["web", "batch", "legacy", "vpn"].map(|it| format!("{name}-{it}"));
-    let instances = [create_group(&web, "true"), create_group(&legacy, "true")];
+    let instances = [create_group(&web, "true"), create_legacy_group(&legacy)];
     create_group(
         &batch,
         &format!("ECS_CLUSTER={name}\nECS_INSTANCE_ATTRIBUTES={{\"team\": \"data\"}}"),
