@@ -44,9 +44,8 @@ ANYONE = Caller(
 
 def caller_of(arguments: list[str], policies: list[str]) -> Caller:
     """Tests keep base policies in the same folder, so `extends` need not be followed."""
-    caller = Caller(
-        command=arguments[0], words=set(re.findall(r"\w+", " ".join(policies + arguments)))
-    )
+    words = set(re.findall(r"\w+", " ".join(policies + arguments)))
+    caller = Caller(command=next(iter(arguments), ""), words=words)
     dry_runs = set()
     for text in policies:
         try:
@@ -56,7 +55,7 @@ def caller_of(arguments: list[str], policies: list[str]) -> Caller:
             caller.modes.add(policy.get("mode"))
             caller.clusters.add(platform.get("cluster", policy.get("name", "")).split("/")[-1])
             own = [(name, pool) for name, pool in pools if "node_group" not in pool]
-            caller.groups.update(pool.get("auto_scaling_group", name) for name, pool in own)
+            caller.groups.update(pool.get("auto_scaling_group", name).strip() for name, pool in own)
             dry_runs.add(policy.get("dry_run"))
         except (tomllib.TOMLDecodeError, AttributeError, TypeError):
             # Some tests give the binary a broken policy on purpose.

@@ -190,7 +190,8 @@ def faults_of(value: Any, shape: Shape | None, path: str) -> Iterator[str]:
             yield from faults_of(key, shape.key, path)
             yield from faults_of(item, shape.value, path)
     elif kind == "string":
-        is_listed = value in rules.get("enum", [value])
+        # The names of instance types come from the account, and AWS adds more all the time.
+        is_listed = value in rules.get("enum", [value]) or shape.name == "InstanceType"
         pattern = rules.get("pattern", "(?s).*").replace(*SURROGATE_PAIRS)
         if not is_listed or not regex.fullmatch(pattern, value):
             yield f"{path} cannot be {value!r}"

@@ -143,17 +143,21 @@ def role_of(caller: Caller) -> list[Statement]:
         granted += platform_statements(kind, caller)
     if "parallelcluster" in caller.kinds:
         granted.append(fleet_statement(caller.only_reads))
-    copies = {
-        re.sub(
-            r"shop(?!-node-role)(-nodes|-\*)?",
-            lambda found, cluster=cluster, group=group: group if found[1] else cluster,
-            json.dumps(statement),
-        )
-        for statement in granted
-        for cluster in caller.clusters
-        for group in caller.groups or {""}
-    }
-    return list(map(json.loads, copies))
+    return [with_names(statement, caller) for statement in granted]
+
+
+def with_names(statement: Statement, caller: Caller) -> Statement:
+    def copies(texts: str | list[str]) -> list[str]:
+        named = []
+        for text in listed(texts):
+            found = re.search(r"shop(?!-node-role)(-nodes|-\*)?", text)
+            names = caller.groups if found and found[1] else caller.clusters
+            named += [text.replace(found[0], name) for name in names] if found else [text]
+        return named
+
+    equals = statement.get("Condition", {}).get("StringEquals", {})
+    condition = {"StringEquals": {key: copies(value) for key, value in equals.items()}}
+    return statement | {"Resource": copies(statement["Resource"]), "Condition": condition}
 
 
 def allows(role: list[Statement], need: Need) -> bool:
@@ -161,10 +165,9 @@ def allows(role: list[Statement], need: Need) -> bool:
     context = dict(need.context)
     return any(
         need.action in one["Action"]
-        and any(fnmatchcase(need.resource, pattern) for pattern in listed(one["Resource"]))
+        and any(fnmatchcase(need.resource, pattern) for pattern in one["Resource"])
         and all(
-            context.get(key) in listed(wanted)
-            for key, wanted in one.get("Condition", {}).get("StringEquals", {}).items()
+            context.get(key) in wanted for key, wanted in one["Condition"]["StringEquals"].items()
         )
         for one in role
     )
