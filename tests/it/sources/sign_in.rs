@@ -92,7 +92,7 @@ impl Front {
         // Sessions are short, since the mock makes a new consumer wait for the old session to end.
         format!(
             "[kafka]\nbrokers = '127.0.0.1:{}'\ntopics = ['in-{way}']\n{keys}
-            settings.'ssl.ca.location' = '{own}/ca.pem'
+            settings.'ssl.ca.location' = '{own}/ca.pem'\nsettings.'fetch.wait.max.ms' = '500'
             settings.'session.timeout.ms' = '6000'\nsettings.'heartbeat.interval.ms' = '500'\n",
             self.ports[listener]
         )
@@ -224,6 +224,7 @@ fn each_refused_sign_in_is_explained_without_its_secret() {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn a_replica_renews_its_token_and_signs_in_to_record_its_dry_run() {
     let (database, kafka) = (Database::create(), Kafka::start(&["in-oidc"]));
     let front = Front::start("--kafka", &kafka.brokers());
