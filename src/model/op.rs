@@ -7,6 +7,27 @@ use super::{
     FlagOp, Labels, Name, OfferingId, ProviderSetting, RollOrder, SettingValue, WorkloadOp,
 };
 
+/// Placeholders are shown by number and size alone, since their selectors can fill a screen.
+fn worded(setting: &ProviderSetting, value: &SettingValue) -> String {
+    let (ProviderSetting::Placeholders, SettingValue::List(all)) = (setting, value) else {
+        return value.to_string();
+    };
+    let shapes = all.iter().map(|one| {
+        let one = serde_json::json!(one);
+        let vcpus = one["millicores"].as_f64().unwrap_or(0.0) / 1000.0;
+        let others = one["other_requests"].as_object().into_iter().flatten();
+        let others =
+            others.map(|(name, amount)| format!(", {} {name}", amount.as_str().unwrap_or("?")));
+        format!(
+            "{} of {vcpus} vCPU, {} MiB{}",
+            one["count"],
+            one["memory_mib"],
+            String::from_iter(others)
+        )
+    });
+    if all.is_empty() { "none".to_owned() } else { Vec::from_iter(shapes).join(" and ") }
+}
+
 /// One write to the platform. It states a result and not a change, so repeating it does no harm.
 #[derive(
     Clone,
@@ -67,7 +88,7 @@ pub enum Op {
     /// Terminates the node, and lowers its pool's target by one so that it is not replaced.
     #[display("terminate {node}")]
     Terminate { node: Name },
-    #[display("set {setting} of {} to {value}", if pool.is_empty() { "the cluster" } else { pool })]
+    #[display("set {setting} of {} to {}", if pool.is_empty() { "the cluster" } else { pool }, worded(setting, value))]
     Set {
         /// This is left out for a setting of the whole cluster.
         #[serde(default, skip_serializing_if = "str::is_empty")]

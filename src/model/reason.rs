@@ -357,7 +357,7 @@ pub enum Reason {
     // The reasons in this group apply to a platform that launches and removes nodes itself.
     #[display("the platform decides when it goes")]
     LeftToPlatform,
-    #[display("no spare room is left for it, so it waits for the cluster's own autoscaler")]
+    #[display("no present node can take it, so it waits for the cluster's own autoscaler")]
     AwaitsAutoscaler,
     #[display(
         "no placeholder holds room for it, as it has a constraint that cannot be modelled ({_0})"

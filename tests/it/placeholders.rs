@@ -89,7 +89,7 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
         labelled(api, "Pod", "app.kubernetes.io/component").pop().ok_or("none")
     });
     let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
-    daemon.wait_for_log("set placeholders of unlabelled");
+    daemon.wait_for_log("set placeholders of unlabelled to 4 of 1 vCPU, 256 MiB");
     let checked = Finished::of(&mut release.daemon(&["check", "--connect"]));
     assert!(checked.stdout.contains("placeholders cannot be written"), "{}", checked.stdout);
     assert!(labelled(api, "Deployment", PLACEHOLDER).is_empty());
@@ -144,6 +144,13 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
     wait_for_pods(api, "app", [0, 0]);
     wait_for_pods(api, PLACEHOLDER, [0, 1]);
 
+    // A policy that stops putting workloads to sleep keeps the role that wakes them.
+    let awake = format!("--set-literal=policy={HEAD}{FOUR_CPUS}{NAMED}");
+    release.helm(&["upgrade", NAME, CHART, "--reuse-values", &awake]);
+    assert!(
+        api.list("ClusterRole").iter().any(|role| name_of(role) == format!("{NAME}-workloads"))
+    );
+
     // The first revision is a dry run, and its policy knows of no sleep. The daemon still runs, as it
     // does while its pod terminates.
     release.helm(&["rollback", NAME, "1"]);
@@ -167,6 +174,18 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
     let history = Finished::of(&mut release.daemon(&["history"])).exits(0);
     assert!(history.contains("default/web"), "{history}");
     uninstall(api, &release);
+}
+
+#[test]
+fn a_slip_in_the_headroom_cannot_grow_a_found_pool_without_end() {
+    let units = "headroom.units = [{ cpu = 1, memory_mib = 512, count = 5000 }]";
+    let dir = TestDir::with_policy(&format!("{HEAD}{units}"));
+    let pool = json!({"name": "a", "target": 1, "node_selector": {}, "presence": {"present": {}}, "knobs": {"placeholders": []}});
+    let node = json!({"id": "one", "pool": "a", "state": "ready", "allocatable": {"cpu": 4, "memory_mib": 8192}});
+    let snapshot = json!({"time": at("09:00"), "pools": [pool], "nodes": [node]});
+    dir.write("snapshot.json", &snapshot.to_string());
+    let plan = dir.run(&["plan", "--snapshot=snapshot.json"]).exits(0);
+    assert!(plan.contains("a to 80 of 1 vCPU") && plan.contains("max_nodes of 20"), "{plan}");
 }
 
 #[test]
@@ -315,7 +334,7 @@ fn placeholders_take_the_shapes_of_their_pools_and_pods_and_follow_them_until_a_
     // With no state and no NodePool, only the placeholders themselves tell of their pool.
     api.delete(&format!("{NODE_POOLS}/general"));
     let released = dir.run(&["release", "--state=lost.db"]).exits(0);
-    assert!(released.contains("placeholders of general to []"), "{released}");
+    assert!(released.contains("placeholders of general to none"), "{released}");
     wait_for_pods(api, PLACEHOLDER, [0, 0]);
     api.delete(&format!("{DEFINITIONS}/nodepools.karpenter.sh"));
 }

@@ -9,4 +9,8 @@ metadata:
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- /* Once granted, the role stays, because a policy that stops putting workloads to sleep must still wake them. */}}
+{{- if lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (printf "%s-workloads" $name) }}
+{{- $_ := set $facts "sleeps" true }}
+{{- end }}
 {{- include "headroomd.roles" (dict "account" $account "facts" $facts) }}

@@ -194,11 +194,16 @@ fn check_cluster(policy: &Policy, snapshot: &Snapshot) -> Vec<Finding> {
     let mut plan = planner::plan(policy, snapshot, &mut PlannerState::default());
     steer(&mut plan, snapshot, &Default::default(), settings);
     for (pool, report) in settings.pools.iter().zip(&plan.pools).filter(|(pool, _)| pool.is_found) {
-        let mut message =
-            format!("found pool {}, with {}", pool.name, counted(report.size, "node"));
-        let exemption = report.holds.iter().find(|hold| matches!(hold, Reason::DedicatedPool(_)));
-        message.extend(exemption.map(|hold| format!(": {hold}")));
-        findings.push(Finding::new(Severity::Ok, message));
+        let message = format!("found pool {}, with {}", pool.name, counted(report.size, "node"));
+        let exemption = report.holds.iter().filter(|it| matches!(it, Reason::DedicatedPool(_)));
+        let messages = [message].into_iter().chain(exemption.map(Reason::to_string));
+        findings.extend(messages.map(|message| Finding::new(Severity::Ok, message)));
+    }
+    for note in plan.notes.iter().filter(|_| settings.finds_pools) {
+        if let Reason::HeadroomShort { .. } = note {
+            let message = format!("{note}; ask for less, or name the pool to set its max_nodes");
+            findings.push(Finding::new(Severity::Warning, message));
+        }
     }
     let holds = plan.pools.iter().flat_map(|pool| &pool.holds).chain(&plan.notes);
     for hold in holds.filter(|hold| needs_an_operator(hold)) {

@@ -7,7 +7,10 @@ use crate::control::incidents::Observation;
 use crate::control::ownership::drift;
 use crate::control::ownership::marks::{self, Marks};
 use crate::control::state::ControlState;
-use crate::model::{Adjustments, Plan, PoolReport, Reason, Snapshot, Span, TaskChange, Time};
+use crate::model::{
+    Adjustments, Name, Op, Plan, PoolReport, Reason, Snapshot, Span, TaskChange, Time, WorkloadOp,
+    counted,
+};
 use crate::planner::{PlannerState, plan_adjusted};
 use crate::platform;
 
@@ -110,6 +113,7 @@ impl Control {
         self.act_on(&plan, &view, &adjustments);
         self.open_batch_window(&plan);
         self.add_own_reasons(&mut plan);
+        plan.notes.extend(self.workloads_left_asleep(&plan, &view));
         if self.writing.is_none() && !plan.actions.is_empty() {
             self.plan_due = now + REPLAN_AFTER;
         }
@@ -170,6 +174,24 @@ impl Control {
                 format!("a live run shut pool {name} down, and a dry run will not wake it");
             Reason::LeftAsleep(format!("{problem}; {remedy}").into())
         }));
+    }
+
+    /// Reports the workloads that are at zero and that this daemon cannot wake.
+    fn workloads_left_asleep(&self, plan: &Plan, view: &Snapshot) -> Option<Reason> {
+        let (asleep, why): (Vec<&Name>, &str) = if self.is_dry_run() {
+            let marked = view.cluster.workloads.marks().filter(|_| self.state.has_written);
+            (marked.map(|(name, _)| name).collect(), "a dry run wakes nothing; go live again")
+        } else {
+            let ops = plan.actions.iter().map(|action| &action.op);
+            let failing = ops.filter(|op| self.state.writes.keeps_failing(op, plan.time));
+            let wakes = failing.filter_map(|op| match op {
+                Op::Workload(WorkloadOp::Wake { workload, .. }) => Some(workload),
+                _ => None,
+            });
+            (wakes.collect(), "waking keeps failing; the log says why")
+        };
+        let (first, all) = (asleep.first()?, counted(asleep.len() as u64, "workload"));
+        Some(Reason::LeftAsleep(format!("{all} left asleep, such as {first}: {why}").into()))
     }
 
     pub(super) fn is_acting(&self) -> bool {

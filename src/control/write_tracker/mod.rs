@@ -231,6 +231,10 @@ impl WriteTracker {
         self.drains.contains(node) || self.accepted.concerns_drain_of(node)
     }
 
+    pub fn keeps_failing(&self, op: &Op, now: Time) -> bool {
+        self.retries.keeps_failing(op, now)
+    }
+
     pub fn failing_resizes(&self, view: &Snapshot) -> BTreeSet<Name> {
         let fails =
             |pool: &Name| self.retries.keeps_failing(&Op::resize(pool.clone(), 0), view.time);

@@ -119,7 +119,9 @@ impl Changes {
             for hold in holds.iter().filter(|hold| is_new(pool, hold.code())) {
                 match hold {
                     Reason::MetricWarming(_) | Reason::Busy(_) => {}
-                    Reason::ShutDown { .. } | Reason::MaxStep(_) => info!(%pool, "{hold}"),
+                    Reason::ShutDown { .. } | Reason::MaxStep(_) | Reason::DedicatedPool(_) => {
+                        info!(%pool, "{hold}")
+                    }
                     _ => warn!(%pool, "{hold}"),
                 }
             }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::PlannerState;
 use crate::model::{
     Labels, Lifecycle, Name, NodeState, PoolState, Presence, ProviderSetting, SettingValue,
-    Snapshot, Span, Taint, Time,
+    Snapshot, Span, Taint, Time, count_of,
 };
 use crate::policy::Policy;
 use crate::policy::rules::headroom::HeadroomLayer;
@@ -19,8 +19,9 @@ use crate::policy::rules::pool::{MAX_POOLS, PoolLayer};
 
 /// A pool that may only be empty keeps its forecast for this long, which outlasts a long weekend.
 const KEEP_UNSEEN: Span = Span::hours(4 * 24);
-/// The native autoscaler has its own bounds, so this one is as large as a cluster can be.
-const MAX_NODES: u32 = 5000;
+/// Spare room may double the most nodes that a pool's tasks have used, or add this many if that is
+/// more. So a slip in the policy cannot buy nodes without end.
+const MIN_SPARE_NODES: u32 = 20;
 const NODE_SELECTOR: &str = "node_selector";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ pub struct FoundPool {
     node_selector: Option<Labels>,
     taints: Vec<Taint>,
     has_gpus: bool,
+    most_occupied: u32,
     max_nodes: u32,
     last_seen: Time,
 }
@@ -43,7 +45,10 @@ impl FoundPool {
         }
         self.has_gpus = fewest_gpus.map_or(self.has_gpus, |gpus| gpus > 0);
         self.node_selector.clone_from(&state.node_selector);
-        self.max_nodes = max_nodes.unwrap_or(MAX_NODES).min(MAX_NODES);
+        let occupied = snapshot.nodes_of(&state.name).filter(|it| it.workloads().next().is_some());
+        self.most_occupied = self.most_occupied.max(count_of(occupied.count()));
+        let ceiling = self.most_occupied.saturating_add(self.most_occupied.max(MIN_SPARE_NODES));
+        self.max_nodes = max_nodes.unwrap_or(ceiling).min(ceiling);
         self.last_seen = snapshot.time;
     }
 

@@ -113,6 +113,23 @@ impl Provider {
         }
     }
 
+    fn unmatched_selectors(&self, settings: &Settings) -> Vec<Finding> {
+        let nodes = self.node_labels.lock();
+        let is_unmatched = |pool: &&Pool| {
+            let selector = stated_selector(pool).unwrap_or_default();
+            let selects = |node: &Arc<Labels>| selector.iter().all(|(k, v)| node.get(k) == Some(v));
+            !pool.is_found && !nodes.is_empty() && !nodes.iter().any(selects)
+        };
+        let warning = |pool: &Pool| {
+            let message = format!(
+                "no Node matches the node_selector of pool {} now; check it, unless the pool is just empty",
+                pool.name
+            );
+            Finding::new(Severity::Warning, message)
+        };
+        settings.pools.iter().filter(is_unmatched).map(warning).collect()
+    }
+
     async fn inventory(&self) -> Result<Inventory, ApiError> {
         let (all, node_pools, class) = tokio::try_join!(
             self.deployments.list(),
@@ -236,17 +253,27 @@ impl NodeGroupProvider for Provider {
                 their Nodes; allow listing nodepools.karpenter.sh";
             findings.push(Finding::new(Severity::Warning, message));
         }
+        let deployments = self.deployments.list().await.unwrap_or_default();
+        if let Some(why) = deployments.iter().find_map(|deployment| deployment.failure.as_ref()) {
+            let message = format!("Kubernetes does not create some placeholders: {why}");
+            findings.push(Finding::new(Severity::Warning, message));
+        }
+        let node_pools = node_pools::karpenter(&self.api).await.unwrap_or_default();
+        findings.extend(self.unmatched_selectors(&settings));
         if settings.finds_pools {
             return findings;
         }
-        let node_pools = node_pools::karpenter(&self.api).await.unwrap_or_default();
         let found = node_pools::find(&node_pools, &self.node_labels.lock());
-        let names = found.iter().flat_map(|(selector, _)| selector.values()).sorted().join(", ");
+        let names =
+            found.iter().flat_map(|(selector, _)| selector.values()).sorted().dedup().join(", ");
         if !names.is_empty() {
-            let message = format!("the cluster has these node pools: {names}");
+            let message = format!(
+                "the cluster has these node pools: {names}; only those that the policy selects get spare \
+                 room, unless you set platform.find_pools = true"
+            );
             findings.push(Finding::new(Severity::Ok, message));
         }
-        for Deployment { name, pool, .. } in self.deployments.list().await.unwrap_or_default() {
+        for Deployment { name, pool, .. } in deployments {
             if settings.pool(&pool).is_none() {
                 let namespace = &self.deployments.namespace;
                 let message = format!(

@@ -43,7 +43,7 @@ fn withhold_costly_room(pool: &Pool, report: &mut PoolReport, settings: &Setting
         report.placeholders.retain(|(task, _)| task.requests.gpu == 0);
     }
     let has_shared_rule = settings.objective.is_some() || settings.headroom.auto_percentage > 0;
-    if has_shared_rule && pool.has_own_objective {
+    if has_shared_rule && pool.has_own_objective && pool.auto_headroom_percentage == Some(0) {
         report.holds.push(Reason::DedicatedPool(pool.name.clone()));
     }
 }

@@ -67,7 +67,10 @@ impl Workloads {
                 let problem = if is_denied { format!("{message}; {REMEDY}") } else { message };
                 workloads.problem = Some(problem.into());
             }
-            if workloads.listed.is_empty() && !is_denied {
+            // The role may have gone with the policy's selector, and what sleeps must not be forgotten.
+            let is_stranded = settings.shutdown_hours.workloads.is_none()
+                && listing.workloads.marks().next().is_some();
+            if workloads.listed.is_empty() && (!is_denied || is_stranded) {
                 workloads.listed = Arc::unwrap_or_clone(listing.workloads.clone()).listed;
             }
         }
