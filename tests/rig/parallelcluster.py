@@ -122,7 +122,8 @@ class Instances:
                 if "-st-" in node:
                     resume = [f"NodeName={node}", "State=RESUME", "Reason=Node start up"]
                     subprocess.run(["scontrol", "update", *resume], check=False)
-                flags = ["-D", "-b", "-N", node, "-d", sys.argv[1]]
+                # Without the id, Slurm 24.11 would forget the one that the node was given.
+                flags = ["-D", "-b", "-N", node, "--instance-id", instance, "-d", sys.argv[1]]
                 self.booted[instance] = subprocess.Popen(["slurmd", *flags])
         lines = (f"{self.assigned.get(one, ['unassigned'])[0]} {one}\n" for one in running)
         replace("instances", "".join(sorted(lines)))
