@@ -44,7 +44,7 @@ SETTINGS = {
     "clustermgtd_heartbeat_file_path": Path("heartbeat").absolute(),
     "fleet_config_file": Path("fleet-config.json").absolute(),
     "loop_time": 5,
-    "orphaned_instance_timeout": 25,
+    "orphaned_instance_timeout": 60,
     "insufficient_capacity_timeout": 50,
     "compute_console_logging_enabled": False,
     # Slurm 24.11 would give the whole list of a batch's instance ids to each of its nodes.
@@ -55,6 +55,15 @@ SETTINGS = {
 def replace(path: str, text: str) -> None:
     Path("draft").write_text(text)
     Path("draft").replace(path)
+
+
+def scontrol(*arguments: str) -> str:
+    return subprocess.run(["scontrol", *arguments], capture_output=True, text=True, check=False).stdout
+
+
+def slurmd_start(node: str) -> str:
+    shown = scontrol("show", "node", node).partition("SlurmdStartTime=")[2]
+    return shown.split()[0] if shown else "None"
 
 
 def launch(self: InstanceResponse, original: Method) -> ActionResult:
@@ -103,6 +112,14 @@ class Instances:
     def __init__(self) -> None:
         self.assigned: dict[str, tuple[str, float]] = {}
         self.booted: dict[str, subprocess.Popen[bytes]] = {}
+        self.joining: dict[str, str] = {}
+
+    def boot(self, node: str, instance: str) -> None:
+        if "-st-" in node:
+            self.joining[node] = slurmd_start(node)
+        # Without the id, Slurm 24.11 would forget the one that the node was given.
+        flags = ["-D", "-b", "-N", node, "--instance-id", instance, "-d", sys.argv[1]]
+        self.booted[instance] = subprocess.Popen(["slurmd", *flags])
 
     def follow_moto(self) -> None:
         instances = ec2_backends[DEFAULT_ACCOUNT_ID][REGION].all_instances()
@@ -118,13 +135,12 @@ class Instances:
         for node, instance in newest.items():
             is_due = time.monotonic() > self.assigned[instance][1] and not Path("slow").exists()
             if is_due and instance in running and instance not in self.booted:
-                # The cookbook ends a static node's boot so, because clustermgtd has set it down.
-                if "-st-" in node:
-                    resume = [f"NodeName={node}", "State=RESUME", "Reason=Node start up"]
-                    subprocess.run(["scontrol", "update", *resume], check=False)
-                # Without the id, Slurm 24.11 would forget the one that the node was given.
-                flags = ["-D", "-b", "-N", node, "--instance-id", instance, "-d", sys.argv[1]]
-                self.booted[instance] = subprocess.Popen(["slurmd", *flags])
+                self.boot(node, instance)
+        # The cookbook ends a static node's boot so, because clustermgtd has set the node down.
+        for node, before in list(self.joining.items()):
+            if slurmd_start(node) not in (before, "None"):
+                scontrol("update", f"NodeName={node}", "State=RESUME", "Reason=Node start up")
+                del self.joining[node]
         lines = (f"{self.assigned.get(one, ['unassigned'])[0]} {one}\n" for one in running)
         replace("instances", "".join(sorted(lines)))
         replace("boots", "".join(f"{node}\n" for node, _ in self.assigned.values()))
