@@ -37,9 +37,12 @@ fn a_dry_run_writes_nothing_and_leaves_nothing_behind() {
         env.aws.wait_until("the work to be done", |world| {
             world.running("arm") == 5 && world.members("idle").is_empty()
         });
-        let mut writes = env.aws.world().writes();
+        let mut world = env.aws.world();
+        let mut writes = world.writes();
+        // A mark is rewritten for each batch, and timing decides the batches, so only its end counts.
+        writes.retain(|write| !write.starts_with("autoscaling:CreateOrUpdateTags"));
         writes.sort();
-        writes
+        (writes, ["general", "idle"].map(|name| world.group(name).tags.clone()))
     };
     assert_eq!(writes_once_live(true), writes_once_live(false));
 }
