@@ -183,7 +183,9 @@ impl Run {
         let Some(state) = view.pools.get(&rehearsal.pool) else {
             return Progress::Fails("the platform does not list the pool".to_owned());
         };
-        match &state.problem {
+        // The new node may itself be the pool's problem, which must not keep the settings changed.
+        let restores = matches!(step, Step::Restore { .. } | Step::Unmark(_) | Step::DeleteWakeUp);
+        match state.problem.as_ref().filter(|_| !restores) {
             Some(problem) => Progress::Fails(problem.to_string()),
             None => {
                 Goals { rehearsal, view, state, sent, cordoned_since: *cordoned_since }.of(step)

@@ -61,61 +61,82 @@ fn a_pool_that_a_daemon_holds_is_refused() {
     assert_eq!(shop.aws.world().launches, 2);
 }
 
+fn without_permission(action: &str, step: &str, is_unfinished: bool) {
+    let shop = Shop::new("drive", PATIENT);
+    shop.aws.world().faults.denied.insert(action.to_owned());
+    let finished = shop.run(&[&REHEARSE[..], &["--json"]].concat());
+    finished.exits(1);
+    let report: Value = serde_json::from_str(&finished.stdout).unwrap();
+    let failed = report["steps"].as_array().unwrap().iter().find(|it| it["result"] == "fail");
+    let text = |field: &str| failed.unwrap()[field].as_str().unwrap();
+    assert!(text("step").starts_with(step), "{report}");
+    assert!(text("detail").starts_with(&format!("{action}: AccessDenied")), "{report}");
+    assert!(report["warnings"].to_string().contains(&format!("missing permission {action}")));
+    assert_eq!(report["unfinished"], is_unfinished, "{report}");
+
+    shop.aws.world().faults.denied.clear();
+    shop.run(&["release"]).exits(0);
+    shop.assert_as_before();
+}
+
 #[test]
 fn a_missing_permission_is_named_and_release_finishes_once_it_is_granted() {
-    for (action, step, is_unfinished) in
-        [(RESIZE, "grow", false), (DRAIN, "drain", true), (TERMINATE, "terminate", true)]
-    {
-        let shop = Shop::new("drive", PATIENT);
-        shop.aws.world().faults.denied.insert(action.to_owned());
-        let finished = shop.run(&[&REHEARSE[..], &["--json"]].concat());
-        finished.exits(1);
-        let report: Value = serde_json::from_str(&finished.stdout).unwrap();
-        let failed = report["steps"].as_array().unwrap().iter().find(|it| it["result"] == "fail");
-        let text = |field: &str| failed.unwrap()[field].as_str().unwrap();
-        assert!(text("step").starts_with(step), "{report}");
-        assert!(text("detail").starts_with(&format!("{action}: AccessDenied")), "{report}");
-        assert!(report["warnings"].to_string().contains(&format!("missing permission {action}")));
-        assert_eq!(report["unfinished"], is_unfinished, "{report}");
-
-        shop.aws.world().faults.denied.clear();
-        shop.run(&["release"]).exits(0);
-        shop.assert_as_before();
-    }
+    without_permission(TERMINATE, "terminate", true);
 }
 
 #[test]
-fn a_signal_leaves_nothing_behind() {
-    for signal in ["INT", "TERM"] {
-        let shop = Shop::new("drive", PATIENT);
-        let running = shop.start_until(RESIZE);
-        running.signal(signal);
-        running.wait_to_print("Putting everything back");
-        shop.answer();
-        let results = ["skipped undo the drain: the rehearsal was interrupted", "pass terminate"];
-        assert_results(&running.exits(1), &results);
-        shop.assert_as_before();
-    }
+#[ignore = "slow; tests/long runs it"]
+fn the_permissions_to_grow_and_to_drain_are_named_too() {
+    without_permission(RESIZE, "grow", false);
+    without_permission(DRAIN, "drain", true);
+}
+
+fn stopped_by(signal: &str) {
+    let shop = Shop::new("drive", PATIENT);
+    let running = shop.start_until(RESIZE);
+    running.signal(signal);
+    running.wait_to_print("Putting everything back");
+    shop.answer();
+    let results = ["skipped undo the drain: the rehearsal was interrupted", "pass terminate"];
+    assert_results(&running.exits(1), &results);
+    shop.assert_as_before();
 }
 
 #[test]
-fn release_or_the_next_rehearsal_finishes_after_a_kill() {
-    for (mode, action, next) in [
-        ("drive", RESIZE, &["release"][..]),
-        ("steer", DRAIN, &REHEARSE),
-        ("drive", TERMINATE, &["release"]),
-    ] {
-        let shop = Shop::new(mode, PATIENT);
-        drop(shop.start_until(action));
-        shop.answer();
-        assert!(shop.run(&["release", "--dry-run"]).exits(0).contains("is unfinished"));
-        assert!(shop.run(next).exits(0).contains("set max_size of general to 2"));
-        shop.assert_as_before();
-        assert!(shop.run(&["release"]).exits(0).contains("Nothing is left"));
-    }
+fn ctrl_c_leaves_nothing_behind() {
+    stopped_by("INT");
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
+fn sigterm_and_sighup_leave_nothing_behind() {
+    ["TERM", "HUP"].into_iter().for_each(stopped_by);
+}
+
+fn killed_at(mode: &str, action: &'static str, next: &[&str]) {
+    let shop = Shop::new(mode, PATIENT);
+    drop(shop.start_until(action));
+    shop.answer();
+    assert!(shop.run(&["release", "--dry-run"]).exits(0).contains("is unfinished"));
+    assert!(shop.run(next).exits(0).contains("set max_size of general to 2"));
+    shop.assert_as_before();
+    assert!(shop.run(&["release"]).exits(0).contains("Nothing is left"));
+}
+
+#[test]
+fn release_finishes_after_a_kill() {
+    killed_at("drive", RESIZE, &["release"]);
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
+fn release_or_the_next_rehearsal_finishes_after_a_later_kill() {
+    killed_at("steer", DRAIN, &REHEARSE);
+    killed_at("drive", TERMINATE, &["release"]);
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
 fn the_marks_restore_the_settings_if_the_state_is_lost_too() {
     let shop = Shop::new("drive", PATIENT);
     drop(shop.start_until("autoscaling:UpdateAutoScalingGroup"));
@@ -148,7 +169,8 @@ fn a_kill_after_any_write_is_put_right_with_the_state_in_postgresql() {
         shop.aws.wait_until(action, |world| !world.calls_of(action).is_empty());
         drop(running);
         shop.answer();
-        // The killed process keeps its lease for a few seconds.
+        // The killed process keeps its lease for this long.
+        std::thread::sleep(headroomd::store::LEASE_TIME);
         wait_for("a release", || {
             let finished = shop.run(&["release", &state]);
             if finished.code == Some(0) { Ok(()) } else { Err(finished.stderr) }
@@ -159,6 +181,7 @@ fn a_kill_after_any_write_is_put_right_with_the_state_in_postgresql() {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn a_job_on_the_node_keeps_it_until_the_job_ends() {
     let shop = Shop::new("drive", "scaling.launch_timeout = '8m'\npools.general.max_nodes = 10");
     let running = shop.start_until(RESIZE);
@@ -194,6 +217,7 @@ fn no_node_is_touched_if_someone_else_launches_one_at_the_same_time() {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn a_node_that_someone_else_launches_later_stays() {
     let shop = Shop::new("drive", PATIENT);
     let running = shop.start_until(DRAIN);
@@ -208,6 +232,7 @@ fn a_node_that_someone_else_launches_later_stays() {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn a_launch_that_finds_no_capacity_is_withdrawn() {
     let shop = Shop::new("drive", PATIENT);
     {
@@ -229,8 +254,7 @@ fn a_node_that_never_joins_is_terminated_after_the_launch_timeout() {
     wait_for("the machine", || {
         let mut world = shop.aws.world();
         let id = world.members("general").get(2).cloned().ok_or("there is none")?;
-        let machine = world.machines.get_mut(&id).unwrap();
-        (machine.cluster, machine.registered) = ("none", false);
+        world.machines.get_mut(&id).unwrap().connected = false;
         Ok::<(), &str>(())
     });
     shop.answer();

@@ -28,6 +28,7 @@ fn rehearse(dir: &TestDir, clock: &TestClock) -> Finished {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn ecs_in_steer_mode_grows_by_its_minimum_and_tries_the_writes_of_a_shutdown() {
     let hours = "shutdown_hours.time_windows = ['Sat:01:00-Sat:02:00']";
     let shop = Shop::new("steer", &format!("dry_run = true\n{PATIENT}{hours}"));
@@ -85,6 +86,7 @@ fn a_pool_that_chooses_its_types_gets_a_group_for_the_best_one_and_loses_it_agai
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn a_group_with_no_scheduler_has_no_drain() {
     let aws = FakeAws::start(fast_clock());
     aws.world().add_group("general", Group { cluster: "none", ..Group::of(1) });
@@ -117,6 +119,7 @@ fn on_kubernetes<Cloud: TestCloud>(bounds: Option<(u32, u32)>) {
 }
 
 #[test]
+#[ignore = "slow; tests/long runs it"]
 fn gke_in_steer_mode() {
     on_kubernetes::<FakeGke>(Some((1, 4)));
 }
@@ -134,7 +137,6 @@ fn a_waiting_pod_is_not_lost_with_the_node() {
     env.scale_web(3);
     env.cluster.wait_for_pods(3, 1);
     let printed = on_clock(&env, &env.dir(""), &REHEARSE).exits(0);
-    println!("{printed}");
     assert_results(&printed, &["warning: tasks are waiting", "skipped undo", "pass terminate"]);
     assert_eq!(env.wait_for_size(1, 2).lost, [""; 0]);
 }
@@ -164,10 +166,10 @@ fn any_kubernetes_gets_one_placeholder_and_loses_it_again() {
             platform = {{ kind = 'kubernetes', kubeconfig = {kubeconfig:?} }}"
         ))
     };
-    let printed = rehearse(&policy(cluster.admin_kubeconfig()), &fast_clock()).exits(0);
+    let printed = rehearse(&policy(cluster.admin_kubeconfig()), &clock_at(1.0)).exits(0);
     let results = ["pass set placeholders", "pass restore placeholders to []", "skipped launch"];
     assert_results(&printed, &results);
-    assert!(api.list("Deployment").is_empty());
+    assert_eq!(json!(api.list("Deployment")), json!([]));
 }
 
 #[test]
