@@ -64,7 +64,8 @@ fn a_shutdown_terminates_every_instance_after_its_job_and_the_wake_brings_them_b
 
     set(&daemon, "shutdown_hours.is_enabled=true");
     slurm.until("down", || slurm.queue("q1"));
-    let late = slurm.submit("-p q1");
+    // On a static node, this job would race with clustermgtd's relaunch of that node.
+    let late = slurm.submit("-p q1 -w q1-dy-c5-2");
     slurm.until("q1-dy-c5-1 q1-st-c5-1", || head.launched());
     assert_eq!((slurm.job(&running), head.api.status()), ("RUNNING".into(), "RUNNING".into()));
     slurm.finish(&running);
@@ -110,7 +111,7 @@ fn a_roll_replaces_every_instance_and_clustermgtd_spares_the_jobs_on_draining_no
 
 #[test]
 #[ignore = "slow; tests/long runs it"]
-fn warming_waits_out_a_capacity_error_and_backs_off_when_clustermgtd_is_down() {
+fn warming_waits_out_a_capacity_error() {
     let nodes = ["q1-dy-c5-1", "q1-dy-c5-2", "q1-dy-c5-3", "q1-dy-c5-4"];
     let head = HeadNode::start(&nodes);
     let slurm = &head.slurm;
@@ -121,15 +122,27 @@ fn warming_waits_out_a_capacity_error_and_backs_off_when_clustermgtd_is_down() {
     until_explained(&daemon, "disabled its nodes after UnfulfillableCapacity");
     slurm.until("down~", || slurm.node("q1-dy-c5-4"));
     assert_eq!((placeholders(), head.launched().as_str()), (1, ""));
-    head.fail_launches(None);
-    slurm.until("1", || head.instances().len().to_string());
-    until_explained(&daemon, "(q1, ready");
 
+    // A fast clock shortens the daemon's own back-off, which outlasts the rig's clustermgtd.
+    daemon.stop();
+    head.fail_launches(None);
+    dir.edit_policy("\"1s\"", "\"10s\"");
+    let _daemon = dir.start(&TestClock::accelerated("2026-03-07T10:00:00Z", 10.0), &[]);
+    slurm.until("idle~", || slurm.node("q1-dy-c5-4"));
+    slurm.until("q1-dy-c5-1", || head.launched());
+}
+
+#[test]
+#[ignore = "slow; tests/long runs it"]
+fn warming_backs_off_when_clustermgtd_is_down() {
+    let head = HeadNode::start(&["q1-dy-c5-1", "q1-dy-c5-2", "q1-dy-c5-3"]);
+    let slurm = &head.slurm;
     head.stop_clustermgtd();
-    set(&daemon, "pools.q1.min_nodes=2");
+    let dir = dir(&head.keys(), &format!("[pools.q1]\nmax_nodes = 3\n{ONE_SPARE}"));
+    let daemon = start(&dir, SATURDAY);
     until_explained(&daemon, "failed (Failure when resuming nodes), so it rests until");
     let down = slurm.run("sinfo", &["--noheader", "--Node", "--states=down"]);
-    assert_eq!((down.lines().count(), head.instances().len()), (1, 1), "{down}");
+    assert_eq!((down.lines().count(), head.instances().len()), (1, 0), "{down}");
 }
 
 #[test]
