@@ -302,6 +302,7 @@ fn placeholders_take_the_shapes_of_their_pools_and_pods_and_follow_them_until_a_
     dir.write("policy.toml", &found.read("policy.toml"));
     daemon.signal("HUP");
     wait_for_pools(&daemon, &["general", "gpu", "web"]);
+    daemon.wait_for_log("set placeholders of web to none");
     for pod in wait_for_pods(api, PLACEHOLDER, [2, 0]) {
         assert_eq!(pod["spec"]["nodeName"], "three");
         assert!(pod["spec"]["nodeSelector"].is_null() && tolerated(&pod["spec"]).is_empty());
