@@ -60,7 +60,7 @@ enum Command {
     Check(check::Args),
     /// Try each kind of write that a policy needs on one live pool, and put everything back
     Rehearse(rehearse::Args),
-    /// Convert Terraform or ParallelCluster YAML into a policy
+    /// Write a policy from Terraform, from YAML or from a running cluster
     #[cfg(feature = "import")]
     Import(import::Args),
     /// Read the live cluster, and print it as a JSON snapshot for `plan`
