@@ -40,6 +40,8 @@ impl Time {
 
 impl Span {
     pub const ZERO: Span = Span(0);
+    pub const DAY: Span = Span::hours(24);
+    pub const WEEK: Span = Span::DAY.times(7);
 
     pub const fn from_millis(millis: i64) -> Span {
         Span(millis)

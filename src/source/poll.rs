@@ -14,8 +14,6 @@ use crate::policy::{Metric, MetricGoal, MetricQuery, Settings};
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// CloudWatch keeps points of one minute for 15 days, and Prometheus keeps as much by default.
 const WEEKS_OF_HISTORY: i64 = 2;
-/// Prometheus gives at most 11,000 points for one query, so each week is read apart.
-const WEEK: Span = Span::hours(7 * 24);
 
 pub struct Poller {
     settings: Arc<Settings>,
@@ -76,8 +74,9 @@ impl Poller {
             return Ok(Vec::new());
         }
         let (query, now, mut samples) = (self.connect().await?, self.clock.now(), Vec::new());
+        // Prometheus gives at most 11,000 points for one query, so each week is read apart.
         for weeks_ago in (0..WEEKS_OF_HISTORY).rev() {
-            let range = (now - WEEK.times(weeks_ago + 1), now - WEEK.times(weeks_ago));
+            let range = (now - Span::WEEK.times(weeks_ago + 1), now - Span::WEEK.times(weeks_ago));
             let nodes = match self.metric.goal {
                 MetricGoal::Target(_) => Some(query.history(Measure::Nodes, range).await?),
                 MetricGoal::PerNode(_) => None,

@@ -9,8 +9,6 @@ use crate::control::views::{Report, Status};
 use crate::model::{Span, Time};
 use crate::policy::{CalendarEntry, CalendarKind, Interval, Policy, ScheduledTask};
 
-const WEEK: Span = Span::hours(7 * 24);
-
 pub fn overrides(policy: &Policy, status: &Status, now: Time) -> Markup {
     let settings = policy.base();
     let row = |name: &String| {
@@ -64,7 +62,7 @@ pub fn coming_up(policy: &Policy, report: Option<&Report>, status: &Status, now:
     let zone = &policy.base().timezone;
     let live: Vec<_> =
         report.iter().flat_map(|it| it.overrides.iter().chain(&it.booked)).cloned().collect();
-    let planned = policy.calendar_with(Interval { start: now, end: now + WEEK }, &live);
+    let planned = policy.calendar_with(Interval { start: now, end: now + Span::WEEK }, &live);
     let planned = planned.into_iter().map(|entry| {
         let name = entry.name.map(|name| format!(" {name}")).unwrap_or_default();
         let pool = entry.pool.map(|pool| format!(" of pool {pool}")).unwrap_or_default();

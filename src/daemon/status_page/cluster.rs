@@ -10,7 +10,7 @@ use super::times::{local, localized};
 use super::{calendar, found, history, money};
 use crate::control::views::{ActionExplanation, Explanation, Severity, Status};
 use crate::daemon::cluster::Cluster;
-use crate::model::{Time, count_of, counted};
+use crate::model::{Span, Time, count_of, counted};
 use crate::policy::Zone;
 use crate::store::{Entry, Store};
 
@@ -68,7 +68,7 @@ pub async fn section(cluster: &Cluster, store: &Store, status: &Status, now: Tim
     let (report, policy) = (cluster.report(), cluster.policy());
     let (report, zone) = (report.as_deref(), &policy.base().timezone);
     let entries = store.entries(&status.name, i64::MAX, count_of(MAX_ROWS + 1)).await;
-    let usage = store.usage(&status.name, now - history::WEEK).await;
+    let usage = store.usage(&status.name, now - Span::WEEK).await;
     let plan = report.and_then(|report| report.plan.as_deref());
     let explained = plan.map(|plan| Explanation::of(&status.name, plan)).unwrap_or_default();
     let trend = report.map(|report| report.trend.clone()).unwrap_or_default();

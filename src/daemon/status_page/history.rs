@@ -9,8 +9,6 @@ use crate::control::views::{Amounts, Trend};
 use crate::model::{ForecastPoint, ForecastReport, Span, Time, Usage};
 use crate::policy::{Interval, Zone};
 
-pub const WEEK: Span = Span::hours(7 * 24);
-const DAY: Span = Span::hours(24);
 const FORECAST_STEP: Span = Span::minutes(10);
 const UNITS: [&str; 3] = ["vCPU", "GiB", "GPUs"];
 
@@ -35,7 +33,8 @@ pub fn plots(trend: &Trend, usage: &[Usage], now: Time, zone: &Zone) -> Markup {
     let points = trend.points();
     let started = points.front().map_or(now, |first| first.time);
     // The hour in which the loop started may have no record from before that.
-    let earlier = week.iter().filter(|it| now - DAY <= it.during.start && it.during.end <= started);
+    let earlier =
+        week.iter().filter(|it| now - Span::DAY <= it.during.start && it.during.end <= started);
     let ends = points.iter().skip(1).map(|next| next.time).chain([now]);
     let minutes = points.iter().zip(ends).map(|(point, end)| Step {
         during: Interval { start: point.time, end },

@@ -12,7 +12,6 @@ const LEAD_TIME: Span = Span::seconds(30);
 /// wakes could shut it down again.
 const MIN_LENGTH: Span = Span::minutes(5);
 const MINUTE: Span = Span::minutes(1);
-const DAY: Span = Span::hours(24);
 
 fn floor(time: Time, step: Span) -> Time {
     time - Span::from_millis(time.millis().rem_euclid(step.millis()))
@@ -35,7 +34,7 @@ pub(super) fn current_window(hours: &SettingValue, now: Time) -> Option<Interval
 /// Builds hours that keep the cluster off until `wake`, or returns `None` if that is too soon.
 pub(super) fn until(wake: Time, present: &SettingValue, now: Time) -> Option<SettingValue> {
     // A weekly window must be shorter than a week, so a longer shutdown is written in parts.
-    let end = floor(wake, MINUTE).min(floor(now, DAY) + DAY.times(6));
+    let end = floor(wake, MINUTE).min(floor(now, Span::DAY) + Span::DAY.times(6));
     let start = match current_window(present, now) {
         Some(window) if window.end == end => return Some(present.clone()),
         Some(window) if window.contains(now) => floor(now, MINUTE),

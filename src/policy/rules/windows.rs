@@ -3,7 +3,6 @@
 use crate::model::Span;
 use crate::policy::{Checker, Window, WindowLine};
 
-const WEEK: Span = Span::hours(7 * 24);
 /// A cluster needs more than this to start its nodes and then do any work.
 const MAX_UNUSABLE_GAP: Span = Span::hours(1);
 /// A single window such as `Sat:14:00-Sat:10:00` is accepted if it leaves the cluster on for no more
@@ -12,7 +11,8 @@ const MAX_DELIBERATE_GAP: Span = Span::hours(6);
 
 pub(super) fn check_shutdown(check: &mut Checker, lines: &[WindowLine]) {
     let windows = &WindowLine::flatten(lines)[..];
-    let is_deliberate = matches!(windows, [only] if WEEK - only.length() <= MAX_DELIBERATE_GAP);
+    let is_deliberate =
+        matches!(windows, [only] if Span::WEEK - only.length() <= MAX_DELIBERATE_GAP);
     if windows.is_empty() || !is_deliberate && !check_days(check, lines) {
         return;
     }

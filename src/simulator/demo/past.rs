@@ -44,7 +44,7 @@ pub(super) async fn record(store: &Store, policy: &Policy) -> Result<(), StoreEr
         let (start, name) = (trace.start, policy.base().name.clone());
         let simulation =
             Simulation { policy, trace, conditions: Conditions::default(), scored_from: start };
-        let log = simulation.replay_until(model, Some(start + story::DAY), &|_| ());
+        let log = simulation.replay_until(model, Some(start + Span::DAY), &|_| ());
         store.record_usage(&name, &usage(&simulation, &log, model.is_none())).await?;
         store.record_history(&name, &task_events(&simulation, day)).await?;
     }

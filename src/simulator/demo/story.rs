@@ -8,7 +8,6 @@ use crate::model::{
 };
 use crate::simulator::{Trace, TraceTask, World};
 
-pub(super) const DAY: Span = Span::hours(24);
 /// The story tells these days, counted from its first Monday.
 pub(super) const DAYS: Range<i64> = 0..120;
 pub(super) const STOCKOUT: Span = Span::minutes(12);
@@ -48,7 +47,7 @@ pub(super) fn events() -> impl Iterator<Item = (Time, StoryEvent)> + Send {
 }
 
 fn midnights(days: Range<i64>) -> impl Iterator<Item = Time> {
-    days.map(|day| Trace::UNDATED_ORIGIN + DAY.times(day))
+    days.map(|day| Trace::UNDATED_ORIGIN + Span::DAY.times(day))
 }
 
 impl StoryEvent {
@@ -73,7 +72,7 @@ impl StoryEvent {
                 )
             }
             StoryEvent::NewImage => {
-                let days = (snapshot.time - Trace::UNDATED_ORIGIN).millis() / DAY.millis();
+                let days = (snapshot.time - Trace::UNDATED_ORIGIN).millis() / Span::DAY.millis();
                 let version = format!("v{}", 2 + days);
                 world.release_version(&version);
                 format!("Machine image {version} is released.")
@@ -83,13 +82,13 @@ impl StoryEvent {
 }
 
 pub(super) fn load(days: Range<i64>) -> Trace {
-    let start = Trace::UNDATED_ORIGIN + DAY.times(days.start) + OPENING;
+    let start = Trace::UNDATED_ORIGIN + Span::DAY.times(days.start) + OPENING;
     let (mut tasks, mut rng) = (Vec::new(), fastrand::Rng::with_seed(1));
     for (group, cpu, by_night, at_peak) in SERVICES {
         let requirements =
             Arc::new(TaskRequirements::requesting(Resources::request(cpu, cpu * 2048.0, 0.0)));
         let mut periods =
-            vec![(start, start + DAY.times(days.end - days.start)); by_night as usize];
+            vec![(start, start + Span::DAY.times(days.end - days.start)); by_night as usize];
         for midnight in midnights(days.clone()) {
             let mut within = |span: Span| Span::from_millis(rng.i64(0..span.millis()));
             for _ in by_night..at_peak {

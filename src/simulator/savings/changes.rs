@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::excerpt::WEEK;
 use super::figures::Trust;
 use super::history::History;
 use super::replayer::{Outcome, RECLAIM_RATE, Replayer, first_problem};
@@ -220,7 +219,7 @@ impl Evidence<'_> {
         }
         let (excerpt, zone) = (&self.replayer.excerpt, &self.settings.timezone);
         // With less than a week, an hour must have been idle on every day.
-        let cycle = if excerpt.end - excerpt.start >= WEEK { 7 * 24 } else { 24 };
+        let cycle = if excerpt.end - excerpt.start >= Span::WEEK { 7 * 24 } else { 24 };
         let demand = |hour: &Usage| Usage::worth(hour.demand());
         let peak = self.hours.iter().map(demand).fold(0.0, f64::max);
         let (mut is_seen, mut is_busy) = (vec![false; cycle], vec![false; cycle]);

@@ -13,8 +13,6 @@ use crate::model::{Span, Time, Usage};
 use crate::policy::{Layer, Settings};
 use crate::simulator::{Samples, Trace, TraceTask};
 
-pub(super) const DAY: Span = Span::hours(24);
-pub(super) const WEEK: Span = Span::hours(7 * 24);
 /// The replay starts with no nodes, so at least this much of its start is not counted.
 const MIN_WARM_UP: Span = Span::hours(1);
 /// A plan costs as much as visiting this many more nodes.
@@ -44,23 +42,24 @@ impl Excerpt {
         is_full: bool,
     ) -> Result<Excerpt, String> {
         // A day without a daemon would be replayed as a day without demand.
-        let unbroken = hours.chunk_by(|a, b| b.start - a.start <= DAY).last().unwrap_or_default();
+        let unbroken =
+            hours.chunk_by(|a, b| b.start - a.start <= Span::DAY).last().unwrap_or_default();
         let after = |hour: &Usage| hour.start + Usage::HOUR;
         let is_whole = |hour: &&Usage| hour.hours > 0.99;
         let first = unbroken.iter().find(is_whole).map_or(Time::MAX, |hour| hour.start);
         let first = first.max(Usage::hour_of(history.complete_from) + Usage::HOUR);
         let end = unbroken.iter().rfind(is_whole).map_or(first, after);
         let usable = end - first - MIN_WARM_UP;
-        let unit = if usable >= WEEK { WEEK } else { DAY };
+        let unit = if usable >= Span::WEEK { Span::WEEK } else { Span::DAY };
         let mut length = unit.times(usable.millis() / unit.millis());
-        if length < DAY {
+        if length < Span::DAY {
             let recorded = ((end - first).millis() / Usage::HOUR.millis()).max(0);
             return Err(format!(
                 "A replay needs 25 whole hours of history in a row, and there are {recorded}. Keep the daemon running."
             ));
         }
 
-        let opening = |length: Span| first.max(end - length - DAY);
+        let opening = |length: Span| first.max(end - length - Span::DAY);
         let work = |length: Span, scale: u32| {
             let (from, scale) = (opening(length), f64::from(scale));
             let earlier = history.tasks.partition_point(|(task, _)| task.submit < from);
@@ -70,8 +69,8 @@ impl Excerpt {
             let nodes = nodes.map(|nodes| nodes.node_hours).sum::<f64>() * 60.0 / minutes;
             (minutes * PLANS_A_MINUTE + 2.0 * tasks / scale) * (PLAN_OVERHEAD + nodes / scale)
         };
-        while !is_full && length > WEEK && work(length, 1) > MAX_WORK {
-            length = length - WEEK;
+        while !is_full && length > Span::WEEK && work(length, 1) > MAX_WORK {
+            length = length - Span::WEEK;
         }
         let scale = (1..MAX_SCALE).find(|&scale| is_full || work(length, scale) <= MAX_WORK);
         let (from, scale) = (opening(length), scale.unwrap_or(MAX_SCALE));

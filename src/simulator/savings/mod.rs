@@ -24,7 +24,7 @@ use crate::model::{Catalog, Mode, NodeUsage, Span, Time, Usage, counted, dollars
 use crate::policy::{Policy, Settings};
 use crate::simulator::replay::start_within;
 use changes::Evidence;
-use excerpt::{Excerpt, WEEK};
+use excerpt::Excerpt;
 use figures::{Day, Figure, NodeCost, Paid, Service, Trust, Waits};
 use replayer::{Outcome, RECLAIM_RATE, Replayer, node_totals};
 
@@ -348,7 +348,7 @@ fn would_have_paid(
     if !replayer.excerpt.trace.tasks.is_empty() {
         figure.doubt(Trust::Medium, limits);
     }
-    if end - start < WEEK {
+    if end - start < Span::WEEK {
         figure.doubt(
             Trust::Low,
             "Less than a week was replayed, so the figure may miss the week's pattern.",

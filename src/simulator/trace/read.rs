@@ -11,7 +11,6 @@ use crate::table::{Dialect, Format, Problem, Row, Table, When, quoted, refuse_da
 
 const MAX_TASKS: usize = 2_000_000;
 const MAX_DAYS: i64 = 400;
-const DAY: Span = Span::hours(24);
 
 const FORMAT: Format = Format {
     noun: "a trace",
@@ -51,11 +50,12 @@ fn parse(table: &Table, zone: &Zone) -> Result<Trace, Problem> {
     tasks.sort_by(|a, b| (a.submit, a.id.len(), &a.id).cmp(&(b.submit, b.id.len(), &b.id)));
     let first = tasks.first().ok_or(Problem(None, "it has a header and no tasks".into()))?.submit;
     let (origin, start) = match is_dated {
-        Some(true) => (last_start_of(DAY.times(7), first), last_start_of(DAY, first)),
+        Some(true) => (last_start_of(Span::WEEK, first), last_start_of(Span::DAY, first)),
         _ => (Trace::UNDATED_ORIGIN, Trace::UNDATED_ORIGIN),
     };
     refuse_day_numbers("submit", tasks.iter().map(|task| task.submit - Trace::UNDATED_ORIGIN))?;
-    let too_late = |task: &&TraceTask| task.submit + task.duration > start + DAY.times(MAX_DAYS);
+    let too_late =
+        |task: &&TraceTask| task.submit + task.duration > start + Span::DAY.times(MAX_DAYS);
     if let Some(task) = tasks.iter().find(too_late) {
         let cause = format!(
             "the task ends over {MAX_DAYS} days after the trace starts, which is the limit; \
