@@ -39,7 +39,7 @@ pub fn run(kafka: &Kafka) -> bool {
         });
         let mut resident = Vec::new();
         while goes_on() {
-            resident.push(bench.daemon.resident_mb());
+            resident.push(bench.daemon.anonymous_mb());
             thread::sleep(length / 200);
         }
         let posted: u64 = senders.map(|sender| sender.join().unwrap()).iter().sum();

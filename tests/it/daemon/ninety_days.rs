@@ -90,7 +90,7 @@ fn sizes(daemon: &Daemon, state: &Path) -> Figures {
     );
     let megabytes = |ending| fs::metadata(state.with_extension(ending)).unwrap().len() as f64 / 1e6;
     let measured = [
-        ("MB resident", daemon.resident_mb()),
+        ("MB of memory", daemon.anonymous_mb()),
         ("MB of state", megabytes("db")),
         ("MB of WAL", megabytes("db-wal")),
         ("open files", fs::read_dir(format!("/proc/{}/fd", daemon.id())).unwrap().count() as f64),
@@ -182,7 +182,7 @@ fn memory_and_the_state_level_off() {
         let later = later[2..].iter().map(|week| week[name]).fold(f64::MAX, f64::min);
         let allowed = match name.as_str() {
             // Much of each of these is there from the start, so a share of it would hide a leak.
-            "MB resident" => 1.0,
+            "MB of memory" => 1.0,
             "MB of state" => 0.3,
             "decisions" | "explanations" => 100.0,
             "open files" => 2.0,

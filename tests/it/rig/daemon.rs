@@ -173,8 +173,9 @@ impl Daemon {
         self.megabytes("VmHWM:")
     }
 
-    pub fn resident_mb(&self) -> f64 {
-        self.megabytes("VmRSS:")
+    /// Leaves out the pages of code, whose eviction could hide a leak.
+    pub fn anonymous_mb(&self) -> f64 {
+        self.megabytes("RssAnon:")
     }
 
     fn megabytes(&self, field: &str) -> f64 {
