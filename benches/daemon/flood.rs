@@ -60,7 +60,7 @@ pub fn run(kafka: &Kafka) -> bool {
         waits.len()
     );
     println!(
-        "flood: mean MB resident in each tenth {tenths:.1?}, peak {:.1}",
+        "flood: mean anonymous MB in each tenth {tenths:.1?}, peak {:.1}",
         bench.daemon.peak_mb()
     );
     most < SERVED_GOAL && tenths[9] <= tenths[1] * GROWTH_GOAL
