@@ -44,7 +44,7 @@ const FLOOD_LEAD: u64 = 60_000;
 const FLOOD_TIMEOUT: Duration = Duration::from_secs(120);
 const THROUGHPUT_GOAL: f64 = 100_000.0;
 const MEMORY_TIME: Duration = Duration::from_secs(60);
-const MEMORY_GOAL_MB: f64 = 40.0;
+const MEMORY_GOAL_MB: f64 = 50.0;
 
 /// A daemon that drives a settled cluster, and reads a topic.
 struct Bench {
@@ -77,7 +77,7 @@ impl Bench {
         let more = extend(&mut cloud.world());
         let rest = format!(
             "{more}\npools.general = {{ instance_type = 'm5.large', max_nodes = 1000 }}\n\
-             metrics.cpu = {{ target = 70, pool = 'general' }}\n\
+             metrics.cpu = {{ target = 70, percent = 99, pool = 'general' }}\n\
              metrics.queue = {{ per_node = 1, pool = 'general' }}\n\
              kafka = {{ brokers = '{}', topics = ['samples'] }}",
             kafka.brokers()
@@ -196,7 +196,8 @@ fn throughput(kafka: &Kafka) -> bool {
 }
 
 fn memory(kafka: &Kafka) -> bool {
-    let bench = Bench::start(kafka, STEADY_LINGER_MS);
+    let objective = |_: &mut World| "objective = { start_within = '30s', percent = 99 }";
+    let bench = Bench::start_with(kafka, STEADY_LINGER_MS, objective);
     let (began, before) = (Instant::now(), bench.consumed());
     let sent = bench.produce_steadily(|| began.elapsed() >= MEMORY_TIME);
     bench.wait_until_consumed(before + sent);

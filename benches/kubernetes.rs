@@ -66,7 +66,7 @@ fn latency(shrink: u32) -> bool {
 fn memory(shrink: u32) -> bool {
     let (aws, nodes) = (FakeAws::start(TestClock::wall()), 5000 / shrink);
     aws.world().freeze();
-    let mut pools = String::new();
+    let mut pools = "objective = { start_within = '30s', percent = 99 }\n".to_owned();
     for pool in 0..POOLS {
         let group = Group { instance_type: "m5.xlarge", max: 1000, ..Group::of(nodes / POOLS) };
         aws.world().add_group(&format!("pool-{pool}"), group);
