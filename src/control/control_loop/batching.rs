@@ -1,5 +1,6 @@
 //! Gathers the later tasks of a burst, so that one plan chooses machines for all of them.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::Control;
@@ -12,9 +13,17 @@ impl Control {
     /// The first task of a burst never waits, as only a launch for pending tasks opens the window.
     pub(super) fn open_batch_window(&mut self, plan: &Plan) {
         let is_writing = self.writing.is_some() && !plan.actions.is_empty();
-        if is_writing && plan.tasks.iter().any(|task| task.launch_in.is_some()) {
+        let launches = plan.tasks.iter().any(|task| task.launch_in.is_some());
+        if is_writing && launches && self.has_choice_of_sizes() {
             self.batch_window_ends = plan.time + BATCH_WINDOW;
         }
+    }
+
+    /// With one size of node, a later plan would buy the same nodes, so waiting gains nothing.
+    fn has_choice_of_sizes(&self) -> bool {
+        let pools = &self.policy.base().pools;
+        pools.iter().any(|pool| pool.choose.is_some())
+            || !pools.iter().map(|pool| (&pool.instance_types, pool.allocatable)).all_equal()
     }
 
     /// Says whether the next plan waits for the window to end. It does if the waiting snapshot has

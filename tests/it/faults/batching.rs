@@ -1,12 +1,23 @@
 //! Tests the window in which the later tasks of a burst are gathered.
 
 use headroomd::control::{Events, Input};
-use headroomd::model::{Op, Span, TaskKind};
+use headroomd::model::{Op, PoolState, Span, TaskKind};
 use headroomd::source::{Command, Order};
 
 use super::bench::{Bench, task};
 
 impl Bench {
+    /// The second pool is too small for any task, but gives the cluster a choice of sizes.
+    fn with_two_sizes(tasks: &[TaskKind]) -> Bench {
+        let small = "pools.b = { allocatable = { cpu = 0.1, memory_mib = 64 }, max_nodes = 1 }";
+        let mut bench = Bench::new(small, tasks);
+        bench
+            .cluster
+            .pools
+            .insert("b".into(), PoolState { name: "b".into(), ..Default::default() });
+        bench
+    }
+
     fn report_change(&mut self) {
         self.step(Input::Events(Events { view: Some(self.cluster.clone()), ..Events::default() }));
     }
@@ -18,7 +29,7 @@ impl Bench {
 
     /// Starts with one busy node, one task that has been bought a node, and one that waits.
     fn in_a_burst() -> Bench {
-        let mut bench = Bench::new("", &[TaskKind::Service]);
+        let mut bench = Bench::with_two_sizes(&[TaskKind::Service]);
         bench.read_once();
         (0..2).for_each(|id| bench.submit(id));
         assert_eq!(bench.cluster.pools["a"].target, 2);
@@ -28,7 +39,7 @@ impl Bench {
 
 #[test]
 fn a_burst_buys_for_its_first_task_at_once_and_for_the_rest_together() {
-    let mut bench = Bench::new("", &[]);
+    let mut bench = Bench::with_two_sizes(&[]);
     bench.read_once();
     let began = bench.cluster.time;
     for id in 0..14 {
@@ -41,6 +52,14 @@ fn a_burst_buys_for_its_first_task_at_once_and_for_the_rest_together() {
 
     bench.submit(14);
     assert_eq!(bench.cluster.pools["a"].target, 15);
+}
+
+#[test]
+fn with_one_size_of_node_no_task_waits() {
+    let mut bench = Bench::new("", &[]);
+    bench.read_once();
+    (0..3).for_each(|id| bench.submit(id));
+    assert_eq!(bench.cluster.pools["a"].target, 3);
 }
 
 #[test]
