@@ -44,6 +44,9 @@ ANYONE = Caller(
 
 def caller_of(arguments: list[str], policies: list[str]) -> Caller:
     """Tests keep base policies in the same folder, so `extends` need not be followed."""
+    if arguments[:1] == ["-c"]:
+        # The test started the binary with `sh -c SCRIPT NAME BINARY ARGUMENT...`.
+        arguments = arguments[4:]
     words = set(re.findall(r"\w+", " ".join(policies + arguments)))
     caller = Caller(command=next(iter(arguments), ""), words=words)
     dry_runs = set()

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from typing import Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl
 
 from moto.autoscaling.models import FakeAutoScalingGroup as Group
 from moto.autoscaling.models import autoscaling_backends
@@ -34,13 +34,16 @@ def log_call(self: object, original: Method, environ: dict[str, Any], respond: M
         environ["wsgi.input"] = io.BytesIO(body.encode())
         region, service = environ["HTTP_AUTHORIZATION"].split("/")[2:4]
         entry = {"token": token, "service": service, "body": body, "group": None}
-        entry |= {"method": environ["REQUEST_METHOD"], "path": quote(environ["PATH_INFO"])}
+        entry |= {"method": environ["REQUEST_METHOD"], "path": environ["RAW_URI"].split("?")[0]}
         entry["target"] = environ.get("HTTP_X_AMZ_TARGET")
         if service == "autoscaling" and not body.startswith("Action=Describe"):
             with LOCK:
                 if group := written_group(region, dict(parse_qsl(body))):
                     tags = {one["Key"]: one.get("Value", "") for one in group.tags}
                     entry |= {"group": group.name, "tags": tags}
+            if not group and not body.startswith("Action=CreateAutoScalingGroup"):
+                # The test has removed the group, so no condition on its tags can be judged.
+                return original(self, environ, respond)
         append(json.dumps(entry) + "\n")
     return original(self, environ, respond)
 

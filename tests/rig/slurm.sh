@@ -49,7 +49,8 @@ for node in \$(scontrol show hostnames \"\$1\"); do
     continue
   fi
   echo \"\$node\" >>boots
-  (while [[ -e slow ]]; do sleep 0.1; done
+  # Slurm counts in whole seconds, and ignores a node that seems to have booted before it was resumed.
+  (sleep 1; while [[ -e slow ]]; do sleep 0.1; done
    exec slurmd -b -N \"\$node\" -d $root/usr/sbin/slurmstepd) </dev/null &>/dev/null &
 done"
   script suspend "cd $folder
