@@ -133,7 +133,7 @@ fn a_seed_replays_exactly() {
 fn seeds_that_have_found_bugs_hold() {
     let of_faults =
         [437, 499, 537, 946, 2897, 3222, 3741, 6158, 6351, 14_580, 14_826, 14_962, 48_670];
-    for seed in of_faults.into_iter().chain([1100, 3636, 9188, 1_000_155, 1_000_423]) {
+    for seed in of_faults.into_iter().chain([1100, 3636, 9188, 52_414, 1_000_155, 1_000_423]) {
         assert_eq!(play(&mut Run::new(seed, false)), Ok(()), "seed {seed}");
     }
 }

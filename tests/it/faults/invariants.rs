@@ -1,6 +1,6 @@
 //! Checks the safety invariants against the simulated cluster's true state, not the daemon's view.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use headroomd::control::{Gate, Report};
@@ -38,6 +38,8 @@ pub struct Checker {
     /// The time of each removal of a node that was running tasks.
     removals: BTreeMap<Name, Time>,
     pub most_nodes: u32,
+    /// A replacement has been launched for each of these nodes.
+    replaced: BTreeSet<Name>,
     /// When the policy was last edited to name the wrong cluster.
     pub misled_at: Option<Time>,
 }
@@ -140,11 +142,15 @@ impl Checker {
         if !Checker::was_reclaimed_as_it_joined(truth, op, then) {
             harmless(scenario, truth, op, then)?;
         }
+        if let Some((node, _)) = reason.split_once(" needs a replacement") {
+            self.replaced.insert(node.into());
+        }
         if let Op::Resize { to, .. } = op
             && scenario.has_target
             && reason.starts_with("metric")
         {
-            let most = (self.most_nodes * 2).max(1);
+            let leaving = self.replaced.iter().filter(|id| truth.nodes.contains_key(*id)).count();
+            let most = (self.most_nodes * 2).max(1) + count_of(leaving);
             require(*to <= most, "one sample at most doubles a pool", || {
                 format!("{op}, as {reason}")
             })?;
