@@ -33,6 +33,9 @@ pub(crate) struct PoolRecord {
     pub raised_minimum: Option<Time>,
     /// The wake-up that is, or may be, scheduled on the platform.
     pub wake_up: Option<WakeUp>,
+    /// The wake-up that a write of unknown outcome replaces, and which may therefore still fire.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_wake_up: Option<WakeUp>,
     /// A wake-up and when it was deleted. It may have fired first without a read showing that yet.
     pub deleted_wake_up: Option<(WakeUp, Time)>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -176,11 +179,19 @@ impl PoolRecords {
         }
     }
 
-    pub fn shift(&mut self, by: Span) {
+    /// Assumes that any wake-up may have fired, because this clock may differ from the platform's.
+    pub fn doubt_wake_up_times(&mut self) {
         for stored in self.0.values_mut() {
-            // The platform's clock did not jump, so from now on a wake-up may fire at any moment.
-            let deleted = stored.deleted_wake_up.iter_mut().map(|(wake_up, _)| wake_up);
-            deleted.chain(&mut stored.wake_up).for_each(|wake_up| wake_up.at = LONG_AGO);
+            (stored.deleted_wake_up.iter_mut().map(|(wake_up, _)| wake_up))
+                .chain(&mut stored.replaced_wake_up)
+                .chain(&mut stored.wake_up)
+                .for_each(|wake_up| wake_up.at = LONG_AGO);
+        }
+    }
+
+    pub fn shift(&mut self, by: Span) {
+        self.doubt_wake_up_times();
+        for stored in self.0.values_mut() {
             (stored.deleted_wake_up.iter_mut().map(|(_, deleted)| deleted))
                 .chain(stored.unconfirmed_size.iter_mut().map(|(_, since)| since))
                 .chain(&mut stored.raised_minimum)

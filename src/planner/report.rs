@@ -4,8 +4,8 @@ use super::provisioning::choosing::steering;
 use super::provisioning::{spot, warm};
 use super::simulation::{Phase, Purpose, SchedulingSimulation, SimulatedNode};
 use crate::model::{
-    Ask, Lifecycle, Name, NodeReport, NodeState, Plan, PoolReport, Reason, Resources, Rule, Span,
-    TaskKind, TaskReport, count_of,
+    Ask, Lifecycle, Name, NodeReport, NodeState, Plan, PoolReport, ProviderSetting, Reason,
+    Resources, Rule, SettingValue, Span, TaskKind, TaskReport, count_of,
 };
 use crate::policy::Pool;
 
@@ -45,8 +45,11 @@ fn spot_percentage(sim: &SchedulingSimulation) -> Option<u32> {
 fn note_raised_minimums(sim: &mut SchedulingSimulation) {
     for index in 0..sim.pools.len() {
         let (pool, min) = (&sim.pools[index], sim.plan.pools[index].min);
-        if sim.steers() && pool.hands_off.is_none() && min > pool.actual() {
-            let (more, unlisted) = (min - pool.actual(), min - pool.listed);
+        // A pool is below its present minimum only in a read that lags.
+        let present = sim.snapshot.setting(&pool.policy.name, ProviderSetting::MinSize);
+        let size = pool.actual().max(present.and_then(SettingValue::number).unwrap_or(0));
+        if sim.steers() && pool.hands_off.is_none() && min > size {
+            let (more, unlisted) = (min - size, min - pool.listed);
             sim.launch_record(index).origins.request(more, unlisted);
         }
     }

@@ -41,8 +41,8 @@ impl Control {
                 // The wake-up stays scheduled until headroomd has restored the bounds itself.
                 let wakes = |it: &Action| matches!(&it.op, Op::Set { pool: of, .. } if *of == pool);
                 if wake_up.is_some() || !wanted.iter().any(wakes) {
-                    let noted = &mut self.state.pools.entry(settings, &pool).wake_up;
-                    writes.extend(self.marks.wake_up_write(&pool, noted, wake_up, view.time));
+                    let stored = self.state.pools.entry(settings, &pool);
+                    writes.extend(self.marks.wake_up_write(&pool, stored, wake_up, view.time));
                 }
             }
             if !is_hands_off {

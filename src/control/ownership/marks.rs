@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::control::pool_records::{PoolRecords, SettingRecord, is_bound, scopes};
+use crate::control::pool_records::{PoolRecord, PoolRecords, SettingRecord, is_bound, scopes};
 use crate::control::state::ControlState;
 use crate::control::write_tracker::MAX_READ_LAG;
 use crate::model::{
@@ -65,8 +65,8 @@ pub(crate) struct Marks {
     /// Each accepted wake-up and when it was accepted. Without a time, it is due for renewal.
     scheduled: BTreeMap<Name, (WakeUp, Option<Time>)>,
     failures: BTreeMap<(&'static str, Name), Failure>,
-    /// For each wake-up write in flight, the wake-up that the control state had before.
-    replaced: BTreeMap<Name, Option<WakeUp>>,
+    /// For these pools, the write in flight schedules another wake-up than the one before it.
+    rescheduled: BTreeSet<Name>,
 }
 
 #[derive(Debug)]
@@ -153,11 +153,11 @@ impl Marks {
         }
     }
 
-    /// Returns the write that schedules `wanted`, if one is due, and records the intent in `noted`.
+    /// Returns the write that schedules `wanted`, if one is due, and records the intent in `stored`.
     pub fn wake_up_write(
         &mut self,
         pool: &Name,
-        noted: &mut Option<WakeUp>,
+        stored: &mut PoolRecord,
         wanted: Option<WakeUp>,
         now: Time,
     ) -> Option<MarkWrite> {
@@ -165,13 +165,17 @@ impl Marks {
         let scheduled = self.scheduled.get(pool);
         let is_recent = |at: Time| (at..at + RENEW_WAKE_UP_EVERY).contains(&now);
         let is_fresh = scheduled.is_none_or(|&(_, at)| at.is_some_and(is_recent));
-        if wanted == *noted && wanted == scheduled.map(|&(wake_up, _)| wake_up) && is_fresh {
+        if wanted == stored.wake_up && wanted == scheduled.map(|&(wake_up, _)| wake_up) && is_fresh
+        {
             self.failures.remove(&write.subject());
             return None;
         }
         self.is_due(&write, now).then(|| {
-            self.replaced.insert(pool.clone(), *noted);
-            *noted = wanted.or(*noted);
+            if wanted.is_some() && wanted != stored.wake_up {
+                let before = std::mem::replace(&mut stored.wake_up, wanted);
+                stored.replaced_wake_up = stored.replaced_wake_up.or(before);
+                self.rescheduled.insert(pool.clone());
+            }
             write
         })
     }
@@ -220,19 +224,22 @@ impl Marks {
             }
             MarkWrite::Mark(..) => {}
             MarkWrite::WakeUp(pool, wake_up) => {
-                let before = self.replaced.remove(pool).flatten();
+                let is_rescheduled = self.rescheduled.remove(pool);
                 self.scheduled.remove(pool);
                 let accepted = wake_up.filter(|_| is_accepted);
                 self.scheduled.extend(accepted.map(|it| (pool.clone(), (it, Some(now)))));
                 let stored = pools.entry(settings, pool);
                 match outcome {
-                    Some(Outcome::Accepted) if before == *wake_up => {}
                     Some(Outcome::Accepted) => {
-                        stored.wake_up = *wake_up;
-                        stored.deleted_wake_up = before.map(|before| (before, now));
+                        let deleted = stored.wake_up.take_if(|_| wake_up.is_none());
+                        let ended = stored.replaced_wake_up.take().or(deleted);
+                        stored.deleted_wake_up =
+                            ended.map(|ended| (ended, now)).or(stored.deleted_wake_up);
                     }
-                    Some(Outcome::Unknown(_)) => {}
-                    Some(Outcome::Refused(_)) | None => stored.wake_up = before,
+                    Some(Outcome::Refused(_)) | None if is_rescheduled => {
+                        stored.wake_up = stored.replaced_wake_up.take();
+                    }
+                    _ => {}
                 }
             }
         }
@@ -282,7 +289,9 @@ fn covers(shown: &Mark, wanted: &Mark) -> bool {
 pub fn claim_wake_ups(pools: &mut PoolRecords, view: &Snapshot, listed: Time, settings: &Settings) {
     for pool in &settings.pools {
         let stored = pools.entry(settings, &pool.name);
-        let last_chances = [stored.wake_up.map(|it| (it, view.time)), stored.deleted_wake_up];
+        let until_now = |wake_up: Option<WakeUp>| wake_up.map(|it| (it, view.time));
+        let last_chances =
+            [until_now(stored.wake_up), until_now(stored.replaced_wake_up), stored.deleted_wake_up];
         stored.deleted_wake_up.take_if(|(_, deleted)| listed - *deleted >= MAX_READ_LAG);
         let fired =
             last_chances.into_iter().flatten().filter(|(it, until)| it.at - WAKE_UP_SKEW <= *until);

@@ -134,6 +134,7 @@ pub(crate) fn plan_release(
         planner.remember_size_before_shutdown(&pool, nodes, view.time);
     }
     Marks::default().adopt(&mut state, &mut planner, view, settings);
+    state.pools.doubt_wake_up_times();
     marks::claim_wake_ups(&mut state.pools, view, view.time, settings);
     state.writes.claim(view);
     let mut release = release(&state, &planner, view, settings);

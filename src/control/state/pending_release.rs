@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ControlState;
-use crate::control::pool_records::{record_key, scopes};
+use crate::control::pool_records::{PoolRecord, record_key, scopes};
 use crate::model::{Name, Time, WHOLE_CLUSTER, scope_of};
 use crate::planner::PlannerState;
 use crate::platform;
@@ -134,7 +134,9 @@ impl ControlState {
             let before = earlier.base();
             for old in pending.scopes.iter().filter_map(|name| before.pool(name)) {
                 let Some(new) = settings.pool_with_machines_of(before, old) else { continue };
+                // The release may have begun, and its writes must not pass for someone else's.
                 let record = pending.state.pools.remove(before, &old.name);
+                let record = record.map(|record| PoolRecord { baseline: None, ..record });
                 self.pools.0.extend(record.map(|record| (record_key(settings, &new.name), record)));
                 if let Some(&nodes) = pending.sizes_before_shutdown.get(&old.name) {
                     planner.remember_size_before_shutdown(&new.name, nodes, now);

@@ -151,7 +151,9 @@ impl AcceptedWrites {
             let listed =
                 view.provider_settings_of_mut(pool).and_then(|values| values.get_mut(setting));
             let listed = listed.filter(|listed| write.overrides_read(listed, read));
+            // An unknown value may be older than the write, so later reads may still lag.
             listed.map(|listed| *listed = write.value.clone()).is_some()
+                || read.time - write.at < MAX_READ_LAG
         });
         self.soft_cordons.retain(|id, write| {
             let listed = view.nodes.get_mut(id).map(|node| &mut node.soft_cordoned);

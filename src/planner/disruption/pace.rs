@@ -89,8 +89,10 @@ impl SchedulingSimulation<'_> {
         let (now, recent) = (self.now, &mut self.state.commitments.recent_removals);
         recent.retain(|&(at, _)| at <= now && now - at < PACING_WINDOW);
         let mut rate_limits = vec![ScaleDownRateLimit::default(); self.pools.len()];
+        // The removals of a pool that has left the policy still count against the shared limit.
+        let shared = self.pools.iter().position(|pool| !pool.policy.scale_down.paced_alone);
         for (at, name) in recent {
-            if let Some(pool) = self.settings.pool_index(name) {
+            if let Some(pool) = self.settings.pool_index(name).or(shared) {
                 rate_limits[pool].add(*at);
             }
         }
