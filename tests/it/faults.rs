@@ -133,7 +133,12 @@ fn a_seed_replays_exactly() {
 fn seeds_that_have_found_bugs_hold() {
     let of_faults =
         [437, 499, 537, 946, 2897, 3222, 3741, 6158, 6351, 14_580, 14_826, 14_962, 48_670];
-    for seed in of_faults.into_iter().chain([1100, 3636, 9188, 52_414, 1_000_155, 1_000_423]) {
+    let of_wake_ups = [17_211, 17_687, 26_381, 31_147, 59_832, 63_462];
+    let of_mistakes = [1100, 3636, 9188, 22_281, 28_342, 52_414, 64_347, 65_119];
+    let of_spare_room = [18_731, 1_004_618, 1_005_995, 1_011_933, 1_013_393];
+    let of_choosing = [1_000_155, 1_000_423, 1_003_858, 1_005_378, 1_008_109, 1_008_451];
+    for seed in [&of_faults[..], &of_wake_ups, &of_mistakes, &of_spare_room, &of_choosing].concat()
+    {
         assert_eq!(play(&mut Run::new(seed, false)), Ok(()), "seed {seed}");
     }
 }

@@ -233,6 +233,7 @@ fn may_replace(sim: &SchedulingSimulation, index: usize, node: &Node) -> bool {
         && !(sim_node.is_unused() || would_go_to_spot)
         && sim.placed_on(sim_node).all(|(demand, _)| demand.purpose.is_spare())
         && sim.why_immovable(node).is_none()
+        && !sim.state.commitments.retry_after.contains_key(&node.id)
         && (sim_node.offering.is_some() || sim.why_at_floor(index).is_none())
 }
 

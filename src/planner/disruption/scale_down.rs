@@ -63,6 +63,7 @@ pub fn choose(sim: &mut SchedulingSimulation) {
             && on_demand.front().is_some_and(|next| !next.node.is_empty());
         let next =
             if can_spare && !empty_first { on_demand.pop_front() } else { others.pop_front() };
+        let next = next.or_else(|| on_demand.pop_front_if(|it| only_pads_the_mix(sim, it)));
         if let Some(candidate) = next {
             let verdict = why_needed(sim, &candidate)
                 .or_else(|| relocation.move_off(sim, candidate.index, candidate.node).err());
@@ -78,6 +79,15 @@ pub fn choose(sim: &mut SchedulingSimulation) {
             return;
         }
     }
+}
+
+/// A chosen node that is left empty may be too small for any task, so it does not count towards the
+/// on-demand share. Once it has gone, `spot_mix` launches one that holds the tasks of a spot node.
+fn only_pads_the_mix(sim: &SchedulingSimulation, candidate: &Candidate) -> bool {
+    let node = &sim.nodes[candidate.index];
+    node.offering.is_some()
+        && node.is_unused()
+        && LifecycleMix::around(sim, candidate.pool).is_above_base(sim)
 }
 
 /// Starts the unneeded timer of booting nodes that nothing waits for, because an objective launches

@@ -1,10 +1,12 @@
 //! Keeps pools and the cluster at their minimum sizes, and puts tasks before spare room at a limit.
 
+use std::collections::BTreeSet;
+
 use super::spot::LifecycleMix;
 use super::{choosing, new_nodes, spot};
 use crate::model::{Reason, Rule};
 use crate::planner::simulation::{
-    Demand, Phase, Purpose, SchedulingSimulation, SimulatedNode, SimulatedPool, weight,
+    Demand, Phase, Purpose, SchedulingSimulation, SimulatedPool, Totals, weight,
 };
 
 pub fn keep_min_nodes(sim: &mut SchedulingSimulation) {
@@ -61,29 +63,65 @@ pub fn keep_minimums(sim: &mut SchedulingSimulation) {
 
 /// Gives up spare nodes if only they keep a pending task or a pool's minimum from fitting a limit.
 pub fn put_tasks_first(sim: &mut SchedulingSimulation) {
-    let is_limited = |demand: &&Demand| {
-        demand.purpose == Purpose::Pending && matches!(demand.blocker, Some(Reason::AtLimit(_)))
+    let is_blocked = |demand: &&Demand| {
+        let is_limit = matches!(
+            demand.blocker,
+            Some(Reason::AtLimit(_) | Reason::AtMaxNodes { .. } | Reason::NoOffering(_))
+        );
+        demand.purpose == Purpose::Pending && is_limit
     };
     let is_short = |pool: &SimulatedPool| pool.closed.is_none() && pool.size < pool.min_nodes();
-    if !sim.demands.iter().any(|demand| is_limited(&demand)) && !sim.pools.iter().any(is_short) {
+    if !sim.demands.iter().any(|demand| is_blocked(&demand)) && !sim.pools.iter().any(is_short) {
         return;
     }
-    let without_spare = |(index, pool): (usize, &SimulatedPool)| {
-        let is_spare = |node: &SimulatedNode| node.phase != Phase::Cordoned && node.is_unused();
-        let spare =
-            if pool.policy.scale_down.is_enabled { sim.count_in(index, is_spare) } else { 0 };
-        (pool.size - spare).max(pool.floor().min(pool.size))
+    let now = launchable(sim);
+    let freed = without_spare_nodes(sim, launchable);
+    let frees = |&(index, offering): &(usize, Option<usize>)| {
+        let (pool, node) = (&sim.pools[index], sim.node_of(index, offering, Phase::Planned));
+        // The spare nodes of a pool that chooses may be too small for a task that a new node holds.
+        let serves = |demand: &Demand| {
+            (offering.is_some() || matches!(demand.blocker, Some(Reason::AtLimit(_))))
+                && node.copies(&demand.requirements) > 0
+                && sim.admits(&node, None, &demand.requirements)
+        };
+        is_short(pool) && sim.room(index).0 == 0
+            || sim.demands.iter().filter(is_blocked).any(serves)
     };
-    let sizes: Vec<u32> = sim.pools.iter().enumerate().map(without_spare).collect();
-    let pools = || sim.pools.iter().enumerate();
-    let would_have_room = |pool: usize| sim.room_at(pool, |other| sizes[other]).0 > 0;
-    let frees_a_task = sim.demands.iter().filter(is_limited).any(|demand| {
-        pools().any(|(index, pool)| {
-            pool.closed.is_none() && pool.suits(&demand.requirements) && would_have_room(index)
-        })
-    });
-    let frees_a_minimum = pools()
-        .any(|(index, pool)| is_short(pool) && sim.room(index).0 == 0 && would_have_room(index));
-    sim.spare_is_preempted = frees_a_task || frees_a_minimum;
+    sim.spare_is_preempted = freed.difference(&now).any(frees);
     sim.plan.notes.extend(sim.spare_is_preempted.then_some(Reason::SpareGivesWay));
+}
+
+/// Lists each pool that the limits let launch a node. A pool that chooses has an entry per offering.
+fn launchable(sim: &SchedulingSimulation) -> BTreeSet<(usize, Option<usize>)> {
+    let mut launchable = BTreeSet::new();
+    for pool in (0..sim.pools.len()).filter(|&pool| sim.room(pool).0 > 0) {
+        let Some(choices) = &sim.pools[pool].choices else {
+            launchable.insert((pool, None));
+            continue;
+        };
+        let room = sim.room_by_offering(pool);
+        let is_open = |&at: &usize| choices.offerings[at].domain.is_some() && room(at) > 0;
+        launchable.extend((0..choices.offerings.len()).filter(is_open).map(|at| (pool, Some(at))));
+    }
+    launchable
+}
+
+/// Calls `judge` while the unused nodes that could be removed do not count against the limits.
+fn without_spare_nodes<T>(
+    sim: &mut SchedulingSimulation,
+    judge: impl FnOnce(&SchedulingSimulation) -> T,
+) -> T {
+    let before: Vec<(u32, Totals)> = sim.pools.iter().map(|it| (it.size, it.totals)).collect();
+    for node in sim.nodes.iter().filter(|node| node.phase != Phase::Cordoned && node.is_unused()) {
+        let Some(pool) = node.pool.map(|pool| &mut sim.pools[pool]) else { continue };
+        if pool.policy.scale_down.is_enabled && pool.size > pool.floor() {
+            pool.size -= 1;
+            pool.totals.remove(pool.totals_of(node));
+        }
+    }
+    let judged = judge(sim);
+    for (pool, before) in sim.pools.iter_mut().zip(before) {
+        (pool.size, pool.totals) = before;
+    }
+    judged
 }

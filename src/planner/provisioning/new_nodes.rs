@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use super::options::{LaunchOption, Options, Source, UnmetDemand};
 use super::spot::{self, LifecycleMix};
-use crate::model::{DisruptionReason, Mismatches, Name, Reason, count_of};
+use crate::model::{DisruptionReason, Mismatches, Name, NodeState, Reason, count_of};
 use crate::planner::placement::fill::{Backlog, WaitingTasks};
-use crate::planner::simulation::{Demand, Purpose, SchedulingSimulation, SimulatedPool};
+use crate::planner::simulation::{
+    Demand, Purpose, SchedulingSimulation, SimulatedPool, TopologyLimits,
+};
 
 /// This lists the empty nodes on their way, by pool and offering.
 struct UnclaimedNodes(Vec<UnclaimedKind>);
@@ -94,7 +96,7 @@ pub fn provision(sim: &mut SchedulingSimulation, range: Range<usize>, ranks: &[u
     }
     let (mut backlog, mut unclaimed) = (Backlog::new(candidates), UnclaimedNodes::of(sim));
     let (mut mix, zone_groups) = (LifecycleMix::of_separate_pools(sim), sim.zone_groups());
-    let mut options = Options::new(sim);
+    let (mut options, mut replaced) = (Options::new(sim), empty_and_being_repacked(sim));
     loop {
         let Some(first) = backlog.waiting().next() else { return };
         let (lead, mut alternates_zones) = (&unmet[first], false);
@@ -128,6 +130,24 @@ pub fn provision(sim: &mut SchedulingSimulation, range: Range<usize>, ranks: &[u
             continue;
         };
         let LaunchOption { source, packing, .. } = option;
+        // A repacking cannot foresee how a later plan packs, and it must not buy its own node again.
+        let is_launch = source.unclaimed.is_none() && !sim.demands[lead.demand].optional;
+        let is_twin = |index: &mut usize| {
+            let node = &sim.nodes[*index];
+            is_launch && (node.pool, node.offering) == (Some(source.pool), source.offering)
+        };
+        let twin = replaced.extract_if(.., is_twin).next();
+        if let Some(index) = twin {
+            sim.cancel_and_back_off(index, Reason::NeededAgain);
+            mix.add(sim.pools[source.pool].lifecycle());
+            for &(position, count) in &packing.counts {
+                let requirements = &sim.demands[unmet[position].demand].requirements;
+                let count = count.min(sim.fits(index, requirements, &TopologyLimits::default()));
+                sim.put(index, unmet[position].demand, count);
+                backlog.take(position, count);
+            }
+            continue;
+        }
         let mut launching = source.unclaimed.map(|kind| &mut unclaimed.0[kind].nodes);
         let available = match &launching {
             Some(launching) => count_of(launching.len()),
@@ -149,6 +169,16 @@ pub fn provision(sim: &mut SchedulingSimulation, range: Range<usize>, ranks: &[u
             }
         }
     }
+}
+
+/// Lists the nodes that hold only spare room and wait in service for a repacking to replace them.
+fn empty_and_being_repacked(sim: &SchedulingSimulation) -> Vec<usize> {
+    let replaced = sim.managed_where(|sim_node, node| {
+        sim_node.cause.is_some_and(DisruptionReason::is_repacking)
+            && node.is_empty()
+            && node.state == NodeState::Ready
+    });
+    replaced.into_iter().map(|(index, ..)| index).collect()
 }
 
 /// Keeps only the smallest of pools that differ only in zone, and returns whether it dropped any.

@@ -78,6 +78,10 @@ impl LifecycleMix {
         self.on_demand > self.on_demand_of(sim, (self.on_demand + self.spot).saturating_sub(1))
     }
 
+    pub fn is_above_base(&self, sim: &SchedulingSimulation) -> bool {
+        self.on_demand > self.base.unwrap_or(sim.spot.on_demand_base)
+    }
+
     /// Returns the lifecycle that has too many nodes, and the size of the excess.
     pub fn surplus(&self, sim: &SchedulingSimulation) -> Option<(Lifecycle, u32)> {
         let wanted = self.on_demand_of(sim, self.on_demand + self.spot);

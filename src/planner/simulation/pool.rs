@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{SimulatedNode, Totals};
 use crate::model::{
-    Adjustments, Ask, Capabilities, Labels, Lifecycle, Mismatch, Mode, Name, Offering, OfferingId,
-    Offerings, PoolState, ProviderSetting, Purchase, Reason, Resources, Rule, SPOT_DISCOUNT,
-    Snapshot, Span, Taint, TaskRequirements, Time,
+    Adjustments, Ask, Capabilities, Labels, Lifecycle, Mismatch, Mode, Name, Node, Offering,
+    OfferingId, Offerings, PoolState, ProviderSetting, Purchase, Reason, Resources, Rule,
+    SPOT_DISCOUNT, Snapshot, Span, Taint, TaskRequirements, Time, count_of,
 };
 use crate::planner::forecast::PoolProfile;
 use crate::planner::market::Choices;
@@ -20,7 +22,7 @@ pub const ASSUMED_START_UP: Span = Span::minutes(5);
 pub struct SimulatedPool<'a> {
     pub policy: &'a Pool,
     pub observed: Option<&'a PoolState>,
-    /// This is the cloud's target size, including a launch that may have happened.
+    /// This is the cloud's target size, including a launch that may have happened and any `surplus`.
     target: u32,
     /// In a pool that chooses its types, each offering's size replaces that of the template.
     pub template: Option<NodeTemplate>,
@@ -142,7 +144,10 @@ impl<'a> SimulatedPool<'a> {
         SimulatedPool {
             policy,
             observed,
-            target: observed.map_or(0, |observed| adjustments.target(observed)),
+            target: observed.map_or(0, |observed| {
+                let surplus = policy.choose.as_ref().map_or(0, |_| surplus(observed, snapshot));
+                adjustments.target(observed).saturating_add(surplus)
+            }),
             closed,
             template,
             choices,
@@ -453,6 +458,18 @@ impl<'a> SimulatedPool<'a> {
         let named = self.observed.zip(self.zone_name(zone)).filter(|_| self.has_failing_zones());
         named.is_some_and(|(observed, zone)| observed.failing_zones.contains(zone))
     }
+}
+
+/// Counts the nodes that are listed beyond the target of their offering, or of the pool's own group.
+/// They do not fill the requests for other offerings.
+fn surplus(observed: &PoolState, snapshot: &Snapshot) -> u32 {
+    let own_target = observed.target.saturating_sub(observed.chosen_target());
+    let listed = snapshot.nodes_of(&observed.name).counts_by(Node::chosen_offering);
+    let beyond = listed.into_iter().map(|(offering, nodes)| {
+        let target = offering.map_or(own_target, |id| observed.offering_target(&id));
+        count_of(nodes).saturating_sub(target)
+    });
+    beyond.sum()
 }
 
 /// Returns the labels of a new node for each zone and lifecycle that the pool may choose.
