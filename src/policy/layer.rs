@@ -125,7 +125,7 @@ impl Layer {
     pub fn under(&self, top: &Layer) -> Layer {
         let mut merged = json!(self);
         overlay(&mut merged, json!(top));
-        let merged = serde_json::from_value(merged).unwrap_or_else(|_| self.clone());
+        let merged = super::from_json(&merged).unwrap_or_else(|_| self.clone());
         Layer { found_pools: self.found_pools.clone(), ..merged }
     }
 }

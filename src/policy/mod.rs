@@ -201,7 +201,7 @@ impl Policy {
     /// Reads what `machines_as_json` stored. Problems are ignored, since validation may have become
     /// stricter and the machines must still be released.
     pub fn from_machines(stored: &Value, kinds: PlatformKinds) -> Option<Policy> {
-        let (base, _) = settings::resolve(serde_json::from_value(stored.clone()).ok()?, kinds);
+        let (base, _) = settings::resolve(from_json(stored).ok()?, kinds);
         kinds.iter().any(|kind| kind.name == base.kind.name).then(|| Policy {
             base: base.into(),
             kinds,

@@ -27,6 +27,7 @@ pub(super) fn pasted_character(text: &str, offset: usize) -> Option<&'static str
     }
 }
 
+/// Every `Layer` in JSON is read through this, as each other way would compile its large parser again.
 pub fn from_json<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| problem_at(error.path(), &error.inner().to_string()))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{NodeSpec, Simulation, Trial};
 use crate::model::{Lifecycle, Name, SPOT_DISCOUNT};
-use crate::policy::Pool;
+use crate::policy::{Pool, from_json};
 
 #[derive(Serialize)]
 pub struct LikeForLike {
@@ -87,7 +87,7 @@ impl Simulation {
     }
 
     fn with_policy(&self, file: Value) -> Result<Simulation, String> {
-        let file = serde_json::from_value(file).map_err(|error| error.to_string())?;
+        let file = from_json(&file).map_err(|error| error.to_string())?;
         let policy = self
             .policy
             .with_file(file)

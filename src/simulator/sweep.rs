@@ -10,6 +10,7 @@ use serde_json::json;
 use super::native::{MAX_PLACEHOLDERS, Model};
 use super::{Simulation, Summary};
 use crate::model::Span;
+use crate::policy::from_json;
 
 const SWEPT_PERCENTS: [f64; 6] = [80.0, 90.0, 95.0, 98.0, 99.0, 99.7];
 const PLOTTED_PERCENT: f64 = 99.5;
@@ -258,7 +259,7 @@ impl Simulation {
             }
             ("percent", set)
         };
-        let layer = serde_json::from_value(set).ok()?;
+        let layer = from_json(&set).ok()?;
         let policy = self.policy.with_file(self.policy.file().under(&layer)).ok()?;
         let trial = Simulation { policy, ..self.clone() }.trial(None);
         Some(Trial { setting: format!("{key}={percent}"), ..trial })

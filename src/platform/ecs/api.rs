@@ -1,5 +1,7 @@
 //! Wraps the read calls of ECS, and handles their paging and batch sizes.
 
+use std::sync::Arc;
+
 use aws_sdk_ecs::Client;
 use aws_sdk_ecs::types::{self as sdk, DesiredStatus, Failure, SettingName};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -113,16 +115,16 @@ impl Api {
         let reply = call.desired_status(DesiredStatus::Stopped).max_results(PAGE).send().await;
         let stopped = self.tasks(reply.map_err(failed("ecs:ListTasks"))?.task_arns()).await?;
         let crashed = stopped.into_iter().filter(|(_, task)| task.has_crashed());
-        Ok(crashed.filter_map(|(_, task)| task.started_by).collect())
+        Ok(crashed.filter_map(|(_, task)| task.started_by.clone()).collect())
     }
 
-    pub async fn tasks(&self, arns: &[String]) -> Result<Vec<(String, Task)>, AwsError> {
+    pub async fn tasks(&self, arns: &[String]) -> Result<Vec<(String, Arc<Task>)>, AwsError> {
         in_batches(arns, 100, |batch| async move {
             let call = self.client.describe_tasks().cluster(&self.cluster).set_tasks(Some(batch));
             let reply = call.send().await.map_err(failed("ecs:DescribeTasks"))?;
             check("ecs:DescribeTasks", reply.failures())?;
             let tasks = reply.tasks.into_iter().flatten().filter_map(Task::of);
-            Ok(tasks.map(|task| (task.arn.clone(), task)).collect())
+            Ok(tasks.map(|task| (task.arn.clone(), Arc::new(task))).collect())
         })
         .await
     }

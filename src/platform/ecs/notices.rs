@@ -147,7 +147,7 @@ fn apply_task(view: &mut View, task: &Task) -> Absorbed {
     if task.is_wanted() && !is_understood {
         return Absorbed::ReadNeeded;
     }
-    let earlier = view.tasks.insert(task.arn.clone(), task.clone());
+    let earlier = view.tasks.insert(task.arn.clone(), task.clone().into());
     // No event reports a lower desired count, so a stop counts as a scale-in until the next read.
     if earlier.is_some_and(|earlier| earlier.is_wanted()) && !task.is_wanted() {
         let service = view.services.get_mut(&task.group);

@@ -96,12 +96,12 @@ impl Ecs {
     async fn read_tasks(
         &self,
         view: &View,
-    ) -> Result<(BTreeMap<String, Task>, Option<AwsError>), AwsError> {
+    ) -> Result<(BTreeMap<String, Arc<Task>>, Option<AwsError>), AwsError> {
         let arns = self.api.list_tasks(DesiredStatus::Running, None).await?;
         let stopped = self.list_stopped(view).await;
         let failure = stopped.as_ref().err().cloned();
         let stopped: BTreeSet<String> = stopped.into_iter().flatten().collect();
-        let mut tasks: BTreeMap<String, Task> = BTreeMap::new();
+        let mut tasks: BTreeMap<String, Arc<Task>> = BTreeMap::new();
         // A running task does not change until it is told to stop, and an ended task never changes,
         // so both are reused from the last view.
         if let Some(earlier) = &self.state.lock().view {

@@ -25,8 +25,8 @@ pub struct View {
     pub cluster_arn: String,
     /// The container instances by ARN.
     pub instances: BTreeMap<String, Instance>,
-    /// The tasks by ARN.
-    pub tasks: BTreeMap<String, Task>,
+    /// The tasks by ARN. One view shares the unchanged ones with the next.
+    pub tasks: BTreeMap<String, Arc<Task>>,
     /// The time when each protected task's scale-in protection ends, by ARN.
     pub protections: BTreeMap<String, Time>,
     /// The services by the group name of their tasks, such as `service:web`.

@@ -9,7 +9,7 @@ use crate::control::views::hour_of_week;
 use crate::model::{Lifecycle, Mode, Span, TaskKind, Usage, counted, dollars};
 use crate::platform::prices::find_type;
 use crate::policy::rules::{Feature, Support, commitments, spot};
-use crate::policy::{Layer, Policy, Pool, Settings};
+use crate::policy::{Layer, Policy, Pool, Settings, from_json};
 
 const OBJECTIVE_PERCENTS: [f64; 4] = [99.9, 99.0, 95.0, 90.0];
 const SPOT_PERCENTAGES: [u32; 2] = [50, 80];
@@ -40,7 +40,8 @@ impl Change {
     }
 
     pub fn applied_to(&self, policy: &Policy) -> Result<Policy, String> {
-        let mut top: Layer = toml::from_str(&self.lines).map_err(|error| error.to_string())?;
+        let keys = toml::from_str(&self.lines).map_err(|error| error.to_string())?;
+        let mut top: Layer = from_json(&keys).map_err(|problem| problem.to_string())?;
         if let Some(added) = &mut top.commitments {
             added.splice(0..0, policy.file().commitments.iter().flatten().cloned());
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::history::History;
 use crate::model::{Span, Time, Usage};
-use crate::policy::{Layer, Settings};
+use crate::policy::{Layer, Settings, from_json};
 use crate::simulator::{Samples, Trace, TraceTask};
 
 /// The replay starts with no nodes, so at least this much of its start is not counted.
@@ -103,7 +103,7 @@ impl Excerpt {
         }
         let mut keys = json!(layer);
         divide(&mut keys, self.scale.into());
-        serde_json::from_value(keys).unwrap_or(layer)
+        from_json(&keys).unwrap_or(layer)
     }
 }
 

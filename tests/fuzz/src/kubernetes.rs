@@ -34,7 +34,7 @@ pub fn read_shape(text: &str) -> Option<Vec<shape::Placeholders>> {
 
 fn add<K: Kind>(key: &str, json: &str, objects: &mut Objects) {
     if let Ok(object) = K::read(json, objects) {
-        K::table(objects).rows.insert(key.into(), object);
+        K::table(objects).rows.insert(key.into(), Box::new(object));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::store::{Store, StoreError};
 
 const STORE_EVERY: Duration = Duration::from_secs(2);
 /// A large cluster's first read gives very many events, so batches leave time for plans in between.
-const MAX_BATCH: usize = 2_000;
+const MAX_BATCH: usize = 5_000;
 /// While the store fails, the oldest events beyond this many are dropped.
 const MAX_WAITING: usize = 200_000;
 /// One sample of each metric is kept for each such period, which bounds the size of the history.
@@ -81,8 +81,8 @@ impl History {
         self.is_failing = stored.is_err();
         if self.is_failing || self.events.is_empty() {
             self.next_attempt = Some(Instant::now() + STORE_EVERY);
-            self.events.shrink_to_fit();
         }
+        self.events.shrink_to_fit();
         stored
     }
 }

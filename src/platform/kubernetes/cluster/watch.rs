@@ -172,10 +172,10 @@ fn update<K: Kind>(cache: &Cache, key: Name, json: Option<&str>) {
     let after = read.as_ref().and_then(|read| read.as_ref().ok());
     let is_unreadable = matches!(read, Some(Err(_)));
     let affects_snapshot =
-        was_unreadable != is_unreadable || K::affects_snapshot(before.as_ref(), after);
+        was_unreadable != is_unreadable || K::affects_snapshot(before.as_deref(), after);
     // A Node whose machine is not listed, or a listed machine whose Node went, calls for a new read.
     let outdates_inventory =
-        match (before.as_ref().and_then(K::provider_id), after.and_then(K::provider_id)) {
+        match (before.as_deref().and_then(K::provider_id), after.and_then(K::provider_id)) {
             (before, after) if before == after => false,
             (_, Some(after)) => !state.registry.lists(after),
             (before, None) => before.is_some_and(|before| state.registry.lists(before)),

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-pub struct Interner<T>(FxHashSet<Arc<T>>);
+use crate::model::{Labels, Name};
 
-impl<T> Default for Interner<T> {
+pub struct Interner<T: ?Sized>(FxHashSet<Arc<T>>);
+
+impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Interner<T> {
         Interner(FxHashSet::default())
     }
@@ -25,8 +27,26 @@ impl<T: Eq + Hash> Interner<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.iter().map(|value| &**value)
     }
+}
 
+impl<T: ?Sized> Interner<T> {
     pub fn forget_unused(&mut self) {
         self.0.retain(|value| Arc::strong_count(value) > 1);
+    }
+}
+
+impl Interner<str> {
+    pub fn intern_labels<T: FromIterator<(Name, Name)>>(&mut self, labels: &Labels) -> T {
+        labels.iter().map(|(key, value)| (self.intern_name(key), self.intern_name(value))).collect()
+    }
+
+    /// A short name is stored inline, so it has no allocation to share.
+    fn intern_name(&mut self, name: &Name) -> Name {
+        if !name.is_heap_allocated() {
+            return name.clone();
+        }
+        let shared = self.0.get(name.as_str()).cloned().unwrap_or_else(|| name.clone().into());
+        self.0.insert(shared.clone());
+        shared.into()
     }
 }

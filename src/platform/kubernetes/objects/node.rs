@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::interner::Interner;
 use super::metadata::{Condition, Object, condition, equals_word};
 use super::quantity::{Amounts, to_resources};
 use crate::model::{Extended, Labels, Lifecycle, Name, Resources, Taint, Time};
@@ -164,7 +165,7 @@ struct Address {
 }
 
 impl KubeNode {
-    pub fn parse(json: &str) -> serde_json::Result<KubeNode> {
+    pub fn parse(json: &str, labels: &mut Interner<str>) -> serde_json::Result<KubeNode> {
         let Object::<Spec, Status> { mut metadata, spec, status } = serde_json::from_str(json)?;
         let (allocatable, extended) = to_resources(&status.allocatable);
         let ready = condition(&status.conditions, "Ready");
@@ -189,7 +190,7 @@ impl KubeNode {
             provider_id: spec.provider_id.to_lowercase().into(),
             names: names.into_iter().collect(),
             created: metadata.creation_timestamp,
-            labels: Arc::new(metadata.labels),
+            labels: Arc::new(labels.intern_labels(&metadata.labels)),
             taints: taints.collect(),
             allocatable: Resources { enis: Resources::UNLIMITED, ..allocatable },
             extended,

@@ -76,6 +76,8 @@ pub struct PodInterners {
     pub classes: Interner<EquivalenceClass>,
     pub constraints: Interner<PodConstraints>,
     pub node_names: Interner<Name>,
+    /// Nodes share these keys and values too.
+    pub labels: Interner<str>,
 }
 
 impl PodInterners {
@@ -83,6 +85,7 @@ impl PodInterners {
         self.classes.forget_unused();
         self.constraints.forget_unused();
         self.node_names.forget_unused();
+        self.labels.forget_unused();
     }
 }
 
@@ -153,7 +156,7 @@ impl Pod {
                 || metadata.labels.contains_key(PLACEHOLDER_LABEL),
             is_unready: is_bound && !is_ready,
             is_unstarted: is_bound && status.phase == "Pending",
-            labels: metadata.labels.clone().into_iter().collect(),
+            labels: interners.labels.intern_labels(&metadata.labels),
             namespace: metadata.namespace.clone(),
         };
         let delay = metadata.annotations.scale_up_delay.parse::<Span>().ok();

@@ -46,7 +46,8 @@ impl Objects {
     }
 
     pub fn pods_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = (&'a Name, &'a Pod)> {
-        self.pods.rows.iter().filter(move |(_, pod)| pod.bound_to() == Some(node))
+        let pods = self.pods.rows.iter().map(|(key, pod)| (key, &**pod));
+        pods.filter(move |(_, pod)| pod.bound_to() == Some(node))
     }
 }
 
@@ -75,7 +76,8 @@ pub trait Kind: PartialEq + Send + Sized + 'static {
 
 /// Holds the objects of one kind by `namespace/name`, or by name if the kind has no namespace.
 pub struct Table<K> {
-    pub rows: BTreeMap<Name, K>,
+    /// The objects are boxed, because a tree that is filled in order leaves half of its slots empty.
+    pub rows: BTreeMap<Name, Box<K>>,
     pub unreadable: BTreeSet<Name>,
     /// The kind has been listed, and its watch has not failed since.
     pub is_current: bool,
@@ -101,7 +103,7 @@ impl<K> Table<K> {
         match read {
             Ok(object) => {
                 self.unreadable.remove(&key);
-                self.rows.insert(key, object);
+                self.rows.insert(key, Box::new(object));
             }
             Err(error) if self.unreadable.insert(key.clone()) => {
                 warn!("{key} cannot be read, so nothing shrinks while it exists: {error}");
@@ -129,6 +131,26 @@ impl Kind for Pod {
     }
 }
 
+impl Kind for KubeNode {
+    const PATH: &str = "/api/v1/nodes";
+
+    fn read(json: &str, objects: &mut Objects) -> serde_json::Result<KubeNode> {
+        KubeNode::parse(json, &mut objects.interners.labels)
+    }
+
+    fn table(objects: &mut Objects) -> &mut Table<KubeNode> {
+        &mut objects.nodes
+    }
+
+    fn affects_snapshot(before: Option<&KubeNode>, after: Option<&KubeNode>) -> bool {
+        before.map(|node| &node.info) != after.map(|node| &node.info)
+    }
+
+    fn provider_id(&self) -> Option<&Name> {
+        Some(&self.info.provider_id)
+    }
+}
+
 /// Implements [`Kind`] from a table, a parser and a path. Any further items override the defaults.
 macro_rules! kind {
     ($kind:ty, $table:ident, $parse:expr, $path:literal $(, { $($item:item)* })?) => {
@@ -148,15 +170,6 @@ macro_rules! kind {
     };
 }
 
-kind!(KubeNode, nodes, KubeNode::parse, "/api/v1/nodes", {
-    fn affects_snapshot(before: Option<&KubeNode>, after: Option<&KubeNode>) -> bool {
-        before.map(|node| &node.info) != after.map(|node| &node.info)
-    }
-
-    fn provider_id(&self) -> Option<&Name> {
-        Some(&self.info.provider_id)
-    }
-});
 kind!(DaemonSet, daemon_sets, DaemonSet::parse, "/apis/apps/v1/daemonsets");
 kind!(DisruptionBudget, budgets, DisruptionBudget::parse, "/apis/policy/v1/poddisruptionbudgets");
 kind!(Namespace, namespaces, Namespace::parse, "/api/v1/namespaces");

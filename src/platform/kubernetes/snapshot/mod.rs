@@ -15,7 +15,7 @@ use self::nodes::{NodesByName, add_nodes};
 use self::registry::NodeRegistry;
 use self::requirements::RequirementsBuilder;
 use self::volumes::detaching_from;
-use super::objects::pod::{Placement, Pod};
+use super::objects::pod::Placement;
 use super::objects::store::Objects;
 use crate::model::{
     Clock, Name, Node, NodeState, PoolState, Quantities, Resources, Snapshot, Task, TaskKind,
@@ -138,7 +138,7 @@ fn mark_own_nodes(
 ) {
     let own_pod = objects.pods.rows.get(&format_smolstr!("{namespace}/{host_name}"));
     // The host name of a pod on the host's network is the name of its node.
-    let own_node = own_pod.and_then(Pod::bound_to).unwrap_or(host_name);
+    let own_node = own_pod.and_then(|pod| pod.bound_to()).unwrap_or(host_name);
     let Some((&own_node, _)) = nodes_by_name.get_key_value(own_node) else { return };
     let stays_on = |name: &Name, node: &Node| {
         name == own_node

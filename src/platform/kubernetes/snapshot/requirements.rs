@@ -74,7 +74,7 @@ impl<'a> RequirementsBuilder<'a> {
             avoided.extend(constraints.anti_affinity.iter().map(|term| (&term.owners_set, term)));
         }
         let avoided = avoided.into_values().map(|term| (term.avoided.selector(), term));
-        let budgets = objects.budgets.rows.values();
+        let budgets = objects.budgets.rows.values().map(Box::as_ref);
         let start_up_taints = declared.iter().copied().filter_map(start_up_key).collect();
         RequirementsBuilder {
             objects,
