@@ -74,7 +74,10 @@ impl AwsError {
 
 /// Loads one cluster's region, endpoint and credentials. Credentials are fetched on first use.
 pub async fn load_config(settings: &Settings) -> Result<SdkConfig, AwsError> {
-    let keys: AwsKeys = settings.platform.own.get();
+    load_config_with(settings, settings.platform.own.get()).await
+}
+
+async fn load_config_with(settings: &Settings, keys: AwsKeys) -> Result<SdkConfig, AwsError> {
     // On a platform that is not an AWS service, `endpoint` is that platform's API and not AWS's.
     let endpoint = settings.platform.endpoint.as_ref().filter(|_| settings.kind.uses_aws_endpoint);
     let endpoint = endpoint.map(|endpoint| endpoint.trim().to_owned());

@@ -15,7 +15,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, Request, Url};
 
-use super::{AwsError, with_causes};
+use super::{AwsError, load_config_with, with_causes};
+use crate::policy::{AwsKeys, Settings};
 
 /// AWS's own signers give a token this lifetime.
 const MSK_TOKEN_LIFETIME: Duration = Duration::from_secs(900);
@@ -31,9 +32,12 @@ impl Signer {
     }
 
     /// Signs for the region that is part of the host's name, or else for the configured region.
-    pub fn for_host(config: &SdkConfig, host: &str) -> Signer {
+    pub async fn for_host(settings: &Settings, host: &str) -> Result<Signer, AwsError> {
+        let keys: AwsKeys = settings.platform.own.get();
+        let region = keys.region.or(region_in(host).map(str::to_owned));
+        let config = load_config_with(settings, AwsKeys { region, ..keys }).await?;
         let configured = config.region().map_or("", |region| region.as_ref());
-        Signer::new(config, region_in(host).unwrap_or(configured))
+        Ok(Signer::new(&config, region_in(host).unwrap_or(configured)))
     }
 
     pub async fn sign(&self, request: &mut Request, service: &str) -> Result<(), AwsError> {

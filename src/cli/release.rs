@@ -16,7 +16,7 @@ use crate::store::{Store, StoreError};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The cluster's policy file
+    /// The cluster's policy file, or env:NAME to read the policy from that environment variable
     #[arg(long, env = "HEADROOMD_CONFIG", value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]

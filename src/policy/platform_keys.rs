@@ -87,7 +87,7 @@ impl KeyGroup {
     }
 }
 
-/// These keys say how to reach AWS. SQS and CloudWatch use them on any platform.
+/// These keys say how to reach AWS. AWS's sources of events and metrics use them on any platform.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AwsKeys {
     /// Calls go to this AWS region. Default: the region of the usual AWS settings.

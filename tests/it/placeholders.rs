@@ -90,8 +90,8 @@ fn the_chart_holds_room_for_a_burst_under_its_own_service_account_and_leaves_not
     });
     let daemon = Daemon::start(&mut release.daemon(&[])).once_ready();
     daemon.wait_for_log("set placeholders of unlabelled to 4 of 1 vCPU, 256 MiB");
-    let checked = Finished::of(&mut release.daemon(&["check", "--connect"]));
-    assert!(checked.stdout.contains("placeholders cannot be written"), "{}", checked.stdout);
+    let checked = Finished::of(&mut release.daemon(&["check", "--connect"])).exits(0);
+    assert!(checked.contains("placeholders cannot be written"), "{checked}");
     assert!(labelled(api, "Deployment", PLACEHOLDER).is_empty());
     daemon.stop();
 

@@ -274,7 +274,13 @@ fn a_key_of_another_platform_or_of_none_is_refused_with_its_line() {
         assert_eq!(refusal(kind, line), format!("p.toml:4: {expected}"));
     }
     assert_eq!(refusal("simulated", "platform.project = 'x'\npools.p.queue = 'q'"), "");
-    assert_eq!(refusal("gke", "platform.region = 'x'\nsqs.queue_url = 'https://q'"), "");
+    for source in [
+        "sqs.queue_url = 'https://q'",
+        "kafka = { brokers = 'b:9098', topics = ['t'], msk_iam = true }",
+        "metrics.m = { per_node = 1, prometheus = { url = 'https://p', query = 'up', sigv4 = true } }",
+    ] {
+        assert_eq!(refusal("gke", &format!("platform.region = 'x'\n{source}")), "");
+    }
     let unknown = refusal("ecss", "");
     assert_eq!(unknown, "p.toml:3: platform.kind: `ecss` is not supported; did you mean `ecs`?");
 }

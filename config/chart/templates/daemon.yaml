@@ -95,6 +95,7 @@ spec:
                   - { key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT] }
                   - { key: karpenter.sh/capacity-type, operator: NotIn, values: [spot] }
                   - { key: node.kubernetes.io/lifecycle, operator: NotIn, values: [spot] }
+                  - { key: headroomd/lifecycle, operator: NotIn, values: [spot] }
       {{- end }}
       containers:
         - {{ include "headroomd.container" . | indent 10 | trim }}

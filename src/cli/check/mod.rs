@@ -27,6 +27,9 @@ pub(super) struct Args {
     /// Also test the credentials, the permissions and the event sources, without changing anything
     #[arg(long, env = "HEADROOMD_CONNECT")]
     connect: bool,
+    /// Check the policies as `run --dry-run` would use them
+    #[arg(long, env = "HEADROOMD_DRY_RUN")]
+    dry_run: bool,
     /// Also print the policy in force, with the file and line that each value comes from
     #[arg(long, env = "HEADROOMD_SHOW")]
     show: bool,
@@ -71,7 +74,7 @@ impl Checked {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let load = |path: &PathBuf| Policy::load_by_file(path, false, platform::kinds());
+    let load = |path: &PathBuf| Policy::load_by_file(path, args.dry_run, platform::kinds());
     let policies = load(&args.config)?;
     let mut earlier = args.against.as_ref().map(load).transpose()?.unwrap_or_default();
     let runtime = args.connect.then(super::runtime).transpose()?;

@@ -38,9 +38,8 @@ impl TokenSource {
 #[cfg(feature = "aws")]
 async fn msk_token(settings: &Settings) -> Result<(String, SystemTime), String> {
     let brokers = settings.kafka.as_ref().map_or("", |kafka| kafka.brokers.as_str());
-    let config = crate::aws::load_config(settings).await.map_err(|error| error.message)?;
-    let signer = crate::aws::Signer::for_host(&config, brokers);
-    signer.msk_token().await.map_err(|error| error.message)
+    let signer = crate::aws::Signer::for_host(settings, brokers).await;
+    signer.map_err(|error| error.message)?.msk_token().await.map_err(|error| error.message)
 }
 
 #[cfg(not(feature = "aws"))]

@@ -36,7 +36,7 @@ pub const KIND: PlatformKind = PlatformKind {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Keys {
-    /// `scontrol`, `squeue` and `sinfo` are in this folder. Default: `/opt/slurm/bin`, or else the `PATH`.
+    /// Slurm's commands, such as `scontrol` and `sbatch`, are in this folder. Default: `/opt/slurm/bin`, or else the `PATH`.
     pub slurm_bin_dir: Option<PathBuf>,
     /// Slurm's commands use this `slurm.conf`. Default: `$SLURM_CONF`, or else their own.
     pub slurm_conf: Option<PathBuf>,

@@ -27,7 +27,7 @@ pub struct MetricLayer {
     /// 99.999. Default: the pool only reacts to each sample.
     pub percent: Option<f64>,
     /// A sample that is older than this is stale. Default: `"3m"`, or longer for a CloudWatch metric
-    /// with a long `period`.
+    /// with a long `period`. It is at least `"15m"` for the namespace `AWS/EC2`.
     pub max_age: Option<Span>,
     /// Samples arrive under this name. Default: the name of the table.
     pub sample_name: Option<String>,

@@ -14,10 +14,14 @@ pub fn check_own_keys(
     kind: &PlatformKind,
     kinds: PlatformKinds,
 ) {
-    // SQS and CloudWatch serve any platform, and need the AWS keys.
+    // AWS's sources of events and metrics serve any platform, and need the AWS keys.
     let mut metrics = layer.metrics.iter().flatten();
     let reads_aws = layer.sqs.is_some()
-        || metrics.any(|(_, metric)| metric.sqs.is_some() || metric.cloudwatch.is_some());
+        || layer.kafka.as_ref().is_some_and(|kafka| kafka.msk_iam)
+        || metrics.any(|(_, metric)| {
+            let is_signed = metric.prometheus.as_ref().is_some_and(|query| query.sigv4);
+            is_signed || metric.sqs.is_some() || metric.cloudwatch.is_some()
+        });
     let extra: &[KeyGroup] = if reads_aws || kind.is_simulated { &[AWS_KEYS] } else { &[] };
     if let Some(platform) = &layer.platform {
         let table = Table {

@@ -50,10 +50,9 @@ impl Prometheus {
     /// Signs each request with the cluster's AWS credentials.
     #[cfg(feature = "aws")]
     pub async fn signed(self, settings: &Settings) -> Result<Prometheus, String> {
-        let config = aws::load_config(settings).await.map_err(|error| error.message)?;
         let host = self.endpoint.url.host_str().unwrap_or_default();
-        let signer = Some(aws::Signer::for_host(&config, host));
-        Ok(Prometheus { signer, ..self })
+        let signer = aws::Signer::for_host(settings, host).await.map_err(|error| error.message)?;
+        Ok(Prometheus { signer: Some(signer), ..self })
     }
 
     async fn ask(&self, endpoint: &Endpoint, parameters: &[(&str, &str)]) -> Result<Data, String> {

@@ -154,7 +154,10 @@ fn the_table_of_platforms_is_current() {
                 Support::No(note) => ("no", Some(note)),
             };
             text += &format!(" {cell} |");
-            let sentence = note.map(|note| format!("{}{}.", note[..1].to_uppercase(), &note[1..]));
+            let sentence = note.map(|note| {
+                format!("{}{}.", note[..1].to_uppercase(), &note[1..])
+                    .replace("Headroomd", "headroomd")
+            });
             differences.extend(
                 sentence.map(|note| [kind.title.to_owned(), feature.title.to_owned(), note]),
             );
