@@ -90,6 +90,11 @@ pub fn count_of(length: usize) -> u32 {
     u32::try_from(length).unwrap_or(u32::MAX)
 }
 
+/// Rounds up to a whole number of nodes or tasks, but does not let 3.0000000001 need a fourth.
+pub fn round_up(amount: f64) -> f64 {
+    (amount - 1e-9).ceil().max(0.0)
+}
+
 /// Lets serde leave a field out of the JSON while it has its default value.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -5,8 +5,7 @@ use serde::Serialize;
 
 use super::log::Reading;
 use super::{ReplayLog, Simulation};
-use crate::model::{Name, Span, Time};
-use crate::policy::MetricGoal;
+use crate::model::{Name, Span, Time, round_up};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Attainment {
@@ -29,7 +28,7 @@ pub(super) struct LoadStep {
 
 impl Reading {
     pub(super) fn whole_nodes(&self) -> f64 {
-        MetricGoal::whole_nodes(self.needed)
+        round_up(self.needed)
     }
 
     pub(super) fn is_short(&self) -> bool {

@@ -10,8 +10,7 @@ use super::error_budget::ErrorBudget;
 use super::metric_signals::{CAUSES, MetricSignals, Prediction, Timing};
 use super::mixture::Forecast;
 use super::value_curve::ValueCurve;
-use crate::model::{ForecastPoint, MAX_SKEW, Span, Time};
-use crate::policy::MetricGoal;
+use crate::model::{ForecastPoint, MAX_SKEW, Span, Time, round_up};
 
 /// Samples are learned from once in this period, by the highest of them.
 const BUCKET: Span = Span::minutes(1);
@@ -141,7 +140,7 @@ impl MetricForecast {
         self.needed = sample.level;
         self.predicted = past.as_ref().map(|past| (past.nodes.launch * self.scale).ceil());
 
-        let is_above = |nodes: f64| f64::from(MetricGoal::whole_nodes(sample.level) > nodes);
+        let is_above = |nodes: f64| f64::from(round_up(sample.level) > nodes);
         // Nodes that someone else chose say nothing about how well the forecast does.
         let own_nodes = sample.served_by.filter(|_| !context.is_dry_run).or(self.predicted);
         self.bucket.highest = self.bucket.highest.max(sample.level / self.scale);
@@ -248,7 +247,7 @@ impl MetricForecast {
 
     /// Tells the budget what the forecast had thought of the last node that `level` needed.
     fn score(&mut self, past: &PastForecast, level: f64) {
-        let needed = MetricGoal::whole_nodes(level);
+        let needed = round_up(level);
         let spare = needed - 1.0 - past.base;
         let value = if spare < 0.0 { f64::INFINITY } else { past.value.at(spare / past.unit) };
         self.budget.score(value, needed <= past.nodes.launch);

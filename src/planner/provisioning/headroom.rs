@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Name, Reason, Resources, TaskRequirements, count_of};
+use crate::model::{Name, Reason, Resources, TaskRequirements, count_of, round_up};
 use crate::planner::placement::grouping::by_requirements;
 use crate::planner::simulation::{Demand, Purpose, SchedulingSimulation, because};
 use crate::policy::{HeadroomUnit, Pool};
@@ -99,7 +99,7 @@ fn automatic<'a>(
         let key = (pool, selector, tolerations, requests.gpu > 0);
         let surplus: &mut f64 = surplus.entry(key).or_default();
         let owed = f64::from(count_of(tasks.len())) * f64::from(percent) / 100.0 - *surplus / worth;
-        let count = (owed - 1e-9).ceil().max(0.0);
+        let count = round_up(owed);
         *surplus = (count - owed) * worth;
         demands.extend(sim.spare(requirements.clone(), count as u32, Purpose::Headroom, &scope));
     }

@@ -1,6 +1,7 @@
 //! Compares the nodes that could be added next, by what each costs for the waiting tasks that it holds.
 
 use super::choosing::Buyer;
+use crate::model::round_up;
 use crate::planner::placement::fill::{self, Backlog, Packing};
 use crate::planner::simulation::{Phase, SchedulingSimulation};
 
@@ -242,9 +243,7 @@ fn cheapest<'a>(
     }
     let total = |option: &LaunchOption| {
         let rest = worth_left - option.packing.worth;
-        let rest_on = |other: &LaunchOption| {
-            (rest / other.packing.worth - 1e-9).ceil().max(0.0) * other.price
-        };
+        let rest_on = |other: &LaunchOption| round_up(rest / other.packing.worth) * other.price;
         option.price + options.iter().map(rest_on).fold(f64::MAX, f64::min)
     };
     // If total costs are equal, the option with the best unit price wins.

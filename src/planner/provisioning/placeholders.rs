@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{Name, NodeState, Reason, Resources, TaskRequirements, Time, count_of};
+use crate::model::{
+    Name, NodeState, Reason, Resources, TaskRequirements, Time, count_of, round_up,
+};
 use crate::planner::placement::grouping::larger_first;
 use crate::planner::simulation::{Demand, Phase, Purpose, SchedulingSimulation, SimulatedNode};
 use crate::planner::state::HeldPlaceholders;
@@ -191,7 +193,7 @@ fn for_asks(sim: &SchedulingSimulation, index: usize) -> Option<(TaskRequirement
             let parts = ready().filter_map(|node| node.allocatable).map(parts_of);
             let average = parts.map(f64::from).sum::<f64>() / f64::from(nodes);
             let needed = (f64::from(covered) * value / target).min(ask.nodes.into());
-            (average * needed - 1e-9).ceil() as u32
+            round_up(average * needed) as u32
         }
         _ => ask.nodes.saturating_mul(PARTS_OF_A_NODE),
     });

@@ -7,7 +7,7 @@ use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Labels, Name, Taint};
+use crate::model::{Labels, Name, Taint, round_up};
 use crate::platform::kubernetes::{Api, ApiError, Quantity, WireTaint};
 
 const NODE_POOLS: &str = "/apis/karpenter.sh/v1/nodepools";
@@ -101,7 +101,7 @@ impl NodePool {
                 _ => None,
             }
         });
-        Some(((allowed.reduce(f64::min)? - 1e-9).ceil() as u32).max(nodes))
+        Some((round_up(allowed.reduce(f64::min)?) as u32).max(nodes))
     }
 }
 

@@ -81,11 +81,6 @@ impl MetricGoal {
             MetricGoal::PerNode(per_node) => value / per_node,
         }
     }
-
-    /// Rounds a load up to whole nodes, but does not let 3.0000000001 nodes need a fourth.
-    pub fn whole_nodes(nodes: f64) -> f64 {
-        (nodes - 1e-9).ceil().max(0.0)
-    }
 }
 
 pub fn resolve(

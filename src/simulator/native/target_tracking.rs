@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::EcsModel;
-use crate::model::{Node, NodeState, Op, Sample, Snapshot, Span, Time, count_of};
+use crate::model::{Node, NodeState, Op, Sample, Snapshot, Span, Time, count_of, round_up};
 use crate::policy::{Metric, MetricGoal};
 use crate::simulator::{Autoscaler, Decision, NodeSpec};
 
@@ -96,7 +96,7 @@ impl Autoscaler for TargetTracking {
             let ahead = |buffer| tracker.forecast(now).max(tracker.forecast(now + buffer));
             let highest = tracker.recent.front().map_or(0.0, |&(_, needed)| needed);
             let needed = self.buffer.map_or(0.0, ahead).max(highest);
-            tracker.wanted = MetricGoal::whole_nodes(needed / self.share) as u32;
+            tracker.wanted = round_up(needed / self.share) as u32;
         }
         let size = |spec: &NodeSpec| {
             let own = self.trackers.iter().filter(|tracker| tracker.metric.pool == spec.pool);

@@ -6,7 +6,9 @@ mod samples;
 
 pub use history::{HistoryLearner, LearnedHistory};
 
-use crate::model::{DisruptionReason, Node, NodeState, Reason, Rule, Span, Time, count_of};
+use crate::model::{
+    DisruptionReason, Node, NodeState, Reason, Rule, Span, Time, count_of, round_up,
+};
 use crate::planner::simulation::{SchedulingSimulation, SimulatedNode, because};
 use crate::planner::state::{MetricReading, UnitCheck, UnitMismatch};
 use crate::policy::{Metric, MetricGoal};
@@ -143,7 +145,7 @@ fn within_limit(metric: &Metric, reading: &MetricReading) -> (u32, Reason) {
             (value / per_node, None, Reason::MetricPerNode { name, value, per_node })
         }
     };
-    let nodes = MetricGoal::whole_nodes(nodes) as u32;
+    let nodes = round_up(nodes) as u32;
     let limit = reading.limit.map(|(_, limit)| limit).into_iter().chain(trial_size).min();
     // The limit only stops growth. It must never make the pool shrink.
     match limit.map(|limit| limit.max(covered)).filter(|&limit| limit < nodes) {
