@@ -15,7 +15,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, Request, Url};
 
-use super::{AwsError, load_config_with, with_causes};
+use super::{AwsError, load_config, load_config_with, with_causes};
 use crate::policy::{AwsKeys, Settings};
 
 /// AWS's own signers give a token this lifetime.
@@ -33,9 +33,13 @@ impl Signer {
 
     /// Signs for the region that is part of the host's name, or else for the configured region.
     pub async fn for_host(settings: &Settings, host: &str) -> Result<Signer, AwsError> {
-        let keys: AwsKeys = settings.platform.own.get();
-        let region = keys.region.or(region_in(host).map(str::to_owned));
-        let config = load_config_with(settings, AwsKeys { region, ..keys }).await?;
+        let mut loaded = load_config(settings).await;
+        // Credentials are fetched in the configured region, and in the host's only if there is none.
+        if let (Err(_), Some(region)) = (&loaded, region_in(host)) {
+            let keys = AwsKeys { region: Some(region.to_owned()), ..settings.platform.own.get() };
+            loaded = load_config_with(settings, keys).await;
+        }
+        let config = loaded?;
         let configured = config.region().map_or("", |region| region.as_ref());
         Ok(Signer::new(&config, region_in(host).unwrap_or(configured)))
     }

@@ -33,9 +33,9 @@ pub(crate) struct PoolRecord {
     pub raised_minimum: Option<Time>,
     /// The wake-up that is, or may be, scheduled on the platform.
     pub wake_up: Option<WakeUp>,
-    /// The wake-up that a write of unknown outcome replaces, and which may therefore still fire.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub replaced_wake_up: Option<WakeUp>,
+    /// These earlier wake-ups may still fire, because no write that replaces them is confirmed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced_wake_ups: Vec<WakeUp>,
     /// A wake-up and when it was deleted. It may have fired first without a read showing that yet.
     pub deleted_wake_up: Option<(WakeUp, Time)>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -183,7 +183,7 @@ impl PoolRecords {
     pub fn doubt_wake_up_times(&mut self) {
         for stored in self.0.values_mut() {
             (stored.deleted_wake_up.iter_mut().map(|(wake_up, _)| wake_up))
-                .chain(&mut stored.replaced_wake_up)
+                .chain(&mut stored.replaced_wake_ups)
                 .chain(&mut stored.wake_up)
                 .for_each(|wake_up| wake_up.at = LONG_AGO);
         }

@@ -172,8 +172,7 @@ impl Marks {
         }
         self.is_due(&write, now).then(|| {
             if wanted.is_some() && wanted != stored.wake_up {
-                let before = std::mem::replace(&mut stored.wake_up, wanted);
-                stored.replaced_wake_up = stored.replaced_wake_up.or(before);
+                stored.replaced_wake_ups.extend(std::mem::replace(&mut stored.wake_up, wanted));
                 self.rescheduled.insert(pool.clone());
             }
             write
@@ -232,12 +231,12 @@ impl Marks {
                 match outcome {
                     Some(Outcome::Accepted) => {
                         let deleted = stored.wake_up.take_if(|_| wake_up.is_none());
-                        let ended = stored.replaced_wake_up.take().or(deleted);
+                        let ended = deleted.or(std::mem::take(&mut stored.replaced_wake_ups).pop());
                         stored.deleted_wake_up =
                             ended.map(|ended| (ended, now)).or(stored.deleted_wake_up);
                     }
                     Some(Outcome::Refused(_)) | None if is_rescheduled => {
-                        stored.wake_up = stored.replaced_wake_up.take();
+                        stored.wake_up = stored.replaced_wake_ups.pop();
                     }
                     _ => {}
                 }
@@ -289,12 +288,11 @@ fn covers(shown: &Mark, wanted: &Mark) -> bool {
 pub fn claim_wake_ups(pools: &mut PoolRecords, view: &Snapshot, listed: Time, settings: &Settings) {
     for pool in &settings.pools {
         let stored = pools.entry(settings, &pool.name);
-        let until_now = |wake_up: Option<WakeUp>| wake_up.map(|it| (it, view.time));
-        let last_chances =
-            [until_now(stored.wake_up), until_now(stored.replaced_wake_up), stored.deleted_wake_up];
+        let scheduled = stored.wake_up.iter().chain(&stored.replaced_wake_ups);
+        let last_chances: Vec<(WakeUp, Time)> =
+            scheduled.map(|&it| (it, view.time)).chain(stored.deleted_wake_up).collect();
         stored.deleted_wake_up.take_if(|(_, deleted)| listed - *deleted >= MAX_READ_LAG);
-        let fired =
-            last_chances.into_iter().flatten().filter(|(it, until)| it.at - WAKE_UP_SKEW <= *until);
+        let fired = last_chances.into_iter().filter(|(it, until)| it.at - WAKE_UP_SKEW <= *until);
         for (WakeUp { min, max, .. }, _) in fired {
             let bounds = [(ProviderSetting::MinSize, min), (ProviderSetting::MaxSize, max)];
             for (setting, nodes) in bounds {

@@ -151,7 +151,7 @@ impl AcceptedWrites {
             let listed =
                 view.provider_settings_of_mut(pool).and_then(|values| values.get_mut(setting));
             let listed = listed.filter(|listed| write.overrides_read(listed, read));
-            // An unknown value may be older than the write, so later reads may still lag.
+            // A read that shows some third value may be older still, so the write is kept for the next.
             listed.map(|listed| *listed = write.value.clone()).is_some()
                 || read.time - write.at < MAX_READ_LAG
         });

@@ -62,6 +62,9 @@ pub fn repack(sim: &mut SchedulingSimulation) {
     if next.is_some_and(|next| !sim.is_due(next)) || is_busy {
         return;
     }
+    if sim.state.commitments.futile_repacking.is_some_and(|then| then != sim.total_demand()) {
+        sim.state.commitments.futile_repacking = None;
+    }
     let mut buyers = Buyer::all(sim);
     buyers.iter().flatten().for_each(|buyer| buyer.valuation.remember_risks(sim));
     let proposals = propose(sim, &mut buyers);
@@ -233,7 +236,7 @@ fn may_replace(sim: &SchedulingSimulation, index: usize, node: &Node) -> bool {
         && !(sim_node.is_unused() || would_go_to_spot)
         && sim.placed_on(sim_node).all(|(demand, _)| demand.purpose.is_spare())
         && sim.why_immovable(node).is_none()
-        && !sim.state.commitments.retry_after.contains_key(&node.id)
+        && !(node.is_empty() && sim.state.commitments.futile_repacking.is_some())
         && (sim_node.offering.is_some() || sim.why_at_floor(index).is_none())
 }
 

@@ -82,7 +82,7 @@ pub fn choose(sim: &mut SchedulingSimulation) {
 }
 
 /// A chosen node that is left empty may be too small for any task, so it does not count towards the
-/// on-demand share. Once it has gone, `spot_mix` launches one that holds the tasks of a spot node.
+/// on-demand share. In its place, `spot_mix` launches one that holds the tasks of a spot node.
 fn only_pads_the_mix(sim: &SchedulingSimulation, candidate: &Candidate) -> bool {
     let node = &sim.nodes[candidate.index];
     node.offering.is_some()

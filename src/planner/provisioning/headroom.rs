@@ -47,10 +47,11 @@ impl<'a> SchedulingSimulation<'a> {
         purpose: Purpose,
         scope: impl Fn(&Pool) -> bool,
     ) -> Option<Demand<'a>> {
-        let allowed: Arc<[bool]> = self.pools.iter().map(|pool| scope(pool.policy)).collect();
+        let allowed: Arc<[bool]> =
+            self.pools.iter().map(|pool| scope(pool.policy) && !pool.gives_up_spare).collect();
         let mut sleeping = self.pools.iter().filter(|pool| pool.shut_down && scope(pool.policy));
         let asleep = sleeping.any(|pool| pool.suits(&requirements));
-        let wanted = count > 0 && allowed.contains(&true) && !asleep && !self.spare_is_preempted;
+        let wanted = count > 0 && allowed.contains(&true) && !asleep;
         wanted.then(|| Demand {
             pools: allowed.contains(&false).then_some(allowed),
             ..Demand::new(requirements, count, purpose)

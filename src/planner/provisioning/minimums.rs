@@ -1,13 +1,17 @@
 //! Keeps pools and the cluster at their minimum sizes, and puts tasks before spare room at a limit.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
+use super::choosing::Buyer;
 use super::spot::LifecycleMix;
 use super::{choosing, new_nodes, spot};
 use crate::model::{Reason, Rule};
 use crate::planner::simulation::{
-    Demand, Phase, Purpose, SchedulingSimulation, SimulatedPool, Totals, weight,
+    Demand, Phase, Purpose, SchedulingSimulation, SimulatedNode, Totals, weight,
 };
+
+/// Each demand that is tried ranks a pool's offerings, so this bounds the time of a plan at a limit.
+const MAX_BLOCKED_DEMANDS: usize = 4;
 
 pub fn keep_min_nodes(sim: &mut SchedulingSimulation) {
     for pool in 0..sim.pools.len() {
@@ -63,56 +67,65 @@ pub fn keep_minimums(sim: &mut SchedulingSimulation) {
 
 /// Gives up spare nodes if only they keep a pending task or a pool's minimum from fitting a limit.
 pub fn put_tasks_first(sim: &mut SchedulingSimulation) {
-    let is_blocked = |demand: &&Demand| {
+    for index in 0..sim.pools.len() {
+        let (room, blocker) = sim.room(index);
+        let pool = &sim.pools[index];
+        let is_at_max = room == 0 && matches!(blocker, Reason::AtMaxNodes { .. });
+        // Only in a pool that chooses could a new node hold a task that the spare nodes do not.
+        if pool.closed.is_some() || pool.choices.is_none() && (room > 0 || is_at_max) {
+            continue;
+        }
+        let is_short = room == 0 && pool.size < pool.min_nodes();
+        let mut blocked = blocked_demands(sim, index);
+        blocked.retain(|&demand| !could_launch(sim, index, demand));
+        let frees = |sim: &mut SchedulingSimulation| {
+            is_short && sim.room(index).0 > 0
+                || blocked.iter().any(|&demand| could_launch(sim, index, demand))
+        };
+        if (is_short || !blocked.is_empty()) && without_spare_nodes(sim, frees) {
+            for (other, pool) in sim.pools.iter_mut().enumerate() {
+                pool.gives_up_spare |= other == index || !is_at_max;
+            }
+        }
+    }
+    let gives_way = sim.pools.iter().any(|pool| pool.gives_up_spare);
+    sim.plan.notes.extend(gives_way.then_some(Reason::SpareGivesWay));
+}
+
+/// Lists the first few pending demands that a limit may have blocked, and that the pool could serve.
+fn blocked_demands(sim: &SchedulingSimulation, pool: usize) -> Vec<usize> {
+    let is_blocked = |demand: &Demand| {
         let is_limit = matches!(
             demand.blocker,
             Some(Reason::AtLimit(_) | Reason::AtMaxNodes { .. } | Reason::NoOffering(_))
         );
-        demand.purpose == Purpose::Pending && is_limit
+        is_limit
+            && demand.purpose == Purpose::Pending
+            && sim.pools[pool].suits(&demand.requirements)
+            && new_nodes::may_launch(sim, demand, &new_nodes::suits(sim, demand))[pool]
     };
-    let is_short = |pool: &SimulatedPool| pool.closed.is_none() && pool.size < pool.min_nodes();
-    if !sim.demands.iter().any(|demand| is_blocked(&demand)) && !sim.pools.iter().any(is_short) {
-        return;
-    }
-    let now = launchable(sim);
-    let freed = without_spare_nodes(sim, launchable);
-    let frees = |&(index, offering): &(usize, Option<usize>)| {
-        let (pool, node) = (&sim.pools[index], sim.node_of(index, offering, Phase::Planned));
-        // The spare nodes of a pool that chooses may be too small for a task that a new node holds.
-        let serves = |demand: &Demand| {
-            (offering.is_some() || matches!(demand.blocker, Some(Reason::AtLimit(_))))
-                && node.copies(&demand.requirements) > 0
-                && sim.admits(&node, None, &demand.requirements)
-        };
-        is_short(pool) && sim.room(index).0 == 0
-            || sim.demands.iter().filter(is_blocked).any(serves)
-    };
-    sim.spare_is_preempted = freed.difference(&now).any(frees);
-    sim.plan.notes.extend(sim.spare_is_preempted.then_some(Reason::SpareGivesWay));
+    sim.demands.iter().positions(is_blocked).take(MAX_BLOCKED_DEMANDS).collect()
 }
 
-/// Lists each pool that the limits let launch a node. A pool that chooses has an entry per offering.
-fn launchable(sim: &SchedulingSimulation) -> BTreeSet<(usize, Option<usize>)> {
-    let mut launchable = BTreeSet::new();
-    for pool in (0..sim.pools.len()).filter(|&pool| sim.room(pool).0 > 0) {
-        let Some(choices) = &sim.pools[pool].choices else {
-            launchable.insert((pool, None));
-            continue;
-        };
-        let room = sim.room_by_offering(pool);
-        let is_open = |&at: &usize| choices.offerings[at].domain.is_some() && room(at) > 0;
-        launchable.extend((0..choices.offerings.len()).filter(is_open).map(|at| (pool, Some(at))));
-    }
-    launchable
+fn could_launch(sim: &mut SchedulingSimulation, pool: usize, demand: usize) -> bool {
+    sim.room(pool).0 > 0
+        && Buyer::of(sim, pool).is_none_or(|mut buyer| {
+            let demand = &sim.demands[demand];
+            !buyer.shortlist(sim, demand, demand.requirements.requests, None, 1).is_empty()
+        })
 }
 
 /// Calls `judge` while the unused nodes that could be removed do not count against the limits.
-fn without_spare_nodes<T>(
+fn without_spare_nodes(
     sim: &mut SchedulingSimulation,
-    judge: impl FnOnce(&SchedulingSimulation) -> T,
-) -> T {
+    judge: impl FnOnce(&mut SchedulingSimulation) -> bool,
+) -> bool {
     let before: Vec<(u32, Totals)> = sim.pools.iter().map(|it| (it.size, it.totals)).collect();
-    for node in sim.nodes.iter().filter(|node| node.phase != Phase::Cordoned && node.is_unused()) {
+    let is_spare = |node: &&SimulatedNode| {
+        let is_kept = node.live.is_some_and(|live| live.protected || live.hosts_daemon);
+        node.phase != Phase::Cordoned && node.is_unused() && !is_kept
+    };
+    for node in sim.nodes.iter().filter(is_spare) {
         let Some(pool) = node.pool.map(|pool| &mut sim.pools[pool]) else { continue };
         if pool.policy.scale_down.is_enabled && pool.size > pool.floor() {
             pool.size -= 1;

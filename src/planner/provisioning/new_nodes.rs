@@ -130,7 +130,7 @@ pub fn provision(sim: &mut SchedulingSimulation, range: Range<usize>, ranks: &[u
             continue;
         };
         let LaunchOption { source, packing, .. } = option;
-        // A repacking cannot foresee how a later plan packs, and it must not buy its own node again.
+        // If a repacking is replacing an empty node just like the new one, that node stays instead.
         let is_launch = source.unclaimed.is_none() && !sim.demands[lead.demand].optional;
         let is_twin = |index: &mut usize| {
             let node = &sim.nodes[*index];
@@ -138,7 +138,8 @@ pub fn provision(sim: &mut SchedulingSimulation, range: Range<usize>, ranks: &[u
         };
         let twin = replaced.extract_if(.., is_twin).next();
         if let Some(index) = twin {
-            sim.cancel_and_back_off(index, Reason::NeededAgain);
+            sim.cancel_disruption(index, Reason::NeededAgain);
+            sim.state.commitments.futile_repacking = Some(sim.total_demand());
             mix.add(sim.pools[source.pool].lifecycle());
             for &(position, count) in &packing.counts {
                 let requirements = &sim.demands[unmet[position].demand].requirements;

@@ -12,7 +12,7 @@ use crate::planner::template::ExtraResources;
 pub fn ask(sim: &mut SchedulingSimulation) {
     for pool in 0..sim.pools.len() {
         let percent = sim.pools[pool].policy.scaling.target_capacity;
-        if percent == 100 || sim.spare_is_preempted || sim.pools[pool].shut_down {
+        if percent == 100 || sim.pools[pool].gives_up_spare || sim.pools[pool].shut_down {
             continue;
         }
         let peers = lifecycle_peers(sim, pool);

@@ -55,8 +55,6 @@ pub struct SchedulingSimulation<'a> {
     pub budgets: BTreeMap<Name, u32>,
     /// This has one entry per pool, and is filled in when a rule first wants to remove a node.
     pub rate_limits: Option<Vec<ScaleDownRateLimit>>,
-    /// This is set when spare nodes must be given up so that tasks fit under a limit.
-    pub spare_is_preempted: bool,
     /// Each of these asks is met by the listed pools together.
     pub shared_asks: Vec<(Vec<usize>, Ask)>,
     pub plan: Plan,
@@ -87,7 +85,6 @@ impl<'a> SchedulingSimulation<'a> {
             topology: TopologyCounts::default(),
             budgets: snapshot.budgets.clone(),
             rate_limits: None,
-            spare_is_preempted: false,
             shared_asks: Vec::new(),
             plan: Plan { time: now, wake, ..Plan::default() },
         };

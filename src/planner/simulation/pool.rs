@@ -22,8 +22,11 @@ pub const ASSUMED_START_UP: Span = Span::minutes(5);
 pub struct SimulatedPool<'a> {
     pub policy: &'a Pool,
     pub observed: Option<&'a PoolState>,
-    /// This is the cloud's target size, including a launch that may have happened and any `surplus`.
+    /// This is the cloud's target size, including a launch that may have happened.
     target: u32,
+    /// These nodes are listed beyond the target of their offering, or of the pool's own group. They
+    /// do not fill the requests for other offerings.
+    pub surplus: u32,
     /// In a pool that chooses its types, each offering's size replaces that of the template.
     pub template: Option<NodeTemplate>,
     /// This is set if headroomd launches the types of its choice in this pool.
@@ -84,6 +87,8 @@ pub struct SimulatedPool<'a> {
     pub waking: bool,
     /// This is set if the pool stays on, and the tasks of sleeping pools would fill any spare room.
     pub launches_no_spare: bool,
+    /// This is set when the pool's spare nodes must go, so that tasks fit under a limit.
+    pub gives_up_spare: bool,
 }
 
 impl<'a> SimulatedPool<'a> {
@@ -144,10 +149,10 @@ impl<'a> SimulatedPool<'a> {
         SimulatedPool {
             policy,
             observed,
-            target: observed.map_or(0, |observed| {
-                let surplus = policy.choose.as_ref().map_or(0, |_| surplus(observed, snapshot));
-                adjustments.target(observed).saturating_add(surplus)
-            }),
+            target: observed.map_or(0, |observed| adjustments.target(observed)),
+            surplus: observed
+                .filter(|_| policy.choose.is_some())
+                .map_or(0, |it| surplus(it, snapshot)),
             closed,
             template,
             choices,
@@ -186,6 +191,7 @@ impl<'a> SimulatedPool<'a> {
             wakes_at: None,
             waking: false,
             launches_no_spare: false,
+            gives_up_spare: false,
         }
     }
 
@@ -265,9 +271,9 @@ impl<'a> SimulatedPool<'a> {
         })
     }
 
-    /// Returns the cloud's target size, or the number of live nodes if that is larger.
+    /// Counts the live nodes, and those that have been requested and are not listed yet.
     pub fn actual(&self) -> u32 {
-        self.target.max(self.listed)
+        self.target.saturating_add(self.surplus).max(self.listed)
     }
 
     /// Returns whether this is a mixed pool that launches on-demand nodes because spot has failed.
@@ -460,8 +466,6 @@ impl<'a> SimulatedPool<'a> {
     }
 }
 
-/// Counts the nodes that are listed beyond the target of their offering, or of the pool's own group.
-/// They do not fill the requests for other offerings.
 fn surplus(observed: &PoolState, snapshot: &Snapshot) -> u32 {
     let own_target = observed.target.saturating_sub(observed.chosen_target());
     let listed = snapshot.nodes_of(&observed.name).counts_by(Node::chosen_offering);

@@ -132,6 +132,10 @@ pub struct Commitments {
     /// This is the total demand at which a node was emptied and then needed again, because the
     /// scheduler put its tasks where headroom was. Consolidation pauses until the demand changes.
     pub futile_consolidation: Option<Resources>,
+    /// This is the total demand at which a repacking would have bought its own empty node again. No
+    /// empty node is repacked until the demand changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub futile_repacking: Option<Resources>,
     pub roll: Option<RollRun>,
     pub halted_rolls: BTreeMap<Name, HaltedRoll>,
     /// A roll returned these nodes to service because their drains were blocked.

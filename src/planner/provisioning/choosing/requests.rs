@@ -136,7 +136,7 @@ pub fn withdrawals(sim: &SchedulingSimulation, index: usize, size: &mut u32) -> 
     // A new offering does not take the place of a failed request in the pool's own group.
     if let Some(why) = pool.choices.as_ref().and(sim.why_requests_are_withdrawn(index)) {
         let kept = pool.size - sim.count_in(index, |node| node.phase == Phase::Planned);
-        if kept < *size {
+        if kept + pool.surplus < *size {
             *size = kept;
             actions.push(Action { op: Op::resize(pool.policy.name.clone(), kept), reason: why });
         }

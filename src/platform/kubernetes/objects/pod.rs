@@ -76,7 +76,7 @@ pub struct PodInterners {
     pub classes: Interner<EquivalenceClass>,
     pub constraints: Interner<PodConstraints>,
     pub node_names: Interner<Name>,
-    /// Nodes share these keys and values too.
+    /// These are the keys and values of the labels of both pods and nodes.
     pub labels: Interner<str>,
 }
 
