@@ -124,11 +124,10 @@ impl Snapshot {
         let runs = |node: Option<&Node>| {
             node.is_some_and(|node| !(boots && node.state == NodeState::Starting))
         };
-        let mut before: FxHashMap<&Name, (&Task, bool)> = earlier
-            .tasks()
-            .filter(is_workload)
-            .map(|(task, node)| (&task.id, (task, runs(node))))
-            .collect();
+        let workloads = || earlier.tasks().filter(is_workload);
+        let mut before: FxHashMap<&Name, (&Task, bool)> = FxHashMap::default();
+        before.reserve(workloads().count());
+        before.extend(workloads().map(|(task, node)| (&task.id, (task, runs(node)))));
         let mut news = Vec::new();
         let mut note = |at: Time, change: TaskChange, task: &Task| {
             news.push(TaskEvent { at, change, task: task.clone() });

@@ -23,6 +23,13 @@ pub struct Pod {
     pub class: Arc<EquivalenceClass>,
     pub place: Placement,
     pub created: Option<Time>,
+    pub extras: Arc<PodExtras>,
+    pub serves_dns: bool,
+}
+
+/// Holds the fields that few pods use. All other pods share one allocation of the defaults.
+#[derive(PartialEq, Eq, Hash)]
+pub struct PodExtras {
     /// The pod must not be evicted before this wall-clock time.
     pub protected_until: Time,
     /// No node is launched for the pod before this wall-clock time.
@@ -31,7 +38,6 @@ pub struct Pod {
     pub stops_by: Option<Time>,
     /// These volume claims were created for this pod alone, and are deleted with it.
     pub ephemeral_claims: Box<[Name]>,
-    pub serves_dns: bool,
 }
 
 #[derive(PartialEq)]
@@ -75,6 +81,7 @@ pub struct EquivalenceClass {
 pub struct PodInterners {
     pub classes: Interner<EquivalenceClass>,
     pub constraints: Interner<PodConstraints>,
+    pub extras: Interner<PodExtras>,
     pub node_names: Interner<Name>,
     /// These are the keys and values of the labels of both pods and nodes.
     pub labels: Interner<str>,
@@ -84,6 +91,7 @@ impl PodInterners {
     pub fn forget_unused(&mut self) {
         self.classes.forget_unused();
         self.constraints.forget_unused();
+        self.extras.forget_unused();
         self.node_names.forget_unused();
         self.labels.forget_unused();
     }
@@ -160,16 +168,19 @@ impl Pod {
             namespace: metadata.namespace.clone(),
         };
         let delay = metadata.annotations.scale_up_delay.parse::<Span>().ok();
-        Pod {
+        let extras = PodExtras {
+            protected_until: protected_until(&metadata, &status),
             delayed_until: (metadata.creation_timestamp.zip(delay))
                 .map_or(Time::MIN, |(created, delay)| created + delay),
+            stops_by: metadata.deletion_timestamp,
+            ephemeral_claims: ephemeral_claims.into(),
+        };
+        Pod {
             uid: metadata.uid.parse().ok(),
             class: interners.classes.intern(class),
             place,
             created: metadata.creation_timestamp,
-            protected_until: protected_until(&metadata, &status),
-            stops_by: metadata.deletion_timestamp,
-            ephemeral_claims: ephemeral_claims.into(),
+            extras: interners.extras.intern(extras),
             serves_dns: serves_dns && !is_stopping,
         }
     }

@@ -59,7 +59,7 @@ pub fn build_snapshot(
         let (node, may_wait) = match &pod.place {
             Placement::On(node) => (nodes_by_name.get_mut(&**node), false),
             Placement::Nominated(node) => (nodes_by_name.get_mut(&**node), true),
-            Placement::Unschedulable => (None, pod.delayed_until <= wall_time),
+            Placement::Unschedulable => (None, pod.extras.delayed_until <= wall_time),
             Placement::Undecided => continue,
         };
         // An expendable pod counts only while it is stopping on a node that headroomd drains, so
@@ -76,11 +76,11 @@ pub fn build_snapshot(
             kind: pod.class.kind,
             requirements: built.requirements,
             created,
-            protected: pod.protected_until > wall_time,
+            protected: pod.extras.protected_until > wall_time,
         };
         match node {
             Some(node) => {
-                let deadline = pod.stops_by.filter(|_| task.kind != TaskKind::Daemon);
+                let deadline = pod.extras.stops_by.filter(|_| task.kind != TaskKind::Daemon);
                 let deadline = deadline.map(|deadline| clock.at_wall_time(deadline));
                 node.stopping_until = node.stopping_until.max(deadline);
                 node.add_task(task);

@@ -28,6 +28,7 @@ pub fn add_nodes<'a>(
     clock: &Clock,
 ) -> NodesByName<'a> {
     let (mut nodes_by_name, mut claimed) = (NodesByName::default(), FxHashMap::default());
+    nodes_by_name.reserve(objects.nodes.rows.len());
     let gpus = Gpus::new(objects);
     for (name, kube) in &objects.nodes.rows {
         if let Some(address) = registry.claim_on(name, kube) {

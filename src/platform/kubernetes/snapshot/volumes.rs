@@ -46,7 +46,7 @@ pub fn detaching_from(objects: &Objects) -> impl Iterator<Item = &Name> {
     if !unused.is_empty() {
         for pod in objects.pods.rows.values() {
             let Some(node) = pod.bound_to() else { continue };
-            let names = pod.class.claims.iter().chain(&pod.ephemeral_claims);
+            let names = pod.class.claims.iter().chain(&pod.extras.ephemeral_claims);
             for claim in names.filter_map(|name| objects.claims.rows.get(name)) {
                 unused.remove(&(node, &claim.volume_name));
             }

@@ -63,7 +63,7 @@ impl Scheduler {
     pub(crate) async fn evict_services(&self, id: &Name, events: &Events) -> Result<(), Outcome> {
         let now = Clock::WALL.now();
         let services = self.running_on(id, |_, pod| {
-            pod.class.kind == TaskKind::Service && pod.protected_until <= now
+            pod.class.kind == TaskKind::Service && pod.extras.protected_until <= now
         });
         let node = &self.node_of(id).unwrap_or_default().0;
         let evict = |pod: Target| async move {
@@ -109,7 +109,8 @@ impl Scheduler {
         let (now, expected) = (Clock::WALL.now(), self.state().expected.clone());
         let pods = self.running_on(id, |key, pod| {
             pod.class.is_expendable
-                || pod.protected_until <= now && expected.contains_key(&(id.clone(), key.clone()))
+                || pod.extras.protected_until <= now
+                    && expected.contains_key(&(id.clone(), key.clone()))
         });
         let stop = |pod| async move {
             match self.evict(&pod).await {
@@ -209,7 +210,7 @@ impl Scheduler {
         for json in items.into_iter().flatten().map(|item| item.get()) {
             let key = Header::of(json).map_err(unconfirmed)?.key();
             let current = Pod::read(json, objects).map_err(ApiError::new).map_err(unconfirmed)?;
-            let is_protected = current.protected_until > Clock::WALL.now();
+            let is_protected = current.extras.protected_until > Clock::WALL.now();
             let is_known =
                 expected.get(&(id.clone(), key.clone())).is_some_and(|&was| was || !is_protected);
             let is_leaving = current.class.is_stopping || current.class.is_expendable;

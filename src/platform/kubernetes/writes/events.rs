@@ -93,7 +93,9 @@ impl Events {
                 continue;
             };
             let why = match &pod.class.constraints.unmodelled {
-                _ if pod.protected_until > now => "an annotation forbids its eviction".to_owned(),
+                _ if pod.extras.protected_until > now => {
+                    "an annotation forbids its eviction".to_owned()
+                }
                 Some(constraint) => {
                     format!("headroomd cannot tell where else it fits ({constraint})")
                 }
