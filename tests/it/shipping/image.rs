@@ -245,7 +245,7 @@ fn the_ecs_task_scales_a_cluster_with_its_state_in_postgresql() {
     let definition: Value = serde_json::from_str(&read("config/ecs-task-definition.json")).unwrap();
     let (container, mut spec) = (&definition["containerDefinitions"][0], Spec::of_image());
     assert_eq!(container["user"], IMAGE["User"]);
-    let (cloud, database) = (MotoEcs::create("image"), Database::create());
+    let (cloud, database) = (MotoEcs::create("fargate"), Database::create());
     let name = &cloud.name;
     let policy = format!(
         "name = '{name}'\nmode = 'drive'\nplatform.kind = 'ecs'\npools.{name}.max_nodes = 3"
