@@ -9,7 +9,9 @@ mod signer;
 use std::error::Error;
 use std::time::Duration;
 
+use aws_config::default_provider::region::DefaultRegionChain;
 use aws_config::identity::IdentityCache;
+use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::sts::AssumeRoleProvider;
@@ -74,17 +76,23 @@ impl AwsError {
 
 /// Loads one cluster's region, endpoint and credentials. Credentials are fetched on first use.
 pub async fn load_config(settings: &Settings) -> Result<SdkConfig, AwsError> {
-    load_config_with(settings, settings.platform.own.get()).await
+    load_config_or_in(settings, None).await
 }
 
-async fn load_config_with(settings: &Settings, keys: AwsKeys) -> Result<SdkConfig, AwsError> {
+/// Uses the region `fallback` if neither the policy nor the AWS settings name one.
+async fn load_config_or_in(
+    settings: &Settings,
+    fallback: Option<Region>,
+) -> Result<SdkConfig, AwsError> {
+    let keys: AwsKeys = settings.platform.own.get();
     // On a platform that is not an AWS service, `endpoint` is that platform's API and not AWS's.
     let endpoint = settings.platform.endpoint.as_ref().filter(|_| settings.kind.uses_aws_endpoint);
     let endpoint = endpoint.map(|endpoint| endpoint.trim().to_owned());
-    let config = load(&keys, endpoint.as_deref()).await?;
+    let config = load(&keys, endpoint.as_deref(), fallback.clone()).await?;
     let reload = move || {
-        let (keys, endpoint) = (keys.clone(), endpoint.clone());
-        async move { load(&keys, endpoint.as_deref()).await.ok()?.credentials_provider() }.boxed()
+        let (keys, endpoint, fallback) = (keys.clone(), endpoint.clone(), fallback.clone());
+        async move { load(&keys, endpoint.as_deref(), fallback).await.ok()?.credentials_provider() }
+            .boxed()
     };
     let credentials = CachedCredentials::new(config.credentials_provider(), Box::new(reload));
     let credentials = SharedCredentialsProvider::new(credentials.map_err(AwsError::new)?);
@@ -93,18 +101,24 @@ async fn load_config_with(settings: &Settings, keys: AwsKeys) -> Result<SdkConfi
     Ok(config.credentials_provider(credentials).build())
 }
 
-async fn load(keys: &AwsKeys, endpoint: Option<&str>) -> Result<SdkConfig, AwsError> {
+async fn load(
+    keys: &AwsKeys,
+    endpoint: Option<&str>,
+    fallback: Option<Region>,
+) -> Result<SdkConfig, AwsError> {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .operation_attempt_timeout(ATTEMPT_TIMEOUT);
     let mut loader =
         aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
-    if let Some(region) = &keys.region {
-        loader = loader.region(Region::new(region.trim().to_owned()));
-    }
+    let mut of_aws_settings = DefaultRegionChain::builder();
     if let Some(profile) = &keys.profile {
         loader = loader.profile_name(profile);
+        of_aws_settings = of_aws_settings.profile_name(profile);
     }
+    let of_policy = keys.region.as_ref().map(|region| Region::new(region.trim().to_owned()));
+    let region = RegionProviderChain::first_try(of_policy).or_else(of_aws_settings.build());
+    loader = loader.region(region.or_else(fallback));
     if let Some(endpoint) = endpoint {
         loader = loader.endpoint_url(endpoint);
     }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use aws_config::SdkConfig;
+use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sigv4::http_request::{
@@ -15,8 +15,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, Request, Url};
 
-use super::{AwsError, load_config, load_config_with, with_causes};
-use crate::policy::{AwsKeys, Settings};
+use super::{AwsError, load_config_or_in, with_causes};
+use crate::policy::Settings;
 
 /// AWS's own signers give a token this lifetime.
 const MSK_TOKEN_LIFETIME: Duration = Duration::from_secs(900);
@@ -33,13 +33,9 @@ impl Signer {
 
     /// Signs for the region that is part of the host's name, or else for the configured region.
     pub async fn for_host(settings: &Settings, host: &str) -> Result<Signer, AwsError> {
-        let mut loaded = load_config(settings).await;
         // Credentials are fetched in the configured region, and in the host's only if there is none.
-        if let (Err(_), Some(region)) = (&loaded, region_in(host)) {
-            let keys = AwsKeys { region: Some(region.to_owned()), ..settings.platform.own.get() };
-            loaded = load_config_with(settings, keys).await;
-        }
-        let config = loaded?;
+        let of_host = region_in(host).map(|region| Region::new(region.to_owned()));
+        let config = load_config_or_in(settings, of_host).await?;
         let configured = config.region().map_or("", |region| region.as_ref());
         Ok(Signer::new(&config, region_in(host).unwrap_or(configured)))
     }

@@ -384,7 +384,7 @@ class ManagedPrometheus(JsonHandler):
             check_sigv4(request, "aps", given)
         except Refused as refusal:
             return self.reply(403, {"message": str(refusal)}, "InvalidSignatureException")
-        query = ARGUMENTS.prometheus + self.path.removeprefix("/workspaces/ws-1")
+        query = ARGUMENTS.prometheus + self.path.partition("/workspaces/ws-1")[2]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(query) as answer:
             self.reply(200, json.load(answer))
 

@@ -268,6 +268,22 @@ fn queries_of_amazon_s_prometheus_are_signed_with_the_keys_that_the_file_has_now
 }
 
 #[test]
+fn queries_are_signed_for_the_region_in_the_host_s_name_whatever_region_is_configured() {
+    let prometheus = Prometheus::start();
+    let front = Front::start("--prometheus", &prometheus.url);
+    // The name cannot resolve, so the front is reached as a proxy. It accepts only us-east-1.
+    let table = "[metrics.load]\nper_node = 1\ninterval = '1s'\n[metrics.load.prometheus]
+        url = 'http://aps-workspaces.us-east-1.amazonaws.invalid/workspaces/ws-1'
+        sigv4 = true\nquery = 'vector(3)'";
+    for configured in [Some(("AWS_REGION", "eu-west-1")), None] {
+        let dir = TestDir::with_policy(&policy("shop", table));
+        let mut run = front.with_aws_file(dir.command(&["run"]), "own");
+        run.env("HTTP_PROXY", format!("http://127.0.0.1:{}", front.ports["aps"]));
+        expect_nodes(&Daemon::start(run.env_remove("AWS_REGION").envs(configured)), "shop", 3);
+    }
+}
+
+#[test]
 fn the_api_and_the_webhook_follow_their_tokens_and_an_unusable_one_opens_nothing() {
     let (old, new) = ("hunter-0123456789-old", "hunter-0123456789-new");
     let webhook = Webhook::start(204);
