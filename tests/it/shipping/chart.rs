@@ -73,6 +73,20 @@ fn each_mode_may_write_only_what_it_needs() {
 }
 
 #[test]
+fn on_a_cloud_the_daemon_stays_off_spot_nodes_and_off_those_that_it_chose_too() {
+    let all = objects(&[&on_platform("eks")]);
+    let daemon = all.iter().find(|object| object["kind"] == "StatefulSet").unwrap();
+    let affinity = &daemon["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
+    let terms = &affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+    let [term] = terms.as_array().unwrap().as_slice() else { panic!("{affinity}") };
+    for (key, spot) in [("eks.amazonaws.com/capacityType", "SPOT"), ("headroomd/lifecycle", "spot")]
+    {
+        let rule = json!({"key": key, "operator": "NotIn", "values": [spot]});
+        assert!(term["matchExpressions"].as_array().unwrap().contains(&rule), "{term}");
+    }
+}
+
+#[test]
 fn on_a_cloud_a_live_release_is_undone_under_the_daemons_identity() {
     let hooks = |flags: &[&str]| {
         let is_hook = |it: &Value| it["metadata"]["annotations"]["helm.sh/hook"] == "post-delete";
