@@ -21,6 +21,8 @@ const POSTGRES_CONNECTIONS: u32 = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The ping's timeout is long, because replacing a connection would cost a busy replica even more.
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The cache is only 256 KiB, because the kernel caches the file too. A larger one fills with the journal.
+const SQLITE_SESSION: &str = "PRAGMA journal_mode = WAL; PRAGMA cache_size = -256";
 /// The timeout makes a replica that freezes in a transaction lose its row locks before its leases.
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; \
                                 SET default_transaction_isolation = 'read committed'";
@@ -39,7 +41,7 @@ impl Store {
                     return Err(error);
                 }
                 make_private(path);
-                sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&store.pool).await?;
+                sqlx::raw_sql(SQLITE_SESSION).execute(&store.pool).await?;
                 store
             }
             Location::Postgres(url) => Store::connect_postgres(location, url).await?,
