@@ -45,8 +45,10 @@ impl Interner<str> {
         if !name.is_heap_allocated() {
             return name.clone();
         }
-        let shared = self.0.get(name.as_str()).cloned().unwrap_or_else(|| name.clone().into());
-        self.0.insert(shared.clone());
-        shared.into()
+        if let Some(shared) = self.0.get(name.as_str()) {
+            return shared.clone().into();
+        }
+        self.0.insert(name.clone().into());
+        name.clone()
     }
 }

@@ -76,9 +76,9 @@ pub struct EquivalenceClass {
     pub is_unstarted: bool,
 }
 
-/// Holds the values that many pods share.
+/// Holds the values that many pods or nodes share.
 #[derive(Default)]
-pub struct PodInterners {
+pub struct Interners {
     pub classes: Interner<EquivalenceClass>,
     pub constraints: Interner<PodConstraints>,
     pub extras: Interner<PodExtras>,
@@ -87,7 +87,7 @@ pub struct PodInterners {
     pub labels: Interner<str>,
 }
 
-impl PodInterners {
+impl Interners {
     pub fn forget_unused(&mut self) {
         self.classes.forget_unused();
         self.constraints.forget_unused();
@@ -112,7 +112,7 @@ impl Pod {
     fn new(
         wire: Object<PodSpec, PodStatus>,
         fault: Option<Name>,
-        interners: &mut PodInterners,
+        interners: &mut Interners,
     ) -> Pod {
         let Object { metadata, mut spec, status } = wire;
         let is_stopping = metadata.deletion_timestamp.is_some();
@@ -185,7 +185,7 @@ impl Pod {
         }
     }
 
-    pub fn parse(json: &str, interners: &mut PodInterners) -> serde_json::Result<Pod> {
+    pub fn parse(json: &str, interners: &mut Interners) -> serde_json::Result<Pod> {
         let error = match serde_json::from_str(json) {
             Ok(wire) => return Ok(Pod::new(wire, None, interners)),
             Err(error) => error.to_string(),

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::metadata::Object;
 use super::node::KubeNode;
 use super::other_kinds::{DaemonSet, DisruptionBudget, Namespace, ResourceSlice};
-use super::pod::{Placement, Pod, PodInterners};
+use super::pod::{Interners, Placement, Pod};
 use super::volume::{Attachment, Claim, StorageClass, Volume};
 use crate::model::Name;
 
@@ -26,7 +26,7 @@ pub struct Objects {
     pub classes: Table<StorageClass>,
     pub attachments: Table<Attachment>,
     pub slices: Table<ResourceSlice>,
-    pub interners: PodInterners,
+    pub interners: Interners,
 }
 
 impl Objects {
