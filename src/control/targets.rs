@@ -3,14 +3,9 @@
 
 use crate::model::{OfferingId, Op, PoolState, Snapshot};
 
-pub(super) fn target_of(pool: &PoolState, part: Option<&OfferingId>) -> u32 {
-    let own = || pool.target.saturating_sub(pool.chosen_target());
-    part.map_or_else(own, |id| pool.offering_target(id))
-}
-
 /// Sets one part of the target, and moves the pool's whole target with it.
 pub(super) fn set_target(pool: &mut PoolState, part: Option<&OfferingId>, nodes: u32) {
-    pool.target = pool.target.saturating_sub(target_of(pool, part)).saturating_add(nodes);
+    pool.target = pool.target.saturating_sub(pool.target_of(part)).saturating_add(nodes);
     if let Some(id) = part {
         pool.set_offering_target(id, nodes);
     }

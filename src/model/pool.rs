@@ -157,6 +157,12 @@ impl PoolState {
         self.offering_targets.values().copied().fold(0, u32::saturating_add)
     }
 
+    /// Returns the part of `target` that is one offering's, or with `None` the pool's own group's.
+    pub fn target_of(&self, part: Option<&OfferingId>) -> u32 {
+        let own = || self.target.saturating_sub(self.chosen_target());
+        part.map_or_else(own, |id| self.offering_target(id))
+    }
+
     /// Sets one offering's target, and leaves `target` to the caller. A target of zero is not listed.
     pub fn set_offering_target(&mut self, id: &OfferingId, nodes: u32) {
         if nodes == 0 {

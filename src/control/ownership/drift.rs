@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use crate::control::pool_records::{Baseline, PoolRecord, PoolRecords};
-use crate::control::targets::target_of;
 use crate::model::{
     Lifecycle, Mode, Name, OneAtATime, PoolState, ProviderFlag, ProviderSetting, ProviderSettings,
     SettingValue, Snapshot, Span, Time, WHOLE_CLUSTER, counted, scope_of,
@@ -216,7 +215,7 @@ fn was_resized_by_hand(
         Mode::Drive => {
             // The cloud may lower an offering's target when it takes a node away.
             let is_own_lower =
-                target_of(state, None) < baseline.target.saturating_sub(baseline.chosen);
+                state.target_of(None) < baseline.target.saturating_sub(baseline.chosen);
             !baseline.upgrading
                 && (state.target > baseline.target || is_own_lower)
                 && stored.unconfirmed_size.is_none_or(|(most, _)| state.target > most)

@@ -139,7 +139,7 @@ impl Goals<'_> {
         ours: &SettingValue,
         original: &SettingValue,
     ) -> Progress {
-        let size = self.state.target.saturating_sub(self.state.chosen_target());
+        let size = self.state.target_of(None);
         let cuts =
             setting == ProviderSetting::MaxSize && original.number().is_some_and(|max| max < size);
         match self.state.provider_settings.get(&setting) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Generation, MAX_READ_LAG, ReadStart};
-use crate::control::targets::{part_changed_by, set_target, target_of};
+use crate::control::targets::{part_changed_by, set_target};
 use crate::model::{
     Name, NodeState, OfferingId, Op, Operation, PoolState, ProviderSetting, SettingValue, Snapshot,
     Span, Time,
@@ -67,7 +67,7 @@ impl<T: PartialEq> Written<T> {
 impl AcceptedWrites {
     pub fn accept(&mut self, op: &Op, view: &mut Snapshot, generation: Generation, now: Time) {
         let part = part_changed_by(op, view);
-        let before: Vec<u32> = view.pools.values().map(|it| target_of(it, part.as_ref())).collect();
+        let before: Vec<u32> = view.pools.values().map(|it| it.target_of(part.as_ref())).collect();
         let at = (generation, now);
         match op {
             Op::Drain { node } => record(&mut self.drains, node, (false, true), at),
@@ -95,7 +95,7 @@ impl AcceptedWrites {
         }
         view.assume(op);
         for (pool, before) in view.pools.values().zip(before) {
-            let after = target_of(pool, part.as_ref());
+            let after = pool.target_of(part.as_ref());
             if after != before {
                 self.zone_targets.insert(pool.name.clone(), pool.zone_targets.clone());
                 record(&mut self.targets, &(pool.name.clone(), part.clone()), (before, after), at);
@@ -127,7 +127,7 @@ impl AcceptedWrites {
         }
         self.targets.retain(|(pool, part), write| {
             let Some(state) = view.pools.get_mut(pool) else { return false };
-            let listed = target_of(state, part.as_ref());
+            let listed = state.target_of(part.as_ref());
             if !write.overrides_read(&listed, read) {
                 return false;
             }

@@ -76,11 +76,11 @@ pub fn put_tasks_first(sim: &mut SchedulingSimulation) {
             continue;
         }
         let is_short = room == 0 && pool.size < pool.min_nodes();
-        let mut blocked = blocked_demands(sim, index);
-        blocked.retain(|&demand| !could_launch(sim, index, demand));
+        let blocked = blocked_demands(sim, index);
+        let blocked = without_launch(sim, index, &blocked);
         let frees = |sim: &mut SchedulingSimulation| {
             is_short && sim.room(index).0 > 0
-                || blocked.iter().any(|&demand| could_launch(sim, index, demand))
+                || without_launch(sim, index, &blocked).len() < blocked.len()
         };
         if (is_short || !blocked.is_empty()) && without_spare_nodes(sim, frees) {
             for (other, pool) in sim.pools.iter_mut().enumerate() {
@@ -107,12 +107,17 @@ fn blocked_demands(sim: &SchedulingSimulation, pool: usize) -> Vec<usize> {
     sim.demands.iter().positions(is_blocked).take(MAX_BLOCKED_DEMANDS).collect()
 }
 
-fn could_launch(sim: &mut SchedulingSimulation, pool: usize, demand: usize) -> bool {
-    sim.room(pool).0 > 0
-        && Buyer::of(sim, pool).is_none_or(|mut buyer| {
-            let demand = &sim.demands[demand];
-            !buyer.shortlist(sim, demand, demand.requirements.requests, None, 1).is_empty()
-        })
+/// Lists those of the demands for which the pool could launch no node.
+fn without_launch(sim: &mut SchedulingSimulation, pool: usize, demands: &[usize]) -> Vec<usize> {
+    if demands.is_empty() || sim.room(pool).0 == 0 {
+        return demands.to_vec();
+    }
+    let Some(mut buyer) = Buyer::of(sim, pool) else { return Vec::new() };
+    let has_no_offering = |&demand: &usize| {
+        let demand = &sim.demands[demand];
+        buyer.shortlist(sim, demand, demand.requirements.requests, None, 1).is_empty()
+    };
+    demands.iter().copied().filter(has_no_offering).collect()
 }
 
 /// Calls `judge` while the unused nodes that could be removed do not count against the limits.

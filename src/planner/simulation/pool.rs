@@ -467,11 +467,9 @@ impl<'a> SimulatedPool<'a> {
 }
 
 fn surplus(observed: &PoolState, snapshot: &Snapshot) -> u32 {
-    let own_target = observed.target.saturating_sub(observed.chosen_target());
     let listed = snapshot.nodes_of(&observed.name).counts_by(Node::chosen_offering);
     let beyond = listed.into_iter().map(|(offering, nodes)| {
-        let target = offering.map_or(own_target, |id| observed.offering_target(&id));
-        count_of(nodes).saturating_sub(target)
+        count_of(nodes).saturating_sub(observed.target_of(offering.as_ref()))
     });
     beyond.sum()
 }
