@@ -29,7 +29,8 @@ struct State<T> {
     value: Arc<T>,
     built_from: Hashes,
     read_at: Instant,
-    is_current: bool,
+    /// This says why the files could not be used at the last read.
+    fault: Option<String>,
 }
 
 impl<T> Rotating<T> {
@@ -41,18 +42,18 @@ impl<T> Rotating<T> {
         // The files are hashed first, so that a change during the build is noticed later.
         let built_from = hashes(&files);
         let value = Arc::new(build()?);
-        let state = State { value, built_from, read_at: Instant::now(), is_current: true };
+        let state = State { value, built_from, read_at: Instant::now(), fault: None };
         Ok(Rotating { what, files, build: Box::new(build), state: Mutex::new(state) })
     }
 
     pub fn current(&self) -> Arc<T> {
         let mut state = self.state.lock();
         if state.read_at.elapsed() >= READ_EVERY {
-            let outcome = self.refresh(&mut state);
-            if let (Err(cause), true) = (&outcome, state.is_current) {
+            let fault = self.refresh(&mut state).err();
+            if let Some(cause) = fault.as_ref().filter(|_| fault != state.fault) {
                 warn!(cause, "the earlier {} stays in use", self.what);
             }
-            (state.read_at, state.is_current) = (Instant::now(), outcome.is_ok());
+            (state.read_at, state.fault) = (Instant::now(), fault);
         }
         state.value.clone()
     }

@@ -83,6 +83,7 @@ impl Tokens {
             (true, _) => return Ok(()),
             (_, true) if only_reads => return Ok(()),
             (_, true) => (StatusCode::FORBIDDEN, "this token may only read"),
+            _ if !given.is_empty() => (StatusCode::UNAUTHORIZED, "this is not the daemon's token"),
             _ => (
                 StatusCode::UNAUTHORIZED,
                 "send the daemon's token, as `Authorization: Bearer TOKEN` or with --token-file",

@@ -304,8 +304,16 @@ fn the_api_and_the_webhook_follow_their_tokens_and_an_unusable_one_opens_nothing
         assert!(is_taken(old, 10.0) && !is_taken("", 10.0));
         daemon.log().contains("the earlier API token stays").then_some(()).ok_or("there is none")
     });
+    dir.write("token", "");
+    wait_for("a warning with the new cause", || {
+        assert!(is_taken(old, 10.0));
+        let warnings = daemon.log().matches("the earlier API token stays").count();
+        (warnings == 2).then_some(()).ok_or(warnings)
+    });
     dir.write("token", new);
     wait_for("the new token", || is_taken(new, 30.0).then_some(()).ok_or("it is refused"));
+    let refused = client.get(format!("http://{}/v1/clusters", daemon.address)).bearer_auth(old);
+    assert!(refused.send().unwrap().text().unwrap().contains("this is not the daemon's token"));
     assert!(!is_taken(old, 30.0));
     wait_for("a decision with the new token", || {
         let (headers, _) = webhook.posts().pop().unwrap();
