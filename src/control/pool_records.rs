@@ -54,6 +54,8 @@ pub struct LastPurchase {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Baseline {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<Name>,
     pub target: u32,
     /// This part of the target was asked for by offering.
     #[serde(default)]
@@ -92,6 +94,20 @@ impl SettingRecord {
 pub(crate) fn record_key(settings: &Settings, pool: &str) -> String {
     let group = settings.pool(pool).map_or(pool, |pool| &pool.group.state_key);
     format!("{}/{group}", settings.cluster())
+}
+
+/// Fails if a pool was read from another account than before, where its name means other machines.
+pub(crate) fn check_account(
+    pool: &str,
+    before: Option<&Name>,
+    now: Option<&Name>,
+) -> Result<(), String> {
+    match before.zip(now).filter(|(before, now)| before != now) {
+        Some((before, now)) => Err(format!(
+            "the state is about pool {pool} of the account {before}, but these settings reach the account {now}, so nothing was changed; check the credentials, the region and the policy"
+        )),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn is_bound(setting: ProviderSetting) -> bool {

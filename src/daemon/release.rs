@@ -152,6 +152,7 @@ impl Releaser<'_> {
                 "the cluster could not be read in full, so nothing was changed; try again";
             return Err(PlatformError(problem.to_owned()));
         }
+        pending.check_account(settings, &view).map_err(PlatformError)?;
         view.time = self.clock.now();
         let mut release = plan_release(pending, &mut view, settings);
         for pool in std::mem::take(&mut release.left_unscaled) {

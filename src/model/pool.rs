@@ -58,6 +58,9 @@ pub enum Presence {
 pub struct PoolState {
     #[serde_with(skip_apply)]
     pub name: Name,
+    /// Where the credentials decide which account is read, this names that account and its region.
+    #[serde(skip)]
+    pub account: Option<Name>,
     /// The cloud has been asked for this many nodes. Some may not be listed yet.
     #[serde_with(skip_apply)]
     pub target: u32,

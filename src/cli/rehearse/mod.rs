@@ -21,7 +21,7 @@ use crate::daemon::find_owner;
 use crate::model::{Clock, Mode, Name, counted, dollars};
 use crate::platform::{self, Platform, Severity};
 use crate::policy::{Policy, Pool, did_you_mean};
-use crate::store::{Document, Store};
+use crate::store::{Document, Location, Store};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -85,12 +85,7 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 
 async fn rehearse(args: &Args, policy: &Policy, pool: &Pool) -> Result<(), Failure> {
     let (settings, location, clock) = (policy.base(), args.state.location()?, args.clock.clock());
-    if let Some(finished) = finish(&location, policy, clock, args.dry_run).await? {
-        finished.entries.iter().for_each(|entry| tell(&entry.sentence()));
-        if !finished.notes.is_empty() {
-            return Err(Failure::failed(finished.notes.join("\n")));
-        }
-    }
+    finish_earlier(args, policy, &location).await?;
     let platform = connect(settings.clone(), clock).await?;
     if args.dry_run {
         refuse_if_live(&peek(&location, &settings.name).await?, &settings.name)?;
@@ -110,13 +105,25 @@ async fn rehearse(args: &Args, policy: &Policy, pool: &Pool) -> Result<(), Failu
             refuse_if_live(&state, &owner)?;
         }
         let (script, report) = prepare(args, policy, pool, &*platform, clock).await?;
-        if !args.yes && !agrees().await {
-            return Err(Failure::failed("the answer was not yes, so nothing was changed"));
-        }
+        ask(args).await?;
         let runner = Runner { platform: &*platform, store, settings, clock };
         perform(args, &runner, Run::new(script.rehearsal), report).await
     })
     .await
+}
+
+/// Lists what an earlier rehearsal has left, and puts that back if the user agrees.
+async fn finish_earlier(args: &Args, policy: &Policy, location: &Location) -> Result<(), Failure> {
+    let clock = args.clock.clock();
+    let Some(listed) = finish(location, policy, clock, true).await? else { return Ok(()) };
+    listed.notes.iter().for_each(|note| tell(note));
+    if args.dry_run {
+        return Err(Failure::failed("a rehearsal is unfinished; run `headroomd release` first"));
+    }
+    ask(args).await?;
+    let finished = finish(location, policy, clock, false).await?.unwrap_or_default();
+    finished.entries.iter().for_each(|entry| tell(&entry.sentence()));
+    if finished.notes.is_empty() { Ok(()) } else { Err(Failure::failed(finished.notes.join("\n"))) }
 }
 
 fn refuse_if_live(state: &ControlState, cluster: &str) -> Result<(), Failure> {
@@ -166,7 +173,7 @@ async fn prepare(
     lines.extend(match script.longest_run.zip(report.max_cost) {
         Some((span, cost)) => [
             format!("One node runs for at most {span} at {price}, which costs at most {}.", dollars(cost.max(0.01))),
-            "It stays longer only if work starts on it, a write is refused, or someone else resizes the pool.".to_owned(),
+            "It stays longer only if work starts on it, a write is refused, someone else resizes the pool, or this command is killed.".to_owned(),
         ],
         None => [
             "headroomd launches no node here, so this normally costs nothing.".to_owned(),
@@ -183,10 +190,16 @@ async fn prepare(
 }
 
 /// The answer is read on another thread, so that a lease on the state is renewed meanwhile.
-async fn agrees() -> bool {
+async fn ask(args: &Args) -> Result<(), Failure> {
+    if args.yes {
+        return Ok(());
+    }
     tell("Go ahead? Type yes or no.");
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
-    matches!(answer, Ok(Some(Ok(text))) if ["y", "yes"].contains(&text.trim().to_lowercase().as_str()))
+    match answer {
+        Ok(Some(Ok(text))) if ["y", "yes"].contains(&text.trim().to_lowercase().as_str()) => Ok(()),
+        _ => Err(Failure::failed("the answer was not yes, so none of these steps was taken")),
+    }
 }
 
 async fn perform(

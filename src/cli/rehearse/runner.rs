@@ -65,7 +65,8 @@ pub(super) async fn exclusively<T>(
     done
 }
 
-/// Puts back what a rehearsal that was cut short has left. Returns `None` if there is no such thing.
+/// Puts back what a rehearsal that was cut short has left, or in a dry run lists that in the notes.
+/// Returns `None` if there is no such rehearsal.
 pub(in crate::cli) async fn finish(
     location: &Location,
     policy: &Policy,
@@ -75,25 +76,28 @@ pub(in crate::cli) async fn finish(
     let state = peek(location, &policy.base().name).await?;
     let Some(rehearsal) = state.unfinished_rehearsal() else { return Ok(None) };
     let policy = with_found_pools(policy, clock).await?;
-    let settings: &Settings = policy.base();
+    let settings = Arc::new(Settings { mode: rehearsal.mode, ..(**policy.base()).clone() });
     let cut_short = format!("a rehearsal of pool {} is unfinished", rehearsal.pool);
     if settings.finds_pools && settings.pool(&rehearsal.pool).is_none() {
         // A found pool is listed for as long as it has anything of headroomd's.
         return Ok(None);
-    } else if !rehearsal.is_for(settings) {
+    } else if !rehearsal.is_for(&settings) {
         return Err(Failure::failed(format!("{cut_short}; pass the policy that it ran with")));
-    } else if dry_run {
-        let note = format!("Without --dry-run, things would be put back, as {cut_short}.");
-        return Ok(Some(Released { notes: vec![note], ..Released::default() }));
     }
-    exclusively(location, settings, async |store: &Store| {
+    let platform = connect(settings.clone(), clock).await?;
+    let view = read(&*platform, clock).await?;
+    rehearsal.check_account(&settings, &view).map_err(Failure::failed)?;
+    if dry_run {
+        let mut notes = vec![format!("These steps put things back, as {cut_short}.")];
+        notes.extend(Run::new(rehearsal.clone()).leftovers(&view).iter().map(StepReport::sentence));
+        return Ok(Some(Released { notes, ..Released::default() }));
+    }
+    exclusively(location, &settings, async |store: &Store| {
         // The rehearsal may have gone on until the lock was taken.
         let state: ControlState =
             store.load_or_default(&settings.name, Document::ControlState).await?;
         let Some(rehearsal) = state.unfinished_rehearsal() else { return Ok(None) };
         tell(&format!("Putting things back, as {cut_short}."));
-        let settings = Arc::new(Settings { mode: rehearsal.mode, ..settings.clone() });
-        let platform = connect(settings.clone(), clock).await?;
         let (mut run, mut notes) = (Run::new(rehearsal.clone()), Vec::new());
         let note = |report: StepReport| {
             let has_failed = report.undoes && report.result == Verdict::Fail;
@@ -126,7 +130,8 @@ impl Runner<'_> {
         let Runner { store, settings, clock, .. } = *self;
         let name = &settings.name;
         let mut state: ControlState = store.load_or_default(name, Document::ControlState).await?;
-        let (mut view, mut accepted, mut awaited) = (self.read().await?, Vec::new(), String::new());
+        let (mut view, mut accepted, mut awaited) =
+            (read(self.platform, clock).await?, Vec::new(), String::new());
         loop {
             run.is_stopping = is_stopping.get();
             let (next, stored) = (run.next(&view), state.clone());
@@ -198,15 +203,10 @@ impl Runner<'_> {
         }
     }
 
-    async fn read(&self) -> Result<Snapshot, PlatformError> {
-        let time = self.clock.now();
-        whole(Snapshot { time, ..self.platform.observe().await? })
-    }
-
     async fn read_patiently(&self, timeout: Span) -> Result<Snapshot, PlatformError> {
         let (deadline, mut has_told) = (self.clock.now() + timeout, false);
         loop {
-            match self.read().await {
+            match read(self.platform, self.clock).await {
                 Err(error) if self.clock.now() < deadline => {
                     if !std::mem::replace(&mut has_told, true) {
                         tell(&format!("         waiting for a read to succeed: {error}"));
@@ -217,6 +217,11 @@ impl Runner<'_> {
             }
         }
     }
+}
+
+async fn read(platform: &dyn Platform, clock: Clock) -> Result<Snapshot, PlatformError> {
+    let time = clock.now();
+    whole(Snapshot { time, ..platform.observe().await? })
 }
 
 /// A partial read could hide a task or a node.

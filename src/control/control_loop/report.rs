@@ -46,6 +46,7 @@ impl Control {
             incidents: self.state.incidents.incidents(),
             trend: self.trend.clone(),
             stays_off: self.stays_off(),
+            unfinished_rehearsal: self.state.unfinished_rehearsal().map(|it| it.pool.clone()),
         }
     }
 }

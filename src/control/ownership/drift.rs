@@ -40,7 +40,7 @@ pub fn reset_baseline(pools: &mut PoolRecords, view: &Snapshot, effective: &Effe
         if let Some(state) = view.pools.get(&pool.name).filter(|state| state.problem.is_none()) {
             let baseline = pools.entry(settings, &pool.name).baseline.get_or_insert_default();
             (baseline.target, baseline.upgrading) = (state.target, state.upgrading);
-            baseline.chosen = state.chosen_target();
+            (baseline.chosen, baseline.account) = (state.chosen_target(), state.account.clone());
             baseline.raised_at = state.raised_at.max(baseline.raised_at);
             baseline.values.extend(state.provider_settings.clone());
         }

@@ -8,7 +8,7 @@ use super::launch::Launched;
 use crate::control::ownership::marks::MarkWrite;
 use crate::control::state::rehearsal::{Launch, Rehearsal, Step, Written};
 use crate::control::write_tracker::MAX_READ_LAG;
-use crate::model::{FlagOp, NodeState, Op, Snapshot, Span, Time};
+use crate::model::{FlagOp, NodeState, Op, Snapshot, Span, Time, counted};
 use crate::platform::Outcome;
 
 /// A write that got no answer may still take effect for this long.
@@ -134,6 +134,23 @@ impl Run {
             return self.fail(&step, format!("gave up waiting for {awaited}"));
         }
         Next::Wait(awaited)
+    }
+
+    /// Lists the steps that have yet to put something back, and names the node that would go.
+    pub fn leftovers(mut self, view: &Snapshot) -> Vec<StepReport> {
+        self.follow_node(view);
+        let is_left = |step: &&Step| {
+            step.undoes()
+                && !matches!(self.progress(step, view), Progress::Unneeded | Progress::Skips(_))
+        };
+        let planned = |step: &Step| match (step, self.rehearsal.launched(view)) {
+            (Step::Terminate | Step::PowerDown, Launched::Node(node)) => {
+                let tasks = counted(node.workload_count(), "task");
+                StepReport::new(step, Verdict::Planned, format!("{}, which runs {tasks}", node.id))
+            }
+            _ => StepReport::planned(step),
+        };
+        self.rehearsal.steps.iter().filter(is_left).map(planned).collect()
     }
 
     pub fn settle(&mut self, write: Write, outcome: Outcome, now: Time) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::launch::is_steady;
 use crate::control::ownership::marks::is_flag_of;
 use crate::control::pool_records::record_key;
-use crate::control::state::rehearsal::{Rehearsal, Step, Written};
+use crate::control::state::rehearsal::{Rehearsal, Step, Written, account_of};
 use crate::model::ProviderSetting::{
     InstanceTypes, MaxSize, MinSize, NativeScaling, PerZoneBounds, Placeholders, WarmupPeriod,
     ZoneRebalance,
@@ -14,8 +14,8 @@ use crate::model::ProviderSetting::{
 use crate::model::SettingValue::{Number, Switch};
 use crate::model::{
     Adjustments, Mark, MarkedSetting, Mode, OfferingId, OfferingTarget, Op, Plan, PoolState,
-    ProviderSetting, Reason, Resources, SettingValue, Snapshot, Span, TaskRequirements, WakeUp,
-    count_of, counted,
+    ProviderSetting, Resources, SettingValue, Snapshot, Span, TaskRequirements, WakeUp, count_of,
+    counted,
 };
 use crate::planner::{self, PlannerState};
 use crate::platform;
@@ -80,10 +80,10 @@ impl Script {
         builder.list_untried();
 
         let mut warnings = Vec::new();
-        if let Some(remedy) =
-            state.native_autoscaler.clone().filter(|_| settings.mode == Mode::Drive)
-        {
-            warnings.push(Reason::NativeAutoscaler { pool: name.clone(), remedy }.to_string());
+        if state.native_autoscaler.is_some() && settings.mode == Mode::Drive {
+            warnings.push(format!(
+                "the native autoscaler of pool {name} is on, and may undo or refuse the resize; leave it on until you go live"
+            ));
         }
         if launches && !view.pending.is_empty() {
             warnings.push(
@@ -97,6 +97,7 @@ impl Script {
             rehearsal: Rehearsal {
                 pool: name.clone(),
                 key: record_key(settings, name),
+                account: account_of(settings, view, name),
                 mode: settings.mode,
                 size,
                 timeout,

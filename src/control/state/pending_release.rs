@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ControlState;
-use crate::control::pool_records::{PoolRecord, record_key, scopes};
-use crate::model::{Name, Time, WHOLE_CLUSTER, scope_of};
+use crate::control::pool_records::{PoolRecord, check_account, record_key, scopes};
+use crate::model::{Name, Snapshot, Time, WHOLE_CLUSTER, scope_of};
 use crate::planner::PlannerState;
 use crate::platform;
 use crate::policy::{Policy, Settings};
@@ -64,6 +64,14 @@ impl PendingRelease {
             return scope_of(&WHOLE_CLUSTER);
         }
         self.scopes.iter().map(|pool| scope_of(pool)).collect::<Vec<_>>().join(" and ")
+    }
+
+    pub(crate) fn check_account(&self, settings: &Settings, view: &Snapshot) -> Result<(), String> {
+        self.scopes.iter().try_for_each(|pool| {
+            let baseline = self.state.pools.get(settings, pool).and_then(|it| it.baseline.as_ref());
+            let now = view.pools.get(pool).and_then(|state| state.account.as_ref());
+            check_account(pool, baseline.and_then(|it| it.account.as_ref()), now)
+        })
     }
 
     /// Drops the pools that the live policy `other` scales. That policy adopts their marks.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::ControlState;
-use crate::control::pool_records::{SettingRecord, record_key};
+use crate::control::pool_records::{SettingRecord, check_account, record_key};
 use crate::model::{
-    Mark, Mode, Name, OfferingId, Op, ProviderSetting, SettingValue, Span, Time, WakeUp,
+    Mark, Mode, Name, OfferingId, Op, ProviderSetting, SettingValue, Snapshot, Span, Time, WakeUp,
 };
 use crate::policy::Settings;
 
@@ -16,6 +17,8 @@ pub(crate) struct Rehearsal {
     pub pool: Name,
     /// This names the pool's machines, as `record_key` does.
     pub key: String,
+    /// This is what `account_of` gave. Another account may have a pool of the same name.
+    pub account: Option<Name>,
     /// Some platforms show a pool's settings in only one mode.
     pub mode: Mode,
     /// The pool had this size before the first step.
@@ -110,6 +113,21 @@ impl Rehearsal {
     pub fn is_for(&self, settings: &Settings) -> bool {
         settings.pool(&self.pool).is_some() && record_key(settings, &self.pool) == self.key
     }
+
+    pub fn check_account(&self, settings: &Settings, view: &Snapshot) -> Result<(), String> {
+        let now = account_of(settings, view, &self.pool);
+        check_account(&self.pool, self.account.as_ref(), now.as_ref())
+    }
+}
+
+/// Names the pool's account. On AWS the credentials decide it, and elsewhere the policy does.
+pub(crate) fn account_of(settings: &Settings, view: &Snapshot, pool: &str) -> Option<Name> {
+    if settings.kind.uses_aws_endpoint {
+        return view.pools.get(pool)?.account.clone();
+    }
+    let keys = settings.kind.account_keys.iter();
+    let stated = keys.filter_map(|key| settings.platform.own.text(key)).join(", ");
+    (!stated.is_empty()).then(|| stated.into())
 }
 
 impl ControlState {

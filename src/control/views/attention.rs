@@ -67,6 +67,11 @@ pub(super) fn concerns(report: &Report, problems: &BTreeMap<String, String>) -> 
         let unhealthy = count_of(unhealthy.count());
         all.extend((unhealthy > 0).then(|| warning(counted(unhealthy, "unhealthy node"))));
     }
+    all.extend(report.unfinished_rehearsal.iter().map(|pool| {
+        warning(format!(
+            "a rehearsal of pool {pool} is unfinished; stop the daemon, and run `headroomd release`"
+        ))
+    }));
     all.extend(report.paused.then(|| warning("it is paused, so nothing is scaled".to_owned())));
     all.sort_by_key(|concern| concern.severity);
     all

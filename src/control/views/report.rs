@@ -37,6 +37,8 @@ pub struct Report {
     pub reclaims: BTreeMap<(Name, Name), u32>,
     /// A warning for each pool that would stay off after shutdown hours if the daemon stopped now.
     pub stays_off: Vec<String>,
+    /// A rehearsal of this pool has yet to put everything back.
+    pub unfinished_rehearsal: Option<Name>,
 }
 
 /// A command that is booked for a later time.

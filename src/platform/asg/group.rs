@@ -205,6 +205,11 @@ impl Group {
         types.into_iter().sorted().dedup().collect()
     }
 
+    fn account(&self) -> Option<Name> {
+        let (region, account) = self.arn().split(':').skip(3).next_tuple()?;
+        Some(format!("{account} in {region}").into())
+    }
+
     /// Builds the part of a pool's state that the group knows. ECS or EKS adds the rest.
     pub(super) fn pool_state(
         &self,
@@ -216,6 +221,7 @@ impl Group {
         let smallest = known.map(|described| described.nominal).reduce(Resources::least);
         PoolState {
             name: pool.name.clone(),
+            account: self.account(),
             target: self.desired(),
             version: self.version(),
             error: self.launch_error(),

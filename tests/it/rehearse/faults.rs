@@ -14,6 +14,22 @@ const RESIZE: &str = "autoscaling:SetDesiredCapacity";
 const DRAIN: &str = "ecs:UpdateContainerInstancesState";
 const TERMINATE: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
 
+/// Answers the first question with an empty line. `script` gives the command a terminal.
+fn decline(shop: &Shop) -> String {
+    let asking = command(&shop.dir, &shop.aws.clock, &[]);
+    let line = format!("'{}' rehearse --pool=general", asking.get_program().display());
+    let mut script = isolated("/usr/bin/script".as_ref());
+    script.envs(asking.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    script.current_dir(asking.get_current_dir().unwrap()).args(["-qec", &line, "/dev/null"]);
+    script.stdin(Stdio::piped());
+    let mut running = Running::start(script);
+    running.wait_to_print("Go ahead?");
+    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    let printed = running.exits(1);
+    assert!(printed.contains("none of these steps was taken"), "{printed}");
+    printed
+}
+
 #[test]
 fn nothing_is_written_without_a_yes() {
     let shop = Shop::new("drive", "pools.general = { max_nodes = 3, hourly_price = 0.4 }");
@@ -25,17 +41,7 @@ fn nothing_is_written_without_a_yes() {
         "{listed}"
     );
 
-    // `script` gives the command a terminal.
-    let asking = command(&shop.dir, &shop.aws.clock, &[]);
-    let line = format!("'{}' rehearse --pool=general", asking.get_program().display());
-    let mut script = isolated("/usr/bin/script".as_ref());
-    script.envs(asking.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    script.current_dir(asking.get_current_dir().unwrap()).args(["-qec", &line, "/dev/null"]);
-    script.stdin(Stdio::piped());
-    let mut running = Running::start(script);
-    running.wait_to_print("Go ahead?");
-    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-    assert!(running.exits(1).contains("nothing was changed"));
+    decline(&shop);
 
     shop.dir.edit_policy("max_nodes = 3", "max_nodes = 2");
     assert!(shop.run(&REHEARSE).exits(1).contains("raise `max_nodes`"));
@@ -59,6 +65,21 @@ fn a_pool_that_a_daemon_holds_is_refused() {
     shop.dir.edit_policy("kind = 'ecs'", "kind = 'ecs', cluster = 'shop'");
     assert!(shop.run(&REHEARSE).exits(1).contains("gone live on cluster shop"));
     assert_eq!(shop.aws.world().launches, 2);
+}
+
+#[test]
+fn a_daemon_s_state_releases_no_pool_of_the_same_name_in_another_account() {
+    let shop = Shop::new("drive", PATIENT);
+    let daemon = shop.dir.start(&shop.aws.clock, &[]).once_ready();
+    shop.aws.wait_until("the daemon's writes", |world| world.groups["general"].max == 10);
+    daemon.stop();
+    let ours = std::mem::replace(&mut shop.aws.world().account, "210987654321");
+    let said = shop.run(&["release"]).exits(1);
+    assert!(said.contains("pool general of the account 123456789012 in us-east-1"), "{said}");
+    assert_eq!(shop.aws.world().group("general").max, 10);
+    shop.aws.world().account = ours;
+    shop.run(&["release"]).exits(0);
+    shop.assert_as_before();
 }
 
 fn without_permission(action: &str, step: &str, is_unfinished: bool) {
@@ -126,6 +147,36 @@ fn killed_at(mode: &str, action: &'static str, next: &[&str]) {
 #[test]
 fn release_finishes_after_a_kill() {
     killed_at("drive", RESIZE, &["release"]);
+}
+
+#[test]
+fn what_a_kill_has_left_is_shown_and_stays_without_a_yes_or_from_another_account() {
+    let shop = Shop::new("drive", &format!("dry_run = true\n{PATIENT}"));
+    drop(shop.start_until(DRAIN));
+    shop.answer();
+    let (node, writes) = {
+        let world = shop.aws.world();
+        (world.members("general").pop().unwrap(), world.writes().len())
+    };
+    let terminate = format!("planned terminate the node, once it is drained and empty: {node}");
+    let left = [terminate.as_str(), "planned restore max_size to 2", "planned remove the mark"];
+    assert_results(&shop.run(&["release", "--dry-run"]).exits(0), &left);
+    assert_results(&decline(&shop), &left);
+
+    let daemon = shop.dir.start(&shop.aws.clock, &[]).once_ready();
+    let status = daemon.get("/v1/clusters").1;
+    assert!(status.contains("a rehearsal of pool general is unfinished"), "{status}");
+    daemon.stop();
+
+    let ours = std::mem::replace(&mut shop.aws.world().account, "210987654321");
+    for arguments in [&["release"], &REHEARSE[..]] {
+        let said = shop.run(arguments).exits(1);
+        assert!(said.contains("reach the account 210987654321 in us-east-1"), "{said}");
+    }
+    assert_eq!(shop.aws.world().writes().len(), writes);
+    shop.aws.world().account = ours;
+    shop.run(&["release"]).exits(0);
+    shop.assert_as_before();
 }
 
 #[test]

@@ -307,7 +307,7 @@ impl World {
         }
         .into();
         provider["autoScalingGroupProvider"] = json!({
-            "autoScalingGroupArn": group_arn(name), "managedTerminationProtection": switch, "managedDraining": "ENABLED",
+            "autoScalingGroupArn": group_arn(self.account, name), "managedTerminationProtection": switch, "managedDraining": "ENABLED",
             "managedScaling": {
                 "status": switch, "targetCapacity": tuning.target_capacity,
                 "minimumScalingStepSize": tuning.min_step, "maximumScalingStepSize": tuning.max_step,

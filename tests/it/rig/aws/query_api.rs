@@ -12,9 +12,9 @@ use super::{Refusal, page, prices};
 const SHORT_PAGE: usize = 2;
 const IMAGE_PARAMETER: &str = "resolve:ssm:/images/ecs";
 
-pub(super) fn group_arn(name: &str) -> String {
+pub(super) fn group_arn(account: &str, name: &str) -> String {
     format!(
-        "arn:aws:autoscaling:us-east-1:123456789012:autoScalingGroup:0000:autoScalingGroupName/{name}"
+        "arn:aws:autoscaling:us-east-1:{account}:autoScalingGroup:0000:autoScalingGroupName/{name}"
     )
 }
 
@@ -287,7 +287,7 @@ impl World {
             })
         });
         json!({
-            "AutoScalingGroupName": name, "AutoScalingGroupARN": group_arn(name), "AvailabilityZones": ZONES,
+            "AutoScalingGroupName": name, "AutoScalingGroupARN": group_arn(self.account, name), "AvailabilityZones": ZONES,
             "MinSize": group.min, "MaxSize": group.max, "DesiredCapacity": group.desired,
             "LaunchTemplate": mixed.is_none().then(|| template("$Latest")), "MixedInstancesPolicy": mixed,
             "NewInstancesProtectedFromScaleIn": is_protected, "Instances": Vec::from_iter(members),

@@ -22,6 +22,8 @@ pub struct World {
     pub tasks: BTreeMap<String, Task>,
     pub definitions: BTreeMap<String, Needs>,
     pub trunking: bool,
+    /// The groups' ARNs name this account.
+    pub account: &'static str,
     pub faults: Faults,
     pub calls: Vec<Call>,
     /// The tasks that were running or stopping when their instance was terminated.
@@ -45,6 +47,7 @@ impl World {
             tasks: BTreeMap::new(),
             definitions: BTreeMap::new(),
             trunking: false,
+            account: "123456789012",
             faults: Faults::default(),
             calls: Vec::new(),
             lost: Vec::new(),
