@@ -12,9 +12,8 @@ const HTTP_SENDERS: usize = 2;
 /// This is Telegraf's default batch size.
 const SAMPLES_IN_A_REQUEST: usize = 1000;
 const SERVED_GOAL: Duration = Duration::from_secs(1);
-/// The factor by which memory may grow from the second tenth of the run to the last. The cluster
-/// itself grows meanwhile.
-const GROWTH_GOAL: f64 = 1.1;
+/// Memory may grow by this factor over the second half of the run, in which the cluster keeps its size.
+const GROWTH_GOAL: f64 = 1.05;
 
 fn add_jobs_pool(world: &mut World) -> &'static str {
     world.add_group("jobs", Group { max: 1000, ..Group::of(1).queue_only() });
@@ -30,25 +29,25 @@ pub fn run(kafka: &Kafka) -> bool {
     let (began, before) = (Instant::now(), bench.consumed());
     let goes_on = &|| began.elapsed() < length;
 
-    let (produced, posted, mut waits, resident) = thread::scope(|scope| {
+    let (produced, posted, mut waits, anonymous) = thread::scope(|scope| {
         let producer = scope.spawn(|| produce(bench, before, goes_on));
         let senders = [(); HTTP_SENDERS].map(|()| scope.spawn(|| post(bench, goes_on)));
         let tasks = scope.spawn(|| {
-            let nodes = (2..).take_while(|_| goes_on());
+            let nodes = (2..).take_while(|_| began.elapsed() < length / 2);
             nodes.map(|nodes| time_to_serve(bench, nodes)).collect::<Vec<_>>()
         });
-        let mut resident = Vec::new();
+        let mut anonymous = Vec::new();
         while goes_on() {
-            resident.push(bench.daemon.anonymous_mb());
+            anonymous.push(bench.daemon.anonymous_mb());
             thread::sleep(length / 200);
         }
         let posted: u64 = senders.map(|sender| sender.join().unwrap()).iter().sum();
-        (producer.join().unwrap(), posted, tasks.join().unwrap(), resident)
+        (producer.join().unwrap(), posted, tasks.join().unwrap(), anonymous)
     });
     bench.wait_until_consumed(before + produced);
 
     let tenths: Vec<f64> = (0..10)
-        .map(|tenth| &resident[tenth * resident.len() / 10..(tenth + 1) * resident.len() / 10])
+        .map(|tenth| &anonymous[tenth * anonymous.len() / 10..(tenth + 1) * anonymous.len() / 10])
         .map(|part| part.iter().sum::<f64>() / part.len() as f64)
         .collect();
     waits.sort();
@@ -63,7 +62,7 @@ pub fn run(kafka: &Kafka) -> bool {
         "flood: mean anonymous MB in each tenth {tenths:.1?}, peak {:.1}",
         bench.daemon.peak_mb()
     );
-    most < SERVED_GOAL && tenths[9] <= tenths[1] * GROWTH_GOAL
+    most < SERVED_GOAL && tenths[9] <= tenths[5] * GROWTH_GOAL
 }
 
 fn produce(bench: &Bench, before: u64, goes_on: &impl Fn() -> bool) -> u64 {
