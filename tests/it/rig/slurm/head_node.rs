@@ -83,6 +83,9 @@ impl HeadNode {
         write("request", request);
         write("fleet", meanwhile);
         self.api.set_status(meanwhile);
+        // A loop of clustermgtd that began earlier would take the stopped nodes for failed ones.
+        let heartbeat = self.slurm.read("heartbeat");
+        self.slurm.until("true", || (self.slurm.read("heartbeat") != heartbeat).to_string());
         let file = self.slurm.path("request").display().to_string();
         self.slurm.run("slurm_fleet_status_manager", &["--computefleet-status-data", &file]);
         write("fleet", result);
