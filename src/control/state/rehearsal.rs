@@ -120,14 +120,12 @@ impl Rehearsal {
     }
 }
 
-/// Names the pool's account. On AWS the credentials decide it, and elsewhere the policy does.
+/// Names the pool's account as the platform shows it, or else as the policy does.
 pub(crate) fn account_of(settings: &Settings, view: &Snapshot, pool: &str) -> Option<Name> {
-    if settings.kind.uses_aws_endpoint {
-        return view.pools.get(pool)?.account.clone();
-    }
     let keys = settings.kind.account_keys.iter();
     let stated = keys.filter_map(|key| settings.platform.own.text(key)).join(", ");
-    (!stated.is_empty()).then(|| stated.into())
+    let shown = view.pools.get(pool).and_then(|state| state.account.clone());
+    shown.or((!stated.is_empty()).then(|| stated.into()))
 }
 
 impl ControlState {
