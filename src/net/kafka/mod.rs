@@ -34,6 +34,8 @@ impl<T: FromClientConfigAndContext<Context> + Send> Connection<T> {
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Self, String> {
+        // This stops OpenSSL from freeing its state at exit, which would crash a client that is closing.
+        openssl_sys::init();
         let (config, errors) = brokers.configure(defaults, fixed)?;
         let client =
             config.create_with_context(errors.clone()).map_err(|error| errors.explain(&error))?;
